@@ -1,0 +1,1 @@
+"""Planners for the Dragonfly envs, and their evaluation against the exact optimum."""

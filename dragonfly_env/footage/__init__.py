@@ -1,0 +1,1 @@
+"""Videos, track files and the built-in scenes, each on its way to a `Task`."""

@@ -1,0 +1,98 @@
+"""Where a task's frames come from, and the cache that holds them once they are needed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.cache import GIB, ArrayCache
+from dragonfly_env.errors import InputError
+from dragonfly_env.hashing import digest
+
+frame_cache = ArrayCache(GIB, keep_newest=True)
+"""The frames of the tasks that this process used last. Set `max_bytes` to change its bound."""
+
+
+class Footage(ABC):
+    """A recipe for a task's frames. It pickles, never changes, and makes no pixel until asked."""
+
+    shape: tuple[int, int, int]
+    """Kept frames, height and width."""
+
+    frame_numbers: np.ndarray
+    """Each kept frame's number in its source."""
+
+    fps: float | None = None
+    """The source's frame rate, before any stride, where it is known."""
+
+    max_bytes: int = 4 * GIB
+    """The most that `load` will hold."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Identifies the pixels, whatever the process, the machine or a file's name."""
+
+    @abstractmethod
+    def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
+        """Yield the kept frames from `start` on, in constant memory: uint8, gray or RGB."""
+
+    def load(self, *, color: bool = False) -> np.ndarray:
+        """All kept frames as one read-only array, through the cache."""
+        frames = frame_cache.get((self.key, color))
+        if frames is None:
+            self.check_size(color=color)
+            frames = np.empty((*self.shape, 3) if color else self.shape, np.uint8)
+            for index, frame in enumerate(self.stream(color=color)):
+                frames[index] = frame
+            frame_cache.put((self.key, color), frames)
+        return frames
+
+    def check_size(self, *, color: bool = False) -> None:
+        """Refuse, without making a frame, footage that `load` couldn't hold."""
+        count, height, width = self.shape
+        needed = count * height * width * (3 if color else 1)
+        if needed > self.max_bytes:
+            raise InputError(
+                f"{count} frames of {width}×{height} take {needed / GIB:.3g} GiB, and max_bytes "
+                f"is {self.max_bytes / GIB:.3g} GiB. Keep fewer (frame_stride, first_frame, "
+                "stop_frame), shrink them (downscale), or raise max_bytes."
+            )
+
+
+class ArrayFootage(Footage):
+    """Frames that are in memory already: uint8 `(N, H, W)`, or `(N, H, W, 3)` in RGB."""
+
+    def __init__(self, frames: Any) -> None:
+        try:
+            frames = np.array(frames, order="C")
+        except ValueError as error:
+            raise InputError("frames must all have the same size") from error
+        is_rgb = frames.ndim == 4 and frames.shape[3] == 3
+        if frames.dtype != np.uint8 or not (frames.ndim == 3 or is_rgb):
+            raise InputError(
+                "frames must be uint8, of shape (N, H, W) or (N, H, W, 3), "
+                f"not {frames.dtype} of shape {frames.shape}"
+            )
+        self._frames = frames
+        self.shape = (frames.shape[0], frames.shape[1], frames.shape[2])
+        self.frame_numbers = np.arange(len(frames))
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self._frames)
+
+    def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
+        import cv2
+
+        conversion = cv2.COLOR_GRAY2RGB if color else cv2.COLOR_RGB2GRAY
+        for frame in self._frames[start:]:
+            yield frame.copy() if color == (frame.ndim == 3) else cv2.cvtColor(frame, conversion)
+
+    def load(self, *, color: bool = False) -> np.ndarray:
+        if color != (self._frames.ndim == 4):
+            return super().load(color=color)
+        self._frames.flags.writeable = False
+        return self._frames

@@ -1,0 +1,165 @@
+"""What every model gives a planner, and dynamic programming on it."""
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.errors import ConvergenceWarning, InputError, real_number
+
+MAX_TABLE_ENTRIES = 500_000_000
+MAX_VALUE_ITERATIONS = 100_000
+
+# Sums of the same costs in another order differ by about this much, relative to their size.
+_ROUNDING = 1e-13
+
+
+class Model(ABC):
+    """A finite MDP whose states are numbered from 0 and whose cost is paid on entering a state.
+
+    Attributes:
+        successors: `(states, actions, outcomes)`, the states that each action can lead to.
+        probabilities: of the same shape, each outcome's chance.
+        action_masks: int8 `(states, actions)`, 0 where an action is blocked and stays in place.
+        tie_order: the actions, from the most preferred in a tie to the least.
+        horizon: the number of stages, or None if they never end.
+        start: the state at stage 0.
+        cost_unit: the cost that makes a reward of −1.
+    """
+
+    def __init__(
+        self,
+        *,
+        successors: np.ndarray,
+        probabilities: Any,
+        action_masks: np.ndarray,
+        tie_order: list[int],
+        horizon: int | None,
+        start: int,
+        cost_unit: float,
+    ) -> None:
+        self.successors = successors
+        self.probabilities = np.broadcast_to(probabilities, successors.shape)
+        self.action_masks = action_masks.astype(np.int8)
+        self.tie_order = np.array(tie_order)
+        self.horizon = horizon
+        self.start = start
+        self.cost_unit = cost_unit
+        self.n_states: int = successors.shape[0]
+        self.n_actions: int = successors.shape[1]
+        self._reached = [np.packbits(np.arange(self.n_states) == start)]
+        self._solutions: dict[float, np.ndarray] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_solutions": {}}
+
+    @abstractmethod
+    def cost(self, stage: int, states: Any) -> np.ndarray:
+        """The expected cost of being in each of `states` at `stage`."""
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether the same actions always meet the same states and costs."""
+        return self.successors.shape[2] == 1
+
+    def is_last(self, stage: int) -> bool:
+        """Whether the episode ends at `stage`."""
+        return stage + 1 == self.horizon
+
+    def reachable(self, stage: int) -> np.ndarray:
+        """The states that some sequence of actions can reach at `stage`, in ascending order."""
+        reached = self._reached
+        while len(reached) <= stage and not (
+            len(reached) > 1 and np.array_equal(reached[-1], reached[-2])
+        ):
+            states = np.flatnonzero(np.unpackbits(reached[-1]))
+            following = np.zeros(self.n_states, bool)
+            following[self.successors[states][self.probabilities[states] > 0]] = True
+            reached.append(np.packbits(following))
+        return np.flatnonzero(np.unpackbits(reached[min(stage, len(reached) - 1)]))
+
+    def sample_successors(self, states: Any, actions: Any, chance: Any) -> np.ndarray:
+        """The states that follow when `chance`, uniform on [0, 1), picks each outcome."""
+        return self.successors[states, actions, pick(self.probabilities[states, actions], chance)]
+
+    def expect(self, states: Any, successor_values: np.ndarray) -> np.ndarray:
+        """Each action's expected value, from values laid out like `successors[states]`."""
+        return (self.probabilities[states] * successor_values).sum(axis=-1)
+
+    def best_actions(self, action_costs: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
+        """The cheapest action along the last axis. Those within `tolerance` of it are tied."""
+        ordered = action_costs[..., self.tie_order]
+        least = ordered.min(axis=-1, keepdims=True)
+        is_tied = ordered <= least + (tolerance + _ROUNDING * np.abs(least))
+        return self.tie_order[is_tied.argmax(axis=-1)]
+
+    def backup(self, stage: int, next_values: np.ndarray, discount: float = 1.0) -> np.ndarray:
+        """Equation 4: every state's cost-to-go at `stage`, from that at the next stage."""
+        states = np.arange(self.n_states)
+        action_costs = self.expect(states, next_values[self.successors])
+        return self.cost(stage, states) + discount * action_costs.min(axis=1)
+
+    def solve(self, discount: float = 1.0) -> np.ndarray:
+        """The optimal cost-to-go, `(stages, states)`. With no horizon it has a single row."""
+        self.check_discount(discount)
+        if self.horizon is None:
+            return self._value_iteration(discount)[np.newaxis]
+        if self.horizon * self.n_states > MAX_TABLE_ENTRIES:
+            raise InputError(
+                f"{self.horizon:,} stages of {self.n_states:,} states pass exact DP's limit of "
+                f"{MAX_TABLE_ENTRIES:,} values. Keep fewer stages (frame_stride, first_frame, "
+                "stop_frame) or fewer states (a larger region_size)."
+            )
+        values = np.empty((self.horizon, self.n_states))
+        self._backward_induction(values, discount)
+        return values
+
+    def optimal_values(self, stage: int, discount: float = 1.0) -> np.ndarray:
+        """Every state's optimal cost-to-go at `stage`. Each discount is solved once."""
+        if discount not in self._solutions:
+            self._solutions[discount] = self.solve(discount)
+            self._solutions[discount].flags.writeable = False
+        return self._solutions[discount][0 if self.horizon is None else stage]
+
+    def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
+        """The cost to come after each action in `states`, if play is optimal from there on."""
+        if self.is_last(stage):
+            return np.zeros((*np.shape(states), self.n_actions))
+        next_values = self.optimal_values(stage + 1, discount)
+        return self.expect(states, next_values[self.successors[states]])
+
+    def check_discount(self, discount: float) -> float:
+        """Refuse a discount under which this model's cost isn't finite."""
+        discount = real_number("discount", discount, 0, 1)
+        if self.horizon is None and discount == 1:
+            raise InputError("with no horizon the cost is infinite: give a discount below 1")
+        return discount
+
+    def _backward_induction(self, values: np.ndarray, discount: float) -> None:
+        next_values = np.zeros(self.n_states)
+        for stage in reversed(range(len(values))):
+            values[stage] = next_values = self.backup(stage, next_values, discount)
+
+    def _value_iteration(self, discount: float) -> np.ndarray:
+        values = np.zeros(self.n_states)
+        for _ in range(MAX_VALUE_ITERATIONS):
+            previous, values = values, self.backup(0, values, discount)
+            # MacQueen's bounds: the fixed point lies between these two shifts of `values`.
+            change = (values - previous) * discount / (1 - discount)
+            estimate = values + (change.min() + change.max()) / 2
+            if np.ptp(change) <= 1e-11 * np.abs(estimate).max():
+                return estimate
+        warnings.warn(
+            f"value iteration hasn't converged in {MAX_VALUE_ITERATIONS:,} rounds: values may be "
+            f"off by {np.ptp(change) / 2:.3g}. Try a smaller discount.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+        return estimate
+
+
+def pick(probabilities: np.ndarray, chance: Any) -> np.ndarray:
+    """The outcome along the last axis that `chance`, uniform on [0, 1), falls on."""
+    edges = np.cumsum(probabilities, axis=-1)
+    return (np.asarray(chance)[..., np.newaxis] * edges[..., -1:] >= edges[..., :-1]).sum(axis=-1)

@@ -1,0 +1,123 @@
+"""The paper's tracking problem, equations 1 to 3, as a model."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.errors import InputError, one_of, real_number
+from dragonfly_env.models.lattice import Lattice
+from dragonfly_env.models.model import Model
+
+
+class Action(IntEnum):
+    """The five controls of equation 2. Each move is one region long."""
+
+    LEFT = 0
+    RIGHT = 1
+    UP = 2
+    DOWN = 3
+    STAY = 4
+
+
+CONTROLS = ((-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))
+"""Each `Action`'s move `(dx, dy)`, in regions."""
+
+_POWERS = {"squared": 2, "absolute": 1}
+
+# Below this many values, NumPy is done long before Numba has loaded.
+_WORTH_COMPILING = 20_000
+
+
+class TrackingModel(Model):
+    """A tracker on a lattice that pays, at each stage, for its distance from a target.
+
+    Args:
+        lattice: the positions that the tracker can take.
+        targets: `(stages, 2)`, or `(stages, outcomes, 2)` for a random target.
+        target_probabilities: `(stages, outcomes)`, for a random target.
+        controls: each action's move `(dx, dy)`, in regions.
+        distance: `"squared"` for `dx² + dy²`, or `"absolute"` for `|dx| + |dy|`.
+        slip: the chance that a control fails, and the tracker stays where it is.
+    """
+
+    def __init__(
+        self,
+        lattice: Lattice,
+        targets: np.ndarray,
+        target_probabilities: np.ndarray | None = None,
+        *,
+        controls: Any = CONTROLS,
+        distance: str = "squared",
+        slip: float = 0.0,
+    ) -> None:
+        self.lattice = lattice
+        self.positions = lattice.positions
+        self.controls = _check_controls(controls)
+        self.power = _POWERS[one_of("distance", distance, _POWERS)]
+        self.slip = real_number("slip", slip, 0, 1)
+        self.target_outcomes = np.reshape(targets, (len(targets), -1, 2))
+        self.target_probabilities = (
+            np.ones((len(targets), 1)) if target_probabilities is None else target_probabilities
+        )
+
+        states = np.arange(len(lattice))[:, np.newaxis]
+        columns = states % lattice.columns + self.controls[:, 0]
+        rows = states // lattice.columns + self.controls[:, 1]
+        is_inside = (columns >= 0) & (columns < lattice.columns)
+        is_inside &= (rows >= 0) & (rows < lattice.rows)
+        moved = np.where(is_inside, rows * lattice.columns + columns, states)
+        outcomes = [moved, np.broadcast_to(states, moved.shape)] if slip else [moved]
+        is_move = self.controls.any(axis=1)
+        self._can_stay = not is_move.all()
+        super().__init__(
+            successors=np.stack(outcomes, axis=-1),
+            probabilities=[1 - self.slip, self.slip] if slip else [1.0],
+            action_masks=is_inside,
+            tie_order=np.argsort(is_move, kind="stable").tolist(),
+            horizon=len(targets),
+            start=lattice.state_at(lattice.start),
+            cost_unit=float(lattice.spacing**self.power),
+        )
+
+    @property
+    def is_deterministic(self) -> bool:
+        return super().is_deterministic and self.target_outcomes.shape[1] == 1
+
+    def distance(self, dx: Any, dy: Any) -> Any:
+        """The cost of being `(dx, dy)` from the target, for numbers or arrays."""
+        return abs(dx) ** self.power + abs(dy) ** self.power
+
+    def cost(self, stage: int, states: Any) -> np.ndarray:
+        offsets = self.positions[states][..., np.newaxis, :] - self.target_outcomes[stage]
+        return self.distance(offsets[..., 0], offsets[..., 1]) @ self.target_probabilities[stage]
+
+    def _backward_induction(self, values: np.ndarray, discount: float) -> None:
+        if values.size < _WORTH_COMPILING or not self._can_stay:
+            super()._backward_induction(values, discount)
+            return
+        from dragonfly_env.models.stencil import backward_induction
+
+        lattice = self.lattice
+        fits = (np.abs(self.controls) < (lattice.columns, lattice.rows)).all(axis=1)
+        backward_induction(
+            values.reshape(-1, lattice.rows, lattice.columns),
+            lattice.xs.astype(float),
+            lattice.ys.astype(float),
+            self.target_outcomes.astype(float),
+            self.target_probabilities.astype(float),
+            self.controls[fits & self.controls.any(axis=1)],
+            self.power == 2,
+            self.slip,
+            float(discount),
+        )
+
+
+def _check_controls(controls: Any) -> np.ndarray:
+    try:
+        moves = np.array(controls)
+    except ValueError:
+        moves = np.empty(0)
+    if moves.ndim != 2 or moves.shape[1] != 2 or not len(moves) or moves.dtype.kind != "i":
+        raise InputError(f"controls must be pairs (dx, dy) of whole regions, not {controls!r}")
+    return moves.astype(np.int64)

@@ -1,0 +1,203 @@
+"""A task: frames, and the target to follow through them."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dragonfly_env.errors import InputError, whole_number
+from dragonfly_env.frames import ArrayFootage, Footage
+from dragonfly_env.hashing import integer_key
+from dragonfly_env.models import Lattice
+
+# Keeps coordinates exact in float32 observations, and sums of costs exact in float64.
+MAX_COORDINATE = 1_000_000
+
+
+class Task:
+    """Frames and a target's position in each. Immutable, so a copy is the task itself.
+
+    Args:
+        frames: uint8 `(N, H, W)`, or `(N, H, W, 3)` in RGB, or a `Footage` that makes them later.
+        targets: `(N, 2)` positions `(x, y)` in pixels, which are rounded half up. For a random
+            target, `(N, K, 2)`: the K positions that it may take at each stage.
+        region_size: the side of the tracker's square, and the length of each move.
+        probabilities: `(N, K)`, the chances of a random target's positions. Equal by default.
+        notes: what was chosen or mended on the way from the user's files, a sentence each.
+
+    Attributes:
+        targets: `(N, 2)` in whole pixels. For a random target, its rounded expected position.
+        target_outcomes: `(N, K, 2)`, with K = 1 for a known target.
+        target_probabilities: `(N, K)`.
+        lattice: the positions that the tracker can take.
+        ancestors: the keys of the tasks that `with_targets` made this one from, nearest first.
+    """
+
+    footage: Footage
+    region_size: int
+    targets: np.ndarray
+    target_outcomes: np.ndarray
+    target_probabilities: np.ndarray
+    lattice: Lattice
+    notes: tuple[str, ...]
+    ancestors: tuple[int, ...]
+
+    def __init__(
+        self,
+        frames: Any,
+        targets: Any,
+        *,
+        region_size: int,
+        probabilities: Any = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        footage = frames if isinstance(frames, Footage) else ArrayFootage(frames)
+        stages, height, width = footage.shape
+        if stages < 2:
+            raise InputError(f"a task needs at least 2 frames, and this one has {stages}")
+        region_size = whole_number("region_size", region_size, 1)
+        outcomes = _check_targets(targets, stages)
+        chances = _check_probabilities(probabilities, outcomes.shape[:2])
+        expected = _round((outcomes * chances[..., np.newaxis]).sum(axis=1))
+        fields = {
+            "footage": footage,
+            "region_size": region_size,
+            "targets": expected,
+            "target_outcomes": outcomes,
+            "target_probabilities": chances,
+            "lattice": Lattice.through(
+                expected[0], region_size=region_size, width=width, height=height
+            ),
+            "notes": tuple(notes),
+            "ancestors": (),
+        }
+        self.__setstate__(fields)
+
+    @classmethod
+    def builtin(
+        cls,
+        index: int,
+        *,
+        difficulty: str = "medium",
+        scenery: int | None = None,
+        background: str | os.PathLike[str] | None = None,
+    ) -> "Task":
+        """A drawn dragonfly over a riverbank: 30 frames of 1280×720, with regions of 110.
+
+        Args:
+            index: any whole number from 0. It seeds the flight.
+            difficulty: `"easy"`, `"medium"` or `"hard"`: how far greedy play falls behind.
+            scenery: seeds the riverbank. By default it is `index`.
+            background: a photograph or a video to fly over, in place of the riverbank.
+        """
+        from dragonfly_env.footage.scenes import builtin_task
+
+        return builtin_task(index, difficulty=difficulty, scenery=scenery, background=background)
+
+    def with_targets(self, targets: Any, *, probabilities: Any = None) -> "Task":
+        """The same frames and start, with other targets. They may be random, as for `Task`."""
+        task = Task(
+            self.footage, targets, region_size=self.region_size, probabilities=probabilities
+        )
+        task.__dict__.update(lattice=self.lattice, ancestors=(self.key, *self.ancestors))
+        return task
+
+    @property
+    def start(self) -> tuple[int, int]:
+        """The first target, moved the least distance that puts its region inside the frame."""
+        return self.lattice.start
+
+    @property
+    def frames(self) -> np.ndarray:
+        """The gray frames, read-only uint8 `(N, H, W)`. They are made when first needed."""
+        return self.footage.load()
+
+    @property
+    def frame_numbers(self) -> np.ndarray:
+        """Each stage's frame number in the source."""
+        return self.footage.frame_numbers.copy()
+
+    @cached_property
+    def key(self) -> int:
+        """Identifies the frames, the targets, the start and the region size, in any process."""
+        return integer_key(
+            self.footage.key,
+            self.target_outcomes,
+            self.target_probabilities,
+            self.start,
+            self.region_size,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return self.key
+
+    def __repr__(self) -> str:
+        stages, height, width = self.footage.shape
+        return f"<Task of {stages} frames of {width}×{height}, region_size={self.region_size}>"
+
+    def __copy__(self) -> "Task":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Task":
+        return self
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        for field in fields.values():
+            if isinstance(field, np.ndarray):
+                field.flags.writeable = False
+        self.__dict__.update(fields)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("a Task is immutable: make another, or use with_targets()")
+
+
+def _round(values: np.ndarray) -> np.ndarray:
+    return np.floor(values + 0.5).astype(np.int64)
+
+
+def _as_floats(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+
+
+def _check_targets(targets: Any, stages: int) -> np.ndarray:
+    points = _as_floats("targets", targets)
+    if points.ndim not in (2, 3) or points.shape[-1] != 2 or not points.size:
+        raise InputError(f"targets must have shape (N, 2) or (N, K, 2), not {points.shape}")
+    if len(points) != stages:
+        raise InputError(f"there are {stages} frames and {len(points)} targets: give one a frame")
+    points = points.reshape(stages, -1, 2)
+    is_usable = (np.abs(points) <= MAX_COORDINATE).all(axis=(1, 2))
+    if not is_usable.all():
+        stage = is_usable.argmin()
+        raise InputError(
+            f"targets must be finite and within ±{MAX_COORDINATE:,} pixels, "
+            f"and that of stage {stage} is {points[stage].squeeze().tolist()}"
+        )
+    return _round(points)
+
+
+def _check_probabilities(probabilities: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if probabilities is None:
+        return np.full(shape, 1 / shape[1])
+    chances = _as_floats("probabilities", probabilities)
+    if chances.shape != shape:
+        raise InputError(
+            f"probabilities must have shape {shape}, one for each position that the target may "
+            f"take at each stage, not {chances.shape}"
+        )
+    is_usable = (chances >= 0).all(axis=1) & (np.abs(chances.sum(axis=1) - 1) < 1e-6)
+    if not is_usable.all():
+        stage = is_usable.argmin()
+        raise InputError(
+            "probabilities must be at least 0 and sum to 1 at each stage, "
+            f"and those of stage {stage} are {chances[stage].tolist()}"
+        )
+    return chances / chances.sum(axis=1, keepdims=True)
