@@ -1,0 +1,80 @@
+"""The paper's dictionary: Gabor functions sampled to match natural images (section 2.2)."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.codes.sparse_code import SparseCode
+from dragonfly_env.errors import InputError, real_number, whole_number
+
+# Loxley (2017), for σx, σy and the wavelength, in tile sides.
+PARETO_SHAPES = np.array([1.51, 1.66, 2.81])
+PARETO_SCALES = np.array([0.13, 0.068, 0.195])
+NORMAL_GAINS = np.array([1.0, 1.0, 1.25])
+
+MAX_DICTIONARY_ENTRIES = 2**28
+
+
+def gabor_sizes(normal: np.ndarray) -> np.ndarray:
+    """Table 1: one standard normal draw an atom gives its σx, σy and wavelength, `(3, atoms)`."""
+    from scipy.special import ndtr
+
+    survival = ndtr(-normal[:, None] * NORMAL_GAINS)
+    return (PARETO_SCALES / survival ** (1 / PARETO_SHAPES)).T
+
+
+def gabor_dictionary(atoms: int, *, tile_size: int = 10, seed: int = 0) -> np.ndarray:
+    """Sample equations 9 and 10: `(tile_size², atoms)`, with unit columns."""
+    atoms = whole_number("atoms", atoms, 1)
+    axis = np.linspace(-0.5, 0.5, whole_number("tile_size", tile_size, 2))
+    rng = np.random.default_rng(whole_number("seed", seed))
+    sigma_x, sigma_y, wavelength = gabor_sizes(rng.standard_normal(atoms))
+    orientation = rng.uniform(0, 2 * np.pi, atoms)
+    phase = rng.uniform(0, np.pi, atoms)
+    center_x, center_y = rng.uniform(-0.5, 0.5, (2, atoms))
+
+    x, y = axis[None, :, None] - center_x, axis[:, None, None] - center_y
+    along = np.cos(orientation) * x - np.sin(orientation) * y
+    across = np.sin(orientation) * x + np.cos(orientation) * y
+    envelope = np.exp(-((along / sigma_x) ** 2 + (across / sigma_y) ** 2) / 2)
+    dictionary = (envelope * np.cos(2 * np.pi * across / wavelength + phase)).reshape(-1, atoms)
+    return dictionary / np.linalg.norm(dictionary, axis=0)
+
+
+class GaborCode(SparseCode):
+    """A `SparseCode` over `overcompleteness · tile_size²` Gabor atoms, sampled from `seed`.
+
+    Other options are `SparseCode`'s. The paper's own recipe is `method="least_squares"` with
+    `center=False`.
+    """
+
+    def __init__(
+        self, overcompleteness: float = 1.0, *, tile_size: int = 10, seed: int = 0, **options: Any
+    ) -> None:
+        self.overcompleteness = real_number(
+            "overcompleteness", overcompleteness, maximum=MAX_DICTIONARY_ENTRIES, above_minimum=True
+        )
+        self.tile_size = whole_number("tile_size", tile_size, 2)
+        self.seed = whole_number("seed", seed)
+        self.atoms = round(self.overcompleteness * self.tile_size**2)
+        if not 1 <= self.atoms * self.tile_size**2 <= MAX_DICTIONARY_ENTRIES:
+            raise InputError(
+                f"overcompleteness={overcompleteness} and tile_size={tile_size} give {self.atoms} "
+                f"atoms. There must be from 1 to {MAX_DICTIONARY_ENTRIES // self.tile_size**2}."
+            )
+        self._configure(**options)
+
+    @cached_property
+    def dictionary(self) -> np.ndarray:  # type: ignore[override]
+        """The atoms as unit columns: read-only, `(tile_size², atoms)`."""
+        dictionary = gabor_dictionary(self.atoms, tile_size=self.tile_size, seed=self.seed)
+        dictionary.flags.writeable = False
+        return dictionary
+
+    def _identity(self) -> tuple[object, ...]:
+        # Not the atoms themselves: their last bits depend on the machine's exp and cos.
+        return "gabor", self.atoms, self.tile_size, self.seed
+
+    def _describe(self) -> str:
+        return f"{self.overcompleteness:g}, tile_size={self.tile_size}, seed={self.seed}"

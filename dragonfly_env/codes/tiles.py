@@ -1,0 +1,67 @@
+"""Cutting pictures into the small squares that a dictionary describes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dragonfly_env.codes.arrays import gray_levels
+from dragonfly_env.errors import InputError, whole_number
+
+
+def split_tiles(regions: ArrayLike, tile_size: int = 10) -> np.ndarray:
+    """Cut regions `(n, a, a)` into float32 `(n, tiles, tile_size²)`, tiles in row order.
+
+    A region that isn't a multiple of the tile is padded by reflection, right and below.
+    """
+    size = whole_number("tile_size", tile_size, 1)
+    pixels = gray_levels("regions", regions, "n", "height", "width")
+    count, height, width = pixels.shape
+    if not height or not width:
+        raise InputError(f"regions must hold at least one pixel each, not {height}×{width}")
+    if height % size or width % size:
+        pixels = np.pad(pixels, ((0, 0), (0, -height % size), (0, -width % size)), mode="reflect")
+    rows, columns = pixels.shape[1] // size, pixels.shape[2] // size
+    grid = pixels.reshape(count, rows, size, columns, size).swapaxes(2, 3)
+    return grid.reshape(count, rows * columns, size * size)
+
+
+def remove_means(tiles: np.ndarray) -> np.ndarray:
+    """Center the last axis. A flat tile comes out as exactly zero, whatever its gray level."""
+    # The mean of equal floats can round away from them. The mean of zeros can't.
+    centered = tiles - tiles[..., :1]
+    centered -= centered.mean(axis=-1, keepdims=True)
+    return centered
+
+
+def join_tiles(tiles: np.ndarray) -> np.ndarray:
+    """Lay each region's tiles end to end: `(n, tiles, p)` to `(n, tiles·p)`, even for n = 0."""
+    return tiles.reshape(len(tiles), tiles.shape[1] * tiles.shape[2])
+
+
+def centered_tiles(regions: ArrayLike, tile_size: int = 10) -> np.ndarray:
+    """The pixels of each tile less their mean: `(n, a, a)` to float32 `(n, tiles·tile_size²)`."""
+    return join_tiles(remove_means(split_tiles(regions, tile_size)))
+
+
+def sample_tiles(
+    images: Iterable[ArrayLike], count: int, *, tile_size: int = 10, seed: int = 0
+) -> np.ndarray:
+    """Centered tiles from random places in gray images of any sizes: `(count, tile_size²)`."""
+    count = whole_number("count", count, 1)
+    size = whole_number("tile_size", tile_size, 1)
+    rng = np.random.default_rng(whole_number("seed", seed))
+    pictures = list(images)
+    if not pictures:
+        raise InputError("images is empty: give at least one")
+    sources = rng.integers(len(pictures), size=count)
+    tiles = np.empty((count, size, size), np.float32)
+    for index, picture in enumerate(pictures):
+        pixels = gray_levels(f"images[{index}]", picture, "height", "width")
+        if min(pixels.shape) < size:
+            raise InputError(f"images[{index}] of shape {pixels.shape} can't hold a tile of {size}")
+        windows = np.lib.stride_tricks.sliding_window_view(pixels, (size, size))
+        chosen = np.flatnonzero(sources == index)
+        rows, columns = rng.integers(windows.shape[:2], size=(len(chosen), 2)).T
+        tiles[chosen] = windows[rows, columns]
+    return remove_means(tiles.reshape(count, -1))
