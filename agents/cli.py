@@ -1,0 +1,34 @@
+"""The `dragonfly-track` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from agents.commands.terminal import printable
+from dragonfly_env.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def dragonfly_track() -> None:
+    """Follow a target through video, and score each agent against the exact optimum."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command. Bad input gets its message on stderr, no traceback, and exit status 2."""
+    # OpenCV and FFmpeg would otherwise print their own account of a damaged file, above ours.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    try:
+        app(args=arguments, prog_name="dragonfly-track")
+    except InputError as error:
+        typer.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The subcommands of `dragonfly-track`. Each imports what it needs when it runs, not before."""

@@ -1,0 +1,90 @@
+"""The flags of `load_task`, declared once for every command that reads the user's footage.
+
+    @with_task_options
+    def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
+        task = load_task(video, track, **task_options)
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dragonfly_env.footage import load_task
+
+TaskOptions = dict[str, Any]
+"""The keywords of `load_task` that the user gave as flags. Those left out are absent."""
+
+_PANEL = "Footage"
+
+
+def _flag(metavar: str, description: str, **settings: Any) -> Any:
+    return typer.Option(
+        metavar=metavar, help=description, show_default=False, rich_help_panel=_PANEL, **settings
+    )
+
+
+def _stride(text: str) -> int | str:
+    if text.lower() == "auto":
+        return "auto"
+    if not text.isdecimal():
+        raise typer.BadParameter(f"give a whole number or auto, not {text!r}")
+    return int(text)
+
+
+def _scale(text: str) -> float | tuple[float, ...]:
+    try:
+        factors = tuple(map(float, text.lower().replace("x", " ").split()))
+    except ValueError:
+        factors = ()
+    if len(factors) not in (1, 2):
+        raise typer.BadParameter(f"give one factor (0.5) or one an axis (640x480), not {text!r}")
+    return factors[0] if len(factors) == 1 else factors
+
+
+_VIDEO = _flag("PATH", "A video file, a folder of images, a TIFF stack or a .npy array.")
+_TRACK = _flag("PATH", "The target's positions, as your annotation tool exported them.")
+Video = Annotated[Path, _VIDEO]
+Track = Annotated[Path, _TRACK]
+OptionalVideo = Annotated[Path | None, _VIDEO]
+OptionalTrack = Annotated[Path | None, _TRACK]
+
+_FLAGS: dict[str, tuple[type, Any]] = {
+    "region_size": (int, _flag("PIXELS", "The square's side. Default: the target's size.")),
+    "frame_stride": (str, _flag("N|auto", "Keep every Nth frame. Default: 1.", parser=_stride)),
+    "first_frame": (int, _flag("N", "The video's first frame to keep, counted from 0.")),
+    "stop_frame": (int, _flag("N", "Keep the frames before this one.")),
+    "select": (str, _flag("NAME", "The object or body part, where the track has several.")),
+    "format": (str, _flag("NAME", "The track's format. Default: told from its content.")),
+    "y_axis": (str, _flag("down|up", "The way that the track's y grows.")),
+    "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
+    "scale": (str, _flag("S|SXxSY", "Multiplies coordinates into pixels.", parser=_scale)),
+    "min_confidence": (float, _flag("P", "Treat less confident points as missing.")),
+    "max_gap": (int, _flag("FRAMES", "The longest gap to interpolate. Default: half a second.")),
+    "downscale": (float, _flag("FACTOR", "Shrink the frames and the track: 2 halves each side.")),
+    "max_bytes": (int, _flag("BYTES", "The most memory that frames may take. Default: 4 GiB.")),
+}
+
+
+def with_task_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` a flag for each option of `load_task`, gathered in its `task_options`."""
+    flags = [
+        parameter.replace(default=None, annotation=Annotated[_FLAGS[name]])
+        for name, parameter in inspect.signature(load_task).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        values = {flag.name: arguments.pop(flag.name) for flag in flags}
+        given = {name: value for name, value in values.items() if value is not None}
+        command(**arguments, task_options=given)
+
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [own[name] for name in own if name != "task_options"] + flags
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

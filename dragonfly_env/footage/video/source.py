@@ -1,0 +1,118 @@
+"""What every kind of video gives: its size, its identity and its frames."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from dragonfly_env.errors import InputError
+
+Frames = Generator[np.ndarray, None, None]
+Stamp = tuple[int, int, int]
+
+
+def stamp(file: Path) -> Stamp:
+    """What changes when a file is written to."""
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Source(ABC):
+    """Frames on disk, surveyed once. It holds no pixel and no open file, so it pickles.
+
+    Attributes:
+        count, height, width: of the frames that really decode.
+        fps: the frame rate, where the file states one.
+        names: each frame's file name, for a folder of images.
+        notes: what was chosen for the user.
+        damage: how the file falls short of what its header promises, if it does.
+        levels: the stored values that become 0 and 255.
+    """
+
+    count: int
+    height: int
+    width: int
+    fps: float | None = None
+    names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    damage: str = ""
+    levels: tuple[float, float] = (0, 255)
+
+    def __init__(self, path: Path, files: Sequence[Path]) -> None:
+        self.path = path
+        self.files = tuple(files)
+        self._stamps = [stamp(file) for file in files]
+        self.survey()
+        self.digest = self._hash()
+
+    @abstractmethod
+    def survey(self) -> None:
+        """Find the attributes."""
+
+    @abstractmethod
+    def decode(self, numbers: Iterable[int]) -> Frames:
+        """Yield the frames with these ascending numbers: gray, RGB or RGBA, of any type."""
+
+    def read(self, numbers: Iterable[int], *, color: bool) -> Frames:
+        """Yield the frames with these ascending numbers as uint8, gray or RGB."""
+        self._check_unchanged()
+        for frame in self.decode(numbers):
+            frame = self._to_bytes(_without_alpha(frame))
+            if color != (frame.ndim == 3):
+                frame = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB if color else cv2.COLOR_RGB2GRAY)
+            yield frame
+
+    def survey_pixels(self) -> None:
+        """Take the size from the first frame. Give deep frames one scale, which fits them all."""
+        [first] = self.decode([0])
+        self.height, self.width = first.shape[:2]
+        if first.dtype == np.uint8:
+            return
+        low, high = 0.0, 0.0
+        for frame in self.decode(range(self.count)):
+            values = _without_alpha(frame)
+            values = values[np.isfinite(values)]
+            low, high = values.min(initial=low).item(), values.max(initial=high).item()
+        if first.dtype.kind in "fb" and high <= 1:
+            high = 1
+        else:
+            # A camera's 10, 12 or 14 bits lie in the low end of a file's 16.
+            high = 2 ** max(8, int(high).bit_length()) - 1
+        self.levels = (low, high)
+        self.notes += (f"The {first.dtype} values {low:g} to {high:g} were scaled to 0 to 255.",)
+
+    def _to_bytes(self, frame: np.ndarray) -> np.ndarray:
+        if frame.dtype == np.uint8:
+            return np.require(frame, requirements="COWE")
+        low, high = self.levels
+        scaled = (np.nan_to_num(frame.astype(float)).clip(low, high) - low) * (255 / (high - low))
+        return np.rint(scaled).astype(np.uint8, order="C")
+
+    def _hash(self) -> str:
+        state = hashlib.sha256()
+        for file in self.files:
+            with file.open("rb") as stream:
+                while block := stream.read(2**20):
+                    state.update(block)
+        return state.hexdigest()
+
+    def _check_unchanged(self) -> None:
+        try:
+            stamps = [stamp(file) for file in self.files]
+            if stamps != self._stamps and self._hash() != self.digest:
+                raise InputError(f"{self.path} has changed since it was loaded. Load it again.")
+        except OSError as error:
+            raise InputError(
+                f"{error.filename} was there when it was loaded, and can't be read now "
+                f"({error.strerror}). Put it back, or load it from its new place."
+            ) from error
+        self._stamps = stamps
+
+
+def _without_alpha(frame: np.ndarray) -> np.ndarray:
+    if frame.ndim == 2:
+        return frame
+    return frame[..., 0] if frame.shape[2] < 3 else frame[..., :3]

@@ -1,0 +1,106 @@
+"""Files that hold frames as an array: TIFF stacks and NumPy's .npy."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.errors import InputError
+from dragonfly_env.footage.files import reading
+from dragonfly_env.footage.video.source import Frames, Source
+
+MAX_FRAME_PIXELS = 2**28
+
+
+class ArrayFile(Source):
+    """A .npy file of `(N, H, W)`, or `(N, H, W, C)` with gray, RGB or RGBA channels."""
+
+    def survey(self) -> None:
+        frames = self._map()
+        has_channels = frames.ndim == 4 and frames.shape[3] <= 4
+        is_stack = frames.ndim == 3 and frames.shape[2] > 4
+        if frames.dtype.kind not in "buif" or not frames.size or not (is_stack or has_channels):
+            raise InputError(
+                f"{self.path} must hold numbers of shape (N, H, W) or (N, H, W, 3), "
+                f"not {frames.dtype} of shape {frames.shape}"
+            )
+        self.count = len(frames)
+        self.survey_pixels()
+
+    def decode(self, numbers: Iterable[int]) -> Frames:
+        for number in numbers:
+            # A map for each frame, so that those already read don't stay resident.
+            yield np.array(self._map()[number])
+
+    def _map(self) -> np.ndarray:
+        with reading(self.path, "an array of frames"):
+            return np.load(self.path, mmap_mode="r", allow_pickle=False)
+
+
+class TiffStack(Source):
+    """A TIFF with a page a frame, or an ImageJ stack, which may have one page for them all."""
+
+    def survey(self) -> None:
+        with self._open() as tiff:
+            series, page = tiff.series[0], tiff.pages.first
+            imagej = tiff.imagej_metadata or {}
+            sizes = {
+                axis: size
+                for axis, size in zip(series.axes, series.shape, strict=True)
+                if axis not in "YXS" and size > 1
+            }
+            if len(sizes) > 1:
+                raise InputError(
+                    f"{self.path} is a hyperstack, with axes {series.axes} of sizes "
+                    f"{series.shape}. Save one channel and one slice, or their projection."
+                )
+            if page.size > MAX_FRAME_PIXELS:
+                raise InputError(f"{self.path} has frames of over {MAX_FRAME_PIXELS:,} values")
+            self._offset = series.dataoffset if series.is_truncated else None
+            self.count = len(tiff.pages) if self._offset is None else math.prod(sizes.values())
+            if imagej.get("images", 0) > self.count:
+                self.damage = (
+                    f"{self.path.name} decodes as far as frame {self.count - 1}, though its "
+                    f"header promises {imagej['images']} frames: it was probably cut short."
+                )
+            interval = imagej.get("finterval")
+            in_seconds = interval and imagej.get("tunit", "sec") in ("s", "sec")
+            self.fps = 1 / interval if in_seconds else imagej.get("fps") or None
+        self.survey_pixels()
+
+    def decode(self, numbers: Iterable[int]) -> Frames:
+        with self._open() as tiff:
+            first = tiff.pages.first
+            for number in numbers:
+                yield _displayed(self._stored(tiff, number), first)
+
+    def _stored(self, tiff: Any, number: int) -> np.ndarray:
+        first = tiff.pages.first
+        if self._offset is not None:
+            tiff.filehandle.seek(self._offset + number * first.nbytes)
+            dtype = first.dtype.newbyteorder(tiff.byteorder)
+            return tiff.filehandle.read_array(dtype, first.size).reshape(first.shape)
+        page = tiff.pages[number]
+        if (page.shape, page.dtype) != (first.shape, first.dtype):
+            raise InputError(f"page {number} of {self.path} differs in size or type from the first")
+        return page.asarray()
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        import tifffile
+
+        with reading(self.path, "a TIFF stack"), tifffile.TiffFile(self.path) as tiff:
+            yield tiff
+
+
+def _displayed(frame: np.ndarray, page: Any) -> np.ndarray:
+    """The frame as a viewer shows it, with channels last."""
+    if page.axes[0] == "S":
+        return np.moveaxis(frame, 0, -1)
+    if page.photometric.name == "PALETTE" and frame.dtype == np.uint8:
+        return (page.colormap.T >> 8).astype(np.uint8)[frame]
+    if page.photometric.name == "MINISWHITE" and frame.dtype.kind in "bu":
+        return ~frame
+    return frame
