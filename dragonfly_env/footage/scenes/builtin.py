@@ -32,32 +32,32 @@ def builtin_task(
     index = whole_number("index", index)
     difficulty = one_of("difficulty", difficulty, DIFFICULTIES)
     scenery = index if scenery is None else whole_number("scenery", scenery)
+    backdrop = None
+    if background is not None:
+        from dragonfly_env.footage.scenes.backdrop import Backdrop
+
+        backdrop = Backdrop(background)
     flight = draw_flight(index, difficulty)
-    return Task(SceneFootage(flight, scenery), flight, region_size=REGION_SIZE)
+    return Task(SceneFootage(flight, scenery, backdrop), flight, region_size=REGION_SIZE)
 
 
 class SceneFootage(Footage):
-    """A dragonfly on its `flight`, over the riverbank that `scenery` seeds."""
+    """A dragonfly on its `flight`, over `backdrop` or else the riverbank that `scenery` seeds."""
 
     shape = FRAME_SHAPE
     frame_numbers = np.arange(FRAME_SHAPE[0])
 
-    def __init__(self, flight: np.ndarray, scenery: int) -> None:
+    def __init__(self, flight: np.ndarray, scenery: int, backdrop: Footage | None) -> None:
         self._flight = flight
         self._scenery = scenery
+        self._backdrop = backdrop
 
     @cached_property
     def key(self) -> str:
-        return digest("scene", _DRAWING_VERSION, self._flight.tolist(), self._scenery)
+        background = None if self._backdrop is None else self._backdrop.key
+        return digest("scene", _DRAWING_VERSION, self._flight.tolist(), self._scenery, background)
 
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
-        import cv2
+        from dragonfly_env.footage.scenes.camera import film
 
-        from dragonfly_env.footage.scenes.leaves import natural_image
-
-        still = natural_image(1280, self._scenery)[:720]
-        for stage in range(start, len(self._flight)):
-            noise = np.random.default_rng(stage).integers(0, 4, still.shape, np.uint8)
-            frame = cv2.add(still, noise)
-            cv2.circle(frame, self._flight[stage].tolist(), 20, (230, 40, 30), -1)
-            yield frame if color else cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+        return film(self._flight, self._scenery, self._backdrop, color=color, start=start)

@@ -8,32 +8,31 @@ from dragonfly_env.errors import whole_number
 
 MAX_IMAGE_SIZE = 8192
 
-_ORIENTATIONS = 8
-_PIXELS_AT_ONCE = 2**18
+_SHAPES = 12
+_PIXELS_AT_ONCE = 2**16
+_MOSS = np.array([112, 128, 88], np.float32)
 
 
 def natural_image(size: int, seed: int) -> np.ndarray:
-    """A dead-leaves texture, uint8 `(size, size, 3)` in RGB, with detail in every small region."""
+    """A dead-leaves texture, uint8 `(size, size, 3)` in RGB, with detail in every small region.
+
+    Leaves fall from the largest to the smallest, each a shade off the color that it lands on.
+    Every octave thus adds the same contrast, which makes the power spectrum fall as 1/f².
+    """
     size = whole_number("size", size, 1, MAX_IMAGE_SIZE)
     rng = np.random.default_rng(whole_number("seed", seed))
-    canvas = np.full((size, size, 4), (112, 128, 88, 255), np.uint8)
-    for radius in (192, 96, 48, 24, 12, 6, 3, 1.5):
+    canvas = np.full((size, size, 4), (*_MOSS, 255), np.uint8)
+    for radius in (96, 48, 24, 12, 6, 3, 1.5):
         # One leaf in each cell of a grid, so that chance leaves no region bare.
-        spacing = 1.8 * radius
-        cells = np.mgrid[0:size:spacing, 0:size:spacing].reshape(2, -1)
-        ys, xs = cells + spacing * rng.random(cells.shape)
-        order = rng.permutation(len(xs))
-        xs, ys = xs[order], ys[order]
-        beneath = 0.9 * colors_at(canvas, xs, ys) + 0.1 * np.array([112, 128, 88])
-        scatter(canvas, xs, ys, vary(beneath, rng, shade=0.4, tint=0.1), radius)
-    noise = rng.integers(0, 5, (size, size, 1), np.uint8)
-    return np.minimum(canvas[..., :3], 251) + noise
-
-
-def colors_at(canvas: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    """The RGB colors at these points, or at the edge for those beyond it."""
-    height, width = canvas.shape[:2]
-    return canvas[ys.astype(int).clip(0, height - 1), xs.astype(int).clip(0, width - 1), :3]
+        spacing = 3.4 * radius
+        edges = np.arange(0, size, spacing, dtype=np.float32)
+        cells = (edges + 1j * edges[:, np.newaxis]).ravel()
+        points = cells + spacing * rng.random((len(cells), 2), np.float32).view(np.complex64)[:, 0]
+        rows, columns = (part.astype(int).clip(0, size - 1) for part in (points.imag, points.real))
+        # The pull toward one color keeps the shades from wandering off to black or white.
+        beneath = 0.9 * canvas[rows, columns, :3].astype(np.float32) + 0.1 * _MOSS
+        scatter(canvas, points, vary(beneath, rng, shade=0.55, tint=0.07), radius, rng)
+    return np.minimum(canvas[..., :3], 251) + rng.integers(0, 5, (size, size, 1), np.uint8)
 
 
 def vary(colors: np.ndarray, rng: np.random.Generator, *, shade: float, tint: float) -> np.ndarray:
@@ -43,29 +42,43 @@ def vary(colors: np.ndarray, rng: np.random.Generator, *, shade: float, tint: fl
 
 
 def scatter(
-    canvas: np.ndarray, xs: np.ndarray, ys: np.ndarray, colors: np.ndarray, radius: float
+    canvas: np.ndarray,
+    points: np.ndarray,
+    colors: np.ndarray,
+    radius: float,
+    rng: np.random.Generator,
 ) -> None:
-    """Drop an opaque leaf of about `radius` on an RGBA canvas at each point, in all orientations."""
-    height, width = canvas.shape[:2]
-    pixels = canvas.view(np.uint32).reshape(-1)
-    opaque = np.full((len(colors), 4), 255, np.uint8)
-    opaque[:, :3] = colors.clip(0, 255)
-    paints = opaque.view(np.uint32)
-    xs, ys = xs.astype(np.intp)[:, np.newaxis], ys.astype(np.intp)[:, np.newaxis]
-    batch = max(1, int(min(len(xs) / _ORIENTATIONS, _PIXELS_AT_ONCE / radius**2)))
-    for number, first in enumerate(range(0, len(xs), batch)):
-        dy, dx = _leaf(radius, number % _ORIENTATIONS)
-        chosen = slice(first, first + batch)
-        rows, columns = (ys[chosen] + dy).clip(0, height - 1), (xs[chosen] + dx).clip(0, width - 1)
-        pixels[rows * width + columns] = paints[chosen]
+    """Drop an opaque leaf of about `radius` at each point `x + iy` of an RGBA canvas, in order.
+
+    What overhangs an edge comes back in at the opposite one.
+    """
+    width = canvas.shape[1]
+    centers = points.imag.astype(np.intp) * width + points.real.astype(np.intp)
+    rows, columns = _leaf_shapes(radius)
+    offsets, shapes = rows * width + columns, rng.integers(0, _SHAPES, len(points))
+    paints = np.full((len(points), 4), 255, np.uint8)
+    paints[:, :3] = colors.clip(0, 255)
+    area = offsets.shape[1]
+    batch = 1 + _PIXELS_AT_ONCE // area
+    for first in range(0, len(points), batch):
+        leaves = slice(first, first + batch)
+        covered = offsets.take(shapes[leaves], axis=0)
+        covered += centers[leaves, np.newaxis]
+        canvas.view(np.uint32).put(covered, paints[leaves].view(np.uint32).repeat(area), "wrap")
 
 
-@lru_cache(maxsize=128)
-def _leaf(radius: float, orientation: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns that a pointed leaf covers, counted from its center."""
-    radius *= 2 ** (orientation * 3 % _ORIENTATIONS / _ORIENTATIONS - 0.5)
-    reach = int(1.4 * radius)
-    dy, dx = np.mgrid[-reach : reach + 1, -reach : reach + 1]
-    turned = (dx + 1j * dy) * np.exp(1j * np.pi * orientation / _ORIENTATIONS) / radius
-    is_covered = np.abs(turned.imag) <= 0.7 * (1 - (turned.real / 1.4) ** 2)
-    return dy[is_covered], dx[is_covered]
+@lru_cache(maxsize=32)
+def _leaf_shapes(radius: float) -> np.ndarray:
+    """`(2, shapes, pixels)`: the rows and columns, from its center, that each pointed leaf covers.
+
+    The shapes span all orientations and an octave of sizes. Small ones repeat their pixels.
+    """
+    reach = int(2 * radius)
+    offsets = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
+    covers = []
+    for shape in range(_SHAPES):
+        size = radius * 2 ** (shape * 5 % _SHAPES / _SHAPES - 0.5)
+        turned = (offsets[1] + 1j * offsets[0]) * (np.exp(1j * np.pi * shape / _SHAPES) / size)
+        covers.append(np.flatnonzero(np.abs(turned.imag) <= 0.7 - 0.36 * turned.real**2))
+    most = max(map(len, covers))
+    return offsets[:, [np.resize(cover, most) for cover in covers]]
