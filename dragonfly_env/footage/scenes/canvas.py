@@ -99,7 +99,7 @@ def billows(
     rng: np.random.Generator, width: int, height: int, *, cells: tuple[int, int], octaves: int
 ) -> np.ndarray:
     """Fractal noise, mostly within ±1, whose coarsest octave has `cells` across and down."""
-    total = np.zeros(cells[::-1], np.float32)
+    total: np.ndarray = np.zeros(cells[::-1], np.float32)
     for octave in range(octaves):
         size = (cells[0] << octave, cells[1] << octave)
         total = cv2.resize(total, size, interpolation=cv2.INTER_CUBIC)

@@ -51,8 +51,8 @@ def _sprite(species: int, pose: int) -> np.ndarray:
     canvas = Canvas(2 * _REACH, 2 * _REACH, zoom=4)
     phase = 2 * np.pi * pose / _POSES
     # The hind wings are the broader pair, and beat out of step with the forewings.
-    _paint_wings(canvas, root=17, sweep=1.9, chord=0.54, phase=phase + 1.6)
-    _paint_wings(canvas, root=24, sweep=1.27, chord=0.44, phase=phase)
+    _paint_wings(canvas, root=16, sweep=1.88, chord=0.54, phase=phase + 1.6)
+    _paint_wings(canvas, root=22, sweep=1.35, chord=0.44, phase=phase)
     _paint_body(canvas, *_SPECIES[species])
     return canvas.finish(scale=2)
 
@@ -65,7 +65,7 @@ def _paint_wings(canvas: Canvas, *, root: float, sweep: float, chord: float, pha
     """A pair of wings. Each is drawn from 0 to 1 along its span, with its chord toward +i."""
 
     def placed(shape: np.ndarray, lag: float = 0.0) -> np.ndarray:
-        length, angle = 47 + 3 * np.cos(phase - lag), sweep + 0.16 * np.sin(phase - lag)
+        length, angle = 45 + 2 * np.cos(phase - lag), sweep + 0.16 * np.sin(phase - lag)
         return _both_sides(root + 2j + shape * length * np.exp(1j * angle))
 
     span = (1 - np.cos(np.linspace(0, np.pi, 16))) / 2
@@ -93,8 +93,8 @@ def _paint_body(canvas: Canvas, color: Color, eye_color: Color) -> None:
     _paint_parts(canvas, segments, np.full(9, 4.8), girths, color)
     joints = (segments[:-1] + 3.4)[:, np.newaxis] + np.outer(girths[:-1], [-1j, 1j])
     canvas.trace(_CENTER + joints, _DARK, width=0.7)
-    face_and_thorax = np.array([[36.5, 21], [3.5, 10], [3.2, 6.2]])
-    _paint_parts(canvas, *face_and_thorax, color)
+    face_and_thorax = np.array([36.5, 21])
+    _paint_parts(canvas, face_and_thorax, np.array([3.5, 10]), np.array([3.2, 6.2]), color)
     canvas.trace(_both_sides(np.array([14 + 2j, 21 + 3j, 28 + 2j])), _DARK, width=0.7)
     _paint_parts(canvas, 34 + np.array([-3.3j, 3.3j]), np.full(2, 4), np.full(2, 3.7), eye_color)
 

@@ -17,7 +17,7 @@ def paint_sky(rng: np.random.Generator, season: Season, width: int, height: int)
     clear = mix(season.haze, season.sky, np.minimum(1.9 * altitude, 1))
     vapor = billows(rng, *small, cells=(6, 6), octaves=6) + rng.uniform(-0.25, 0.1)
     underside = (vapor - np.roll(vapor, 4, axis=0)).clip(-1, 0)
-    clouds = np.float32(season.cloud) * (1 + 0.16 * underside[..., np.newaxis])
+    clouds = np.array(season.cloud, np.float32) * (1 + 0.16 * underside[..., np.newaxis])
     sky = mix(clear, clouds, np.tanh(1.7 * vapor.clip(0)))
     return cv2.resize(sky.astype(np.uint8), (width, height))
 

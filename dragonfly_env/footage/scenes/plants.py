@@ -39,7 +39,7 @@ def paint_tree(
     canvas.trace(np.stack([np.full(16, fork), boughs], axis=1), bark, width=height / 130)
 
     # Looking a leaf's color up is much quicker than mixing it.
-    ramp = mix(lit(color, np.arange(116) / 100), season.haze, haze).clip(0, 255)
+    ramp = mix(lit(color, np.arange(0, 1.15, 0.01)), season.haze, haze).clip(0, 255)
 
     def shaded(light: np.ndarray) -> np.ndarray:
         return ramp.astype(np.uint8).take((100 * light).astype(int), axis=0, mode="clip")

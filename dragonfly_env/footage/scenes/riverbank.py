@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from dragonfly_env.footage.scenes.canvas import Canvas, Layer, in_disk, mix
+from dragonfly_env.footage.scenes.canvas import Canvas, Layer, in_disk
 from dragonfly_env.footage.scenes.far_bank import paint_far_bank, paint_sky
 from dragonfly_env.footage.scenes.flights import FRAME_SHAPE
 from dragonfly_env.footage.scenes.plants import paint_lilies, paint_reeds
@@ -41,10 +41,10 @@ class Riverbank:
 def _reflect(mirrored: np.ndarray, season: Season, cover: np.ndarray) -> np.ndarray:
     """What still water shows: less of the mirror the nearer it is, and shade under its `cover`."""
     depth = len(mirrored)
-    picture = mix(cv2.blur(mirrored, (2, 5)), season.water, np.linspace([0.2], [0.52], depth))
-    lowered = np.pad(cover, ((_SHADOW_DROP, 0), (0, 0)))[:depth]
-    shade = cv2.blur(lowered, (7, 13))
-    return (picture * (1 - np.float32(0.6 / 255) * shade[..., np.newaxis])).astype(np.uint8)
+    shade = cv2.blur(np.pad(cover, ((_SHADOW_DROP, 0), (0, 0)))[:depth], (7, 13))
+    shine = np.linspace([0.8], [0.48], depth, dtype=np.float32) * (1 - shade * np.float32(0.0035))
+    depths = cv2.repeat(np.array([[season.water]], np.uint8), depth, _WIDTH)
+    return cv2.blendLinear(cv2.blur(mirrored, (3, 5)), depths, shine, 1 - shine)
 
 
 def _paint_shallows(
@@ -56,7 +56,7 @@ def _paint_shallows(
         center = complex(
             rng.uniform(100, _WIDTH - 100), waterline + nearness * (_HEIGHT - waterline)
         )
-        paint_lilies(canvas, rng, center, 6 + 30 * nearness, rng.integers(8, 18))
+        paint_lilies(canvas, rng, center, 6 + 30 * nearness, int(rng.integers(8, 18)))
     # One corner has stones and low reeds, and the other a tall stand.
     middle, outward = _WIDTH / 2, rng.choice([-1, 1]) * _WIDTH / 2
     spread = in_disk(rng, 16)

@@ -9,6 +9,8 @@ from dragonfly_env.footage.scenes.canvas import mix
 
 Color = tuple[int, int, int]
 
+_SHADE = np.array([0.1, 0.15, 0.26], np.float32)
+
 
 @dataclass(frozen=True)
 class Season:
@@ -66,4 +68,4 @@ SEASONS = (
 def lit(colors: Any, light: Any) -> np.ndarray:
     """Colors under `light`, from 0 in the bluish shade to 1 in the sun."""
     colors = np.asarray(colors, np.float32)
-    return mix(colors * np.float32([0.1, 0.15, 0.26]), colors, np.clip(light, 0, 1.15))
+    return mix(colors * _SHADE, colors, np.clip(light, 0, 1.15))

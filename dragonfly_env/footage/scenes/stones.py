@@ -8,18 +8,18 @@ from dragonfly_env.footage.scenes.seasons import lit
 
 _GRANITE = (196, 186, 168)
 _MOSS = (128, 144, 70)
-_GRAIN = 192
+_GRAIN_SIZE = 384
 
 
 def paint_stones(
     canvas: Canvas, rng: np.random.Generator, feet: np.ndarray, radii: np.ndarray, sun: complex
 ) -> None:
     """A stone of each radius, up to 60 pixels, with the middle of its waterline at each foot."""
-    grain = billows(rng, 2 * _GRAIN, 2 * _GRAIN, cells=(6, 6), octaves=7)
+    grain = billows(rng, _GRAIN_SIZE, _GRAIN_SIZE, cells=(6, 6), octaves=7)
     for stone in feet.imag.argsort():
         half_width = int(radii[stone] * canvas.zoom)
         height = int(half_width * rng.uniform(0.9, 1.3))
-        row, column = rng.integers(_GRAIN, size=2)
+        row, column = rng.integers(_GRAIN_SIZE - 2 * half_width, size=2)
         sprite = _stone(rng, grain[row : row + height, column : column + 2 * half_width], sun)
         canvas.paste(sprite, feet[stone] - complex(half_width, 0.8 * height) / canvas.zoom)
 

@@ -14,18 +14,22 @@ class Water:
 
     def __init__(self, rng: np.random.Generator, reflection: np.ndarray) -> None:
         height, width = reflection.shape[:2]
+        # OpenCV remaps four channels faster than three.
         self._reflection = cv2.cvtColor(reflection, cv2.COLOR_RGB2RGBA)
         self._xs, self._ys = np.meshgrid(*(np.arange(n, dtype=np.float32) for n in (width, height)))
         # In perspective, waves shrink and crowd together toward the far bank.
         nearness = 0.22 + 0.78 * self._ys[:, :1] / height
-        across = (self._xs - width / 2) * 0.2 / nearness
+        across = (self._xs[:, ::4] - width / 2) * 0.2 / nearness
         away = np.broadcast_to(250 / nearness**0.8, across.shape).copy()
         strength = rng.uniform(0.7, 1.2) * nearness
         self._trains = []
         for crests, speed, bend in _TRAINS:
             tile = bend * _wave_tile(rng, crests)
             waves = cv2.remap(tile, across, away, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
-            self._trains.append((strength * waves[..., 0], strength * waves[..., 1], speed))
+            real, imaginary = (
+                cv2.resize(strength * part, (width, height)) for part in cv2.split(waves)
+            )
+            self._trains.append((real, imaginary, speed))
 
     def at(self, stage: int) -> np.ndarray:
         """The surface in one frame, in RGB."""
@@ -35,7 +39,7 @@ class Water:
         )
         tilt = cv2.add(swell, ripples)
         xs, ys = cv2.scaleAdd(ripples, 0.5, self._xs), cv2.scaleAdd(tilt, 1.3, self._ys)
-        bent = cv2.remap(self._reflection, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        bent = cv2.remap(self._reflection, xs, ys, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE)
         # A slope that faces away reflects more of the sky.
         sheen = cv2.cvtColor(cv2.convertScaleAbs(tilt, alpha=0.7, beta=128), cv2.COLOR_GRAY2RGB)
         return cv2.multiply(cv2.cvtColor(bent, cv2.COLOR_RGBA2RGB), sheen, scale=1 / 128)
