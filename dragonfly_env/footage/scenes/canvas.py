@@ -99,9 +99,9 @@ def billows(
     rng: np.random.Generator, width: int, height: int, *, cells: tuple[int, int], octaves: int
 ) -> np.ndarray:
     """Fractal noise, mostly within ±1, whose coarsest octave has `cells` across and down."""
-    total: np.ndarray = np.zeros(cells[::-1], np.float32)
+    total = np.zeros(cells[::-1], np.float32)
     for octave in range(octaves):
         size = (cells[0] << octave, cells[1] << octave)
-        total = cv2.resize(total, size, interpolation=cv2.INTER_CUBIC)
-        total += 0.6**octave * (2 * rng.random(size[::-1], np.float32) - 1)
+        detail = 0.6**octave * (2 * rng.random(size[::-1], np.float32) - 1)
+        total = np.add(cv2.resize(total, size, interpolation=cv2.INTER_CUBIC), detail)
     return cv2.resize(total, (width, height), interpolation=cv2.INTER_CUBIC)

@@ -79,7 +79,7 @@ def greedy_ratio(flight: np.ndarray) -> float:
 
 
 class _Flier:
-    """A dragonfly that hovers, darts and cruises, in that order, from anywhere in the cycle."""
+    """A dragonfly that hovers, darts and cruises, in that order, over and over."""
 
     def __init__(self, random: Random, grade: Grade) -> None:
         self._chance = random.random
