@@ -1,8 +1,8 @@
 """The flags of `load_task`, declared once for every command that reads the user's footage.
 
-    @with_task_options
-    def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
-        task = load_task(video, track, **task_options)
+@with_task_options
+def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
+    task = load_task(video, track, **task_options)
 """
 
 import functools

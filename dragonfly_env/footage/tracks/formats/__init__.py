@@ -1,0 +1,39 @@
+"""One module a format. Each defines `FORMAT`, and is found by being in this folder."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from importlib import import_module
+
+from dragonfly_env.footage.tracks.file import TrackFile
+from dragonfly_env.footage.tracks.record import Objects
+
+
+class Evidence(IntEnum):
+    """What a format is recognized by. Formats with surer evidence are asked first."""
+
+    SIGNATURE = 0
+    TOOL_HEADER = 1
+    ANY_HEADER = 2
+    ROW_PATTERN = 3
+    ROW_LENGTH = 4
+
+
+@dataclass(frozen=True)
+class Format:
+    """A reader. `names` are what `format=` takes, and `recognizes` may refuse a doubtful file."""
+
+    title: str
+    names: tuple[str, ...]
+    evidence: Evidence
+    recognizes: Callable[[TrackFile], bool]
+    read: Callable[[TrackFile], Objects]
+
+
+@cache
+def all_formats() -> list[Format]:
+    """Every format, in the order that they are asked."""
+    modules = [import_module(f"{__name__}.{info.name}") for info in pkgutil.iter_modules(__path__)]
+    return sorted((module.FORMAT for module in modules), key=lambda format: format.evidence)

@@ -1,0 +1,36 @@
+"""MOTChallenge: no header, and rows of `frame, id, left, top, width, height, conf, …`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dragonfly_env.footage.tracks.file import TrackFile
+from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.record import Objects, Track
+
+
+def recognizes(file: TrackFile) -> bool:
+    width = len(file.table.bare_columns)
+    if width < 6:
+        return False
+    rows = file.table.bare_sample
+    fits = (rows[:, :2] == np.floor(rows[:, :2])).all(axis=1)
+    if width > 6 and width % 2 == 0:
+        # A polygon's corners may be whole too, but they don't look like a confidence or a filler.
+        fits &= (np.abs(rows[:, 6]) <= 1) | (rows[:, -1] == -1)
+    return bool(fits.mean() > 0.5)
+
+
+def read(file: TrackFile) -> Objects:
+    columns = file.table.bare(range(6, 100), "frame,id,left,top,w,h,…")
+    frame, owner, *others = columns.cells
+    values = columns.numbers(*others)
+    track = Track.of_boxes(values[:, :4], frames=columns.frames(frame, first=1))
+    if len(others) > 4:
+        # 0 asks that the row be ignored, and -1 stands for no value.
+        confidence = np.where(values[:, 4] == -1, np.nan, values[:, 4])
+        track = replace(track.without(confidence == 0), confidence=confidence)
+    return track.split(columns.ids(owner))
+
+
+FORMAT = Format("MOTChallenge", ("mot", "motchallenge"), Evidence.ROW_PATTERN, recognizes, read)

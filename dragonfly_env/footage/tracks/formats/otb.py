@@ -1,0 +1,66 @@
+"""OTB, GOT-10k and LaSOT: no header, and a row of `left, top, width, height` for each frame."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from dragonfly_env.errors import InputError
+from dragonfly_env.footage.tracks.file import TrackFile
+from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.record import Objects, Track
+
+_ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
+
+
+def recognizes(file: TrackFile) -> bool:
+    if len(file.table.bare_columns) != 4:
+        return False
+    rows = file.table.bare_sample
+    rows = rows[(rows[:, 2:] > 0).all(axis=1)]
+    if doubt := len(rows) > 3 and _doubt(rows):
+        raise InputError(
+            f"{file.path} has four columns and no header, and {doubt}. Add a header that names "
+            "them, or give format='otb' if they are x,y,w,h."
+        )
+    return True
+
+
+def _doubt(rows: np.ndarray) -> str:
+    if rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all():
+        return "the first looks like a frame number"
+    sides = rows[:, 2:] - rows[:, :2]
+    if (sides > 0).all() and sides.std(axis=0).sum() < rows[:, 2:].std(axis=0).sum() / 2 - 0.1:
+        return "they look like two corners (x1,y1,x2,y2)"
+    return ""
+
+
+def read(file: TrackFile) -> Objects:
+    columns = file.table.bare(range(4, 5), "x,y,w,h", keep_blank=True)
+    track = Track.of_boxes(columns.numbers(*columns.cells), is_blank=columns.is_blank)
+    for path in map(file.path.with_name, _ABSENCE_FILES):
+        if path.is_file():
+            is_absent = np.zeros(len(track.points), bool)
+            is_absent[~columns.is_blank] = _flags(path, int((~columns.is_blank).sum()))
+            track = track.without(is_absent)
+            track = track.noting(f"Frames that {path.name} marks as absent: {is_absent.sum()}.")
+    return {"": lambda: track}
+
+
+def _flags(path: Path, count: int) -> list[bool]:
+    flags = re.sub(r"[\s,;]", "", "".join(TrackFile(path).lines))
+    if len(flags) != count or set(flags) - {"0", "1"}:
+        raise InputError(
+            f"{path} must hold a 0 or a 1 for each of the {count} boxes in the track beside it. "
+            "Move it away if it belongs to another."
+        )
+    return [flag == "1" for flag in flags]
+
+
+FORMAT = Format(
+    "x,y,w,h boxes (OTB, GOT-10k, LaSOT)",
+    ("otb", "got10k", "lasot"),
+    Evidence.ROW_LENGTH,
+    recognizes,
+    read,
+)

@@ -1,0 +1,79 @@
+"""VOT: a row for each frame, which holds a special code, a point, a box, a polygon or a mask.
+
+A polygon or a mask stands for the upright box around it.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dragonfly_env.errors import InputError
+from dragonfly_env.footage.tracks.file import TrackFile
+from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.record import Objects, Track
+from dragonfly_env.footage.tracks.table import Row, Table
+
+_MASK = re.compile(r"m-?\d+")
+_ABSENT = (math.nan,) * 4
+
+
+def recognizes(file: TrackFile) -> bool:
+    rows, width = file.table.bare_rows, len(file.table.bare_columns)
+    if any(_MASK.fullmatch(row.cells[0]) for row in rows):
+        return True
+    if width >= 6:
+        return width % 2 == 0
+    has_polygons = any(len(row.filled) >= 8 for row in rows)
+    return width == 4 and (has_polygons or any(row.filled in (["0"], ["1"], ["2"]) for row in rows))
+
+
+def read(file: TrackFile) -> Objects:
+    table = file.table
+    start = table.bare_rows[0].line - 1 if table.bare_rows else 0
+    rows = (row for row in table.rows(start) if row.filled)
+    boxes = np.fromiter((_box(table, row) for row in rows), np.dtype((float, 4)))
+    sizes = np.where(boxes[:, 2:] > 0, boxes[:, 2:], np.nan)
+    return {"": lambda: Track(boxes[:, :2] + boxes[:, 2:] / 2, sizes=sizes)}
+
+
+def _box(table: Table, row: Row) -> Sequence[float]:
+    cells = [cell.strip() for cell in row.cells[table.bare_columns.start :]]
+    while cells and not cells[-1]:
+        cells.pop()
+    is_mask = bool(cells and _MASK.fullmatch(cells[0]))
+    if is_mask:
+        cells[0] = cells[0][1:]
+    values = table.numbers_in(Row(row.line, cells))
+    if len(values) == 1 or np.isnan(values).any():
+        return _ABSENT
+    if is_mask and len(values) >= 4:
+        return _mask_box(values)
+    if len(values) == 2:
+        return (*values, 0, 0)
+    if len(values) == 4:
+        return tuple(values) if min(values[2:]) > 0 else _ABSENT
+    if len(values) % 2 or not len(values):
+        raise InputError(
+            f"{table.path}, line {row.line}: {len(values)} numbers make no point, box or polygon"
+        )
+    low, high = values.reshape(-1, 2).min(axis=0), values.reshape(-1, 2).max(axis=0)
+    return (*low, *(high - low)) if (high > low).any() else _ABSENT
+
+
+def _mask_box(values: np.ndarray) -> Sequence[float]:
+    """A mask is a window's `left, top, width, height`, then runs of 0s and 1s along its rows."""
+    left, top, width, _ = values[:4]
+    runs = values[4:]
+    ends, lengths = np.cumsum(runs)[1::2], runs[1::2]
+    first, last = (ends - lengths)[lengths > 0], ends[lengths > 0] - 1
+    if width < 1 or not len(first):
+        return _ABSENT
+    wraps = (first // width != last // width).any()
+    low, high = (0, width - 1) if wraps else ((first % width).min(), (last % width).max())
+    height = last[-1] // width - first[0] // width + 1
+    return left + low, top + first[0] // width, high - low + 1, height
+
+
+FORMAT = Format("VOT", ("vot",), Evidence.ROW_PATTERN, recognizes, read)
