@@ -26,6 +26,7 @@ class Model(ABC):
         horizon: the number of stages, or None if they never end.
         start: the state at stage 0.
         cost_unit: the cost that makes a reward of −1.
+        is_deterministic: whether the same actions always meet the same states and costs.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Model(ABC):
         self.cost_unit = cost_unit
         self.n_states: int = successors.shape[0]
         self.n_actions: int = successors.shape[1]
+        self.is_deterministic: bool = successors.shape[2] == 1
         self._reached = [np.packbits(np.arange(self.n_states) == start)]
         self._solutions: dict[float, np.ndarray] = {}
 
@@ -57,11 +59,6 @@ class Model(ABC):
     @abstractmethod
     def cost(self, stage: int, states: Any) -> np.ndarray:
         """The expected cost of being in each of `states` at `stage`."""
-
-    @property
-    def is_deterministic(self) -> bool:
-        """Whether the same actions always meet the same states and costs."""
-        return self.successors.shape[2] == 1
 
     def is_last(self, stage: int) -> bool:
         """Whether the episode ends at `stage`."""
@@ -128,6 +125,17 @@ class Model(ABC):
             return np.zeros((*np.shape(states), self.n_actions))
         next_values = self.optimal_values(stage + 1, discount)
         return self.expect(states, next_values[self.successors[states]])
+
+    def check_action(self, action: Any) -> int:
+        """Return an action as an int, or refuse one outside the action space."""
+        try:
+            if 0 <= (number := action.__index__()) < self.n_actions and type(action) is not bool:
+                return number
+        except (AttributeError, TypeError):
+            pass
+        raise InputError(
+            f"action must be a whole number from 0 to {self.n_actions - 1}, not {action!r}"
+        )
 
     def check_discount(self, discount: float) -> float:
         """Refuse a discount under which this model's cost isn't finite."""

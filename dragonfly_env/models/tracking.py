@@ -79,10 +79,7 @@ class TrackingModel(Model):
             start=lattice.state_at(lattice.start),
             cost_unit=float(lattice.spacing**self.power),
         )
-
-    @property
-    def is_deterministic(self) -> bool:
-        return super().is_deterministic and self.target_outcomes.shape[1] == 1
+        self.is_deterministic &= self.target_outcomes.shape[1] == 1
 
     def distance(self, dx: Any, dy: Any) -> Any:
         """The cost of being `(dx, dy)` from the target, for numbers or arrays."""

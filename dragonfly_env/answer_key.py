@@ -1,0 +1,112 @@
+"""A task's true values in bulk: as labeled observations, and as a tabular MDP."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.archive import save_archive
+from dragonfly_env.envs import core_of
+from dragonfly_env.errors import whole_number
+from dragonfly_env.features import observer_of
+
+MDP_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class LabeledStates:
+    """Some states of one stage, with what the env shows in them and what they are worth.
+
+    Attributes:
+        observations: stacked, as the env's outermost Dragonfly wrapper gives them.
+        values: the optimal return to come, in the env's reward units.
+        q_values: `(states, actions)`, the same after each action.
+        cost_to_go: the optimal cost in px², this stage's included.
+    """
+
+    task_index: int
+    stage: int
+    states: np.ndarray
+    observations: Any
+    values: np.ndarray
+    q_values: np.ndarray
+    cost_to_go: np.ndarray
+    optimal_actions: np.ndarray
+
+
+def labeled_states(
+    env: gym.Env, *, task_index: int | None = None, discount: float = 1.0, batch_size: int = 256
+) -> Iterator[LabeledStates]:
+    """Every reachable state of one task (by default, of all), in batches of at most `batch_size`.
+
+    The last stage is among them: nothing follows it, so its values are 0.
+    """
+    core, observer = core_of(env), observer_of(env)
+    batch_size = whole_number("batch_size", batch_size, 1)
+    core.model.check_discount(discount)
+    scenarios = core.scenarios if task_index is None else [core.scenario_at(task_index)]
+
+    def batches() -> Iterator[LabeledStates]:
+        for scenario in scenarios:
+            model = scenario.model
+            for stage in range(model.horizon or 1):
+                reachable = model.reachable(stage)
+                for states in np.split(reachable, range(batch_size, len(reachable), batch_size)):
+                    action_costs = model.optimal_action_costs(stage, states, discount)
+                    q_values = -action_costs / model.cost_unit
+                    yield LabeledStates(
+                        task_index=scenario.index,
+                        stage=stage,
+                        states=states,
+                        observations=observer.batch(scenario, stage, states),
+                        values=q_values.max(axis=1),
+                        q_values=q_values,
+                        cost_to_go=model.optimal_values(stage, discount)[states],
+                        optimal_actions=model.best_actions(action_costs),
+                    )
+
+    return batches()
+
+
+def export_mdp(
+    env: gym.Env, path: str | os.PathLike[str], *, task_index: int = 0, discount: float = 1.0
+) -> None:
+    """Write a task as plain arrays in an `.npz`, for any tabular solver.
+
+    | array | shape | holds |
+    | --- | --- | --- |
+    | `successors`, `probabilities` | states, actions, outcomes | the transitions, at any stage |
+    | `costs` | stages, states | the expected cost of being there |
+    | `cost_to_go` | stages, states | the optimal cost under `discount`, that stage's included |
+    | `reachable` | stages, states | whether play from `start` can get there |
+    | `action_masks` | states, actions | 0 where an action is blocked |
+    | `start`, `discount`, `task_key` | | |
+    | `horizon` | | the number of stages, or 0 for none, and then the tables have one row |
+    | `cost_unit` | | a reward is minus the cost of the stage entered, over this |
+    """
+    scenario = core_of(env).scenario_at(task_index)
+    model = scenario.model
+    cost_to_go = model.solve(discount)
+    costs, reachable = np.empty_like(cost_to_go), np.zeros(cost_to_go.shape, bool)
+    for stage in range(len(costs)):
+        costs[stage] = model.cost(stage, np.arange(model.n_states))
+        reachable[stage, model.reachable(stage)] = True
+    save_archive(
+        path,
+        "tabular MDP",
+        MDP_FORMAT_VERSION,
+        successors=model.successors,
+        probabilities=model.probabilities,
+        costs=costs,
+        cost_to_go=cost_to_go,
+        reachable=reachable,
+        action_masks=model.action_masks,
+        start=model.start,
+        discount=discount,
+        task_key=scenario.key,
+        horizon=model.horizon or 0,
+        cost_unit=model.cost_unit,
+    )

@@ -1,0 +1,143 @@
+"""The Gymnasium env that plays episodes on any list of scenarios."""
+
+import copy
+import difflib
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.errors import InputError, one_of, whole_number
+from dragonfly_env.features import Observer, StateSource
+from dragonfly_env.models import Model
+from dragonfly_env.scenario import Scenario
+from dragonfly_env.window import Window
+
+
+class ModelEnv(gym.Env[np.ndarray, int]):
+    """An episode is a scenario, a stage and a state. All else is the scenario's to say."""
+
+    metadata: dict[str, Any] = {"render_modes": ["human", "rgb_array"], "render_fps": 8}  # noqa: RUF012
+    observation_space: gym.spaces.Box
+
+    def __init__(
+        self,
+        scenarios: Sequence[Scenario],
+        observation_space: gym.spaces.Box,
+        *,
+        random_start: bool,
+        render_mode: str | None,
+    ) -> None:
+        self.scenarios = scenarios
+        self.scenario = scenarios[0]
+        self.stage = 0
+        self.state = self.model.start
+        self.random_start = random_start
+        self.render_mode = one_of("render_mode", render_mode, [None, "human", "rgb_array"])
+        self.observation_space = observation_space
+        self.action_space = gym.spaces.Discrete(self.model.n_actions)
+        self.observer = Observer(StateSource(observation_space), observation_space)
+        self._info: dict[str, Any] | None = None
+        self._trail: list[tuple[int, int, int, int]] = []
+        self._window = Window()
+
+    @property
+    def model(self) -> Model:
+        """The current task's model."""
+        return self.scenario.model
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.scenario, stage, state = self.choose_start(options or {}, self.np_random)
+        self._trail = []
+        return self._enter(self.scenario.arrival(stage, state, self.np_random))
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        scenario = self.scenario
+        model = scenario.model
+        if self._info is None or model.is_last(self.stage):
+            raise gym.error.ResetNeeded("no episode is under way: call reset()")
+        action = model.check_action(action)
+        observation, info = self._enter(
+            scenario.transition(self.stage, self.state, action, self.np_random)
+        )
+        return observation, -info["cost"] / model.cost_unit, model.is_last(self.stage), False, info
+
+    def action_masks(self) -> np.ndarray:
+        """Which actions are not blocked, under the name that sb3-contrib looks for."""
+        return self.model.action_masks[self.state].astype(bool)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            gym.logger.warn("render() draws nothing unless the env is made with a render_mode")
+            return None
+        if self._info is None:
+            raise gym.error.ResetNeeded("there is nothing to draw yet: call reset()")
+        trail = np.array(self._trail or [(*self._info["position"], *self._info["target"])])
+        picture = self._draw(trail[:, :2], trail[:, 2:])
+        if self.render_mode == "rgb_array":
+            return picture
+        self._window.show(picture, self.metadata["render_fps"])
+        return None
+
+    def close(self) -> None:
+        self._window.close()
+
+    def scenario_at(self, task_index: int) -> Scenario:
+        """The task at this place in the env's list, as the env poses it."""
+        return self.scenarios[whole_number("task_index", task_index, 0, len(self.scenarios) - 1)]
+
+    def choose_start(
+        self, options: Mapping[str, Any], rng: np.random.Generator
+    ) -> tuple[Scenario, int, int]:
+        """The scenario, stage and state that `reset` would start from. It changes nothing here."""
+        count = len(self.scenarios)
+        if options:
+            self._check_options(options)
+        if options.get("task_index") is not None:
+            scenario = self.scenario_at(options["task_index"])
+        else:
+            scenario = self.scenarios[int(rng.random() * count) if count > 1 else 0]
+        is_given = not options.keys().isdisjoint(("stage", *scenario.start_options))
+        at_random = options.get("random_start", self.random_start and not is_given)
+        return scenario, *scenario.start(options, rng, at_random)
+
+    def fork(self) -> "ModelEnv":
+        """A twin that goes on from this point with the same draws to come, and draws nothing."""
+        twin = copy.copy(self)
+        twin.render_mode = None
+        twin.np_random = copy.deepcopy(self.np_random)
+        return twin
+
+    @abstractmethod
+    def _draw(self, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """An RGB picture of this stage, given the episode's positions and targets so far."""
+
+    def _enter(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        self._info, self.stage, self.state = info, info["stage"], info["state"]
+        if self.render_mode is not None:
+            self._trail.append((*info["position"].tolist(), *info["target"].tolist()))
+            if self.render_mode == "human":
+                self.render()
+        return self.scenario.observe(self.stage, self.state), info
+
+    def _check_options(self, options: Mapping[str, Any]) -> None:
+        # Other libraries pass options of their own, so only what looks like a slip is refused.
+        known = ["task_index", "stage", "random_start", *self.scenario.start_options]
+        for name in options.keys() - known:
+            if close := difflib.get_close_matches(str(name).lower(), known, 1, 0.55):
+                raise InputError(f"reset has no option {name!r}. Did you mean {close[0]!r}?")
+
+
+def core_of(env: Any) -> ModelEnv:
+    """The Dragonfly env beneath any wrappers."""
+    core = getattr(env, "unwrapped", None)
+    if not isinstance(core, ModelEnv):
+        raise InputError(
+            f"env must be a single Dragonfly env, such as gym.make('DragonflyTrack-v0'), not {env!r}"
+        )
+    return core

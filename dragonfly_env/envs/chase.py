@@ -1,0 +1,162 @@
+"""`DragonflyChase-v0`."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.envs.base import ModelEnv
+from dragonfly_env.errors import InputError
+from dragonfly_env.frames import frame_cache
+from dragonfly_env.hashing import integer_key
+from dragonfly_env.models import Lattice
+from dragonfly_env.models.chase import MOVES, ChaseModel
+from dragonfly_env.scenario import Scenario
+from dragonfly_env.viewer import draw_stage
+
+REGION_SIZE = 20
+MAX_DRAWN_SIDE = 6000
+_PICTURE_SIDE = 480
+
+
+class ChaseScenario(Scenario):
+    """The states' regions tile a square of one image, in row order."""
+
+    model: ChaseModel
+    region_size = REGION_SIZE
+    is_still = True
+    start_options = ("offset", "last_move")
+
+    def __init__(self, model: ChaseModel, image: str | os.PathLike[str] | None) -> None:
+        self.model = model
+        across = math.ceil(math.sqrt(model.n_states))
+        rows, columns = np.divmod(np.arange(model.n_states), across)
+        self.centers = REGION_SIZE * np.column_stack([columns, rows]) + REGION_SIZE // 2
+        self._side = REGION_SIZE * across
+        self._photograph = None if image is None else self._open(Path(image))
+        source = "drawn" if self._photograph is None else self._photograph.key
+        self.scenery = f"chase {source} {self._side}"
+        self.key = integer_key(self.scenery, model.size, model.p, model.horizon)
+        self._state_terms = np.column_stack(
+            [
+                np.zeros(model.n_states),
+                model.offsets / (model.size - 1),
+                np.eye(3)[model.last_moves],
+            ]
+        ).astype(np.float32)
+
+    def observe(self, stage: int, states: Any) -> np.ndarray:
+        observations = self._state_terms.take(states, axis=0)
+        if self.model.horizon is not None:
+            observations[..., 0] = stage / (self.model.horizon - 1)
+        return observations
+
+    def describe(self, stage: int, state: int, chance: float = 0.0) -> dict[str, Any]:
+        model = self.model
+        return {
+            "stage": stage,
+            "state": state,
+            "position": model.offsets[state].copy(),
+            "target": np.zeros(2, np.int64),
+            "cost": float(model.cost(stage, state)),
+            "task_index": self.index,
+            "task_key": self.key,
+            "action_mask": model.action_masks[state].copy(),
+            "offset": model.offsets[state].copy(),
+            "last_move": list(MOVES)[model.last_moves[state]],
+        }
+
+    def frame(self, stage: int, color: bool = False) -> np.ndarray:
+        if self._photograph is not None:
+            return self._photograph.load(color=color)[0]
+        image = frame_cache.get((self.scenery, color))
+        return (
+            frame_cache.put((self.scenery, color), self._paint(color)) if image is None else image
+        )
+
+    def state_from(self, options: Mapping[str, Any]) -> int:
+        return self.model.state_of(options.get("offset", (0, 1)), options.get("last_move", "S"))
+
+    def _open(self, path: Path) -> Any:
+        from dragonfly_env.footage import open_video
+
+        photograph = open_video(path)
+        count, height, width = photograph.shape
+        if count != 1 or min(height, width) < self._side:
+            raise InputError(
+                f"image must be one photograph of at least {self._side}×{self._side} for "
+                f"{self.model.n_states:,} states, and {path} has {count} of {width}×{height}"
+            )
+        return photograph
+
+    def _paint(self, color: bool) -> np.ndarray:
+        import cv2
+
+        from dragonfly_env.footage.scenes import natural_image
+
+        if self._side > MAX_DRAWN_SIDE:
+            raise InputError(
+                f"size={self.model.size} needs an image {self._side} pixels wide, and the drawn "
+                f"one has at most {MAX_DRAWN_SIDE}. Give a smaller size, or your own image=."
+            )
+        image = natural_image(self._side, 0)
+        return image if color else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+class ChaseEnv(ModelEnv):
+    """Stay near a target whose moves are a Markov chain. See `ChaseModel` for the rules.
+
+    ## Actions
+    0, 1 and 2 are the controls (1, 0), (0, 1) and (0, 0).
+
+    ## Observation
+    float32: `stage/(horizon − 1)` (0 with no horizon), `offset/(size − 1)`, and the target's last
+    move (R, S, D) one-hot. The wrappers show each state's own 20×20 region of one large image.
+
+    ## Reward
+    Minus `|offset|²` of the stage entered.
+
+    ## Start and end
+    An episode starts at offset (0, 1) after the move S. `reset` takes the options `offset`,
+    `last_move`, `stage` and `random_start`. It ends after `horizon` stages, or never.
+
+    ## Info
+    As for `DragonflyTrack-v0`, seen from the target (so `position` is the offset), and also
+    `offset` and `last_move`.
+
+    Args:
+        size: each coordinate of the offset lies within `±(size − 1)`.
+        p: the chance that the move R is followed by R.
+        horizon: the number of stages, or None.
+        image: a photograph to cut the regions from, in place of the drawn texture.
+        random_start: start each episode from a random stage and state.
+        render_mode: `"rgb_array"` or `"human"`.
+    """
+
+    scenario: ChaseScenario
+
+    def __init__(
+        self,
+        *,
+        size: int = 5,
+        p: float = 0.4,
+        horizon: int | None = 200,
+        image: str | os.PathLike[str] | None = None,
+        random_start: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        scenario = ChaseScenario(ChaseModel(size=size, p=p, horizon=horizon), image)
+        space = gym.spaces.Box(np.array([0, -1, -1, 0, 0, 0], np.float32), np.ones(6, np.float32))
+        super().__init__([scenario], space, random_start=random_start, render_mode=render_mode)
+
+    def _draw(self, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        across = 2 * self.scenario.model.size - 1
+        cell = max(2, _PICTURE_SIDE // across // 2 * 2)
+        side = across * cell
+        lattice = Lattice.through((side // 2,) * 2, region_size=cell, width=side, height=side)
+        board = np.full((side, side, 3), 40, np.uint8)
+        return draw_stage(board, lattice, targets + side // 2, [positions * cell + side // 2])

@@ -1,0 +1,125 @@
+"""`DragonflyTrack-v0`."""
+
+import inspect
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.envs.base import ModelEnv
+from dragonfly_env.envs.track_scenario import TrackScenario, TrackScenarios
+from dragonfly_env.errors import InputError, whole_number
+from dragonfly_env.footage import load_task
+from dragonfly_env.models.tracking import CONTROLS
+from dragonfly_env.task import Task
+from dragonfly_env.viewer import FrameCursor, draw_stage
+
+MAX_PREVIEW = 1000
+
+
+class TrackEnv(ModelEnv):
+    """Follow a known target through the frames of a video, with five controls.
+
+    ## Actions
+    `Action.LEFT, RIGHT, UP, DOWN, STAY` = 0…4. A move is one region long (`a` pixels). One that
+    would leave the lattice stays in place, and is 0 in `info["action_mask"]`.
+
+    ## Observation
+    float32: `stage/(N−1)`, `x/width`, `y/height`, then `(target − position)/a` for this stage and
+    the next `preview` stages. Past the end the last target repeats. A random target shows its
+    expected position. The wrappers show the tracker's region instead.
+
+    ## Reward
+    Minus the cost of the stage entered, `|position − target|²` in px², divided by `a²`.
+
+    ## Start and end
+    N frames are N stages and N − 1 steps. The last step terminates, and nothing truncates.
+    `reset` takes the options `task_index`, `stage`, `position` and `random_start`.
+
+    ## Info
+    `stage`, `state`, `position`, `target`, `cost`, `task_index`, `task_key`, `action_mask`.
+
+    Args:
+        task: a built-in task's index, a `Task`, or a list or range of them for `reset` to draw
+            from. By default, built-in task 0.
+        video: with `track`, the files of a task. Any option of `load_task` may go with them.
+        track: the target's positions in `video`.
+        preview: how many targets ahead the observation shows.
+        random_start: start each episode from a random stage and a random reachable position.
+        slip: the chance that a control fails, and the tracker stays where it is.
+        controls: another set of moves `(dx, dy)`, in regions, an action for each.
+        distance: `"absolute"` costs `|dx| + |dy|`, and divides rewards by `a`.
+        difficulty: as for `Task.builtin`.
+        scenery: as for `Task.builtin`.
+        background: as for `Task.builtin`.
+        render_mode: `"rgb_array"` or `"human"`.
+    """
+
+    scenario: TrackScenario
+    scenarios: TrackScenarios
+
+    def __init__(
+        self,
+        *,
+        task: Any = None,
+        video: str | os.PathLike[str] | None = None,
+        track: str | os.PathLike[str] | None = None,
+        preview: int = 1,
+        random_start: bool = False,
+        slip: float = 0.0,
+        controls: Any = CONTROLS,
+        distance: str = "squared",
+        difficulty: str | None = None,
+        scenery: int | None = None,
+        background: str | os.PathLike[str] | None = None,
+        render_mode: str | None = None,
+        **load_options: Any,
+    ) -> None:
+        preview = whole_number("preview", preview, 0, MAX_PREVIEW)
+        builtin_options = {"difficulty": difficulty, "scenery": scenery, "background": background}
+        scenarios = TrackScenarios(
+            _tasks(task, video, track, load_options),
+            {name: value for name, value in builtin_options.items() if value is not None},
+            preview=preview,
+            slip=slip,
+            controls=controls,
+            distance=distance,
+        )
+        reach = [scenarios.reach] * (2 + 2 * preview)
+        space = gym.spaces.Box(
+            -np.array([0, 0, 0, *reach], np.float32), np.array([1, 1, 1, *reach], np.float32)
+        )
+        super().__init__(scenarios, space, random_start=random_start, render_mode=render_mode)
+        self._cursor = FrameCursor()
+
+    @property
+    def task(self) -> Task:
+        """The current task."""
+        return self.scenario.task
+
+    def close(self) -> None:
+        super().close()
+        self._cursor.close()
+
+    def _draw(self, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        frame = self._cursor.read(self.task.footage, self.stage)
+        return draw_stage(frame, self.task.lattice, targets, [positions])
+
+
+def _tasks(task: Any, video: Any, track: Any, load_options: dict[str, Any]) -> Any:
+    known = list(inspect.signature(load_task).parameters)
+    if unknown := [name for name in load_options if name not in known]:
+        own = list(inspect.signature(TrackEnv).parameters)[:-1]
+        raise InputError(
+            f"the env has no option {unknown[0]!r}. It takes {', '.join(own + known[2:])}."
+        )
+    if video is None and track is None:
+        if load_options:
+            raise InputError(f"{', '.join(load_options)} can only be given with video= and track=")
+        return 0 if task is None else task
+    if task is not None:
+        raise InputError("give either task=, or video= and track=, not both")
+    if video is None or track is None:
+        raise InputError("video= and track= go together: give both")
+    return load_task(video, track, **load_options)

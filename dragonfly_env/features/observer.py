@@ -1,0 +1,52 @@
+"""Whole observations: a source's features, with the stage or the state appended on request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.errors import one_of
+from dragonfly_env.features.source import FeatureSource, Place, StateSource
+from dragonfly_env.scenario import Scenario
+
+
+class Observer:
+    """Gives the observation that an env would show in any state, visited or only imagined."""
+
+    def __init__(
+        self, source: FeatureSource, state_space: gym.spaces.Box, append: str | None = None
+    ) -> None:
+        self.source = source
+        self._states = StateSource(state_space)
+        self._append = one_of("append", append, [None, "stage", "state"])
+        self.space: gym.Space[Any] = source.space
+        if append is not None:
+            appended = state_space if append == "state" else gym.spaces.Box(0, 1, (1,), np.float32)
+            self.space = gym.spaces.Dict({"region": source.space, append: appended})
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> Any:
+        """The observation of one state."""
+        features = self.source.one(scenario, stage, state)
+        return self._join(features, scenario.observe(stage, state)) if self._append else features
+
+    def batch(self, scenario: Scenario, stage: int, states: np.ndarray) -> Any:
+        """The observations of `states` at one stage, stacked."""
+        features = self.source.batch(scenario, stage, states)
+        return self._join(features, scenario.observe(stage, states)) if self._append else features
+
+    def gather(self, places: Sequence[Place]) -> Any:
+        """The observations of states from any tasks and stages, stacked."""
+        features = self.source.gather(places)
+        return self._join(features, self._states.gather(places)) if self._append else features
+
+    def _join(self, features: np.ndarray, state_observation: np.ndarray) -> dict[str, np.ndarray]:
+        if self._append == "stage":
+            return {"region": features, "stage": state_observation[..., :1].copy()}
+        return {"region": features, "state": state_observation}
+
+
+def observer_of(env: gym.Env) -> Observer:
+    """The observer of the outermost Dragonfly wrapper, or of the bare env."""
+    observer: Observer = env.get_wrapper_attr("observer")
+    return observer

@@ -1,0 +1,77 @@
+"""The interface of a feature source, and the two sources that need no frame."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.errors import whole_number
+from dragonfly_env.hashing import integer_key
+from dragonfly_env.scenario import Scenario
+
+Place = tuple[Scenario, int, int]
+"""A scenario, a stage and a state."""
+
+
+class FeatureSource(ABC):
+    """Gives the features of any state, with no effect on any episode. Each result is a new array.
+
+    Attributes:
+        space: what one state's features lie in.
+        fingerprint: equal for two sources that give the same features, on any machine.
+    """
+
+    space: gym.spaces.Box
+    fingerprint: str
+
+    @abstractmethod
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        """The features of one state."""
+
+    def gather(self, places: Sequence[Place]) -> np.ndarray:
+        """The features of states from any tasks and stages, stacked."""
+        features = np.empty((len(places), *self.space.shape), self.space.dtype)
+        for row, place in enumerate(places):
+            features[row] = self.one(*place)
+        return features
+
+    def batch(self, scenario: Scenario, stage: int, states: Any) -> np.ndarray:
+        """The features of `states` at one stage, stacked."""
+        return self.gather([(scenario, stage, state) for state in np.asarray(states).tolist()])
+
+    def is_stationary(self, scenario: Scenario) -> bool:
+        """Whether a state's features are the same at every stage."""
+        return scenario.is_still
+
+
+class StateSource(FeatureSource):
+    """The env's own observation."""
+
+    def __init__(self, space: gym.spaces.Box) -> None:
+        self.space = space
+        self.fingerprint = f"state size={space.shape[0]}"
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        return scenario.observe(stage, state)
+
+    def batch(self, scenario: Scenario, stage: int, states: Any) -> np.ndarray:
+        return scenario.observe(stage, np.asarray(states))
+
+    def is_stationary(self, scenario: Scenario) -> bool:
+        return scenario.model.horizon is None
+
+
+class NoiseSource(FeatureSource):
+    """A fixed vector, uniform on [−1, 1], for each region of each frame. It shows nothing."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        self.space = gym.spaces.Box(-1, 1, (whole_number("size", size, 1),), np.float32)
+        self._seed = whole_number("seed", seed)
+        self.fingerprint = f"noise size={size} seed={seed}"
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        stage = 0 if scenario.is_still else int(stage)
+        rng = np.random.default_rng(integer_key(self._seed, scenario.scenery, stage, int(state)))
+        return 2 * rng.random(self.space.shape, np.float32) - 1

@@ -1,0 +1,95 @@
+"""A task as an env poses it: its model, and what the agent is shown in each of its states."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.errors import InputError, whole_number
+from dragonfly_env.models import Model
+
+
+class Scenario(ABC):
+    """Holds no episode, so envs, vector envs and planners can all ask it about any state.
+
+    Attributes:
+        model: the MDP.
+        key: identifies the task. It is `info["task_key"]`.
+        ancestors: keys of the tasks that this one is a `with_targets` of, nearest first.
+        index: the task's place in its env's list.
+        rules: describes the env's options that change the model.
+        region_size: the side of a state's region, in pixels.
+        centers: `(states, 2)`, the `(x, y)` of each state's region in the frame.
+        scenery: equal for two scenarios that show the same regions in the same states.
+        is_still: whether every stage has the same frame, and so the same features.
+        start_options: the options of `reset` that choose a state, beside `stage`.
+    """
+
+    model: Model
+    key: int
+    ancestors: tuple[int, ...] = ()
+    index: int = 0
+    rules: str = ""
+    region_size: int
+    centers: np.ndarray
+    scenery: Hashable
+    is_still: bool = False
+    start_options: tuple[str, ...]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Scenario":
+        return self
+
+    @abstractmethod
+    def observe(self, stage: int, states: Any) -> np.ndarray:
+        """The state observation of one state, or of an array of them."""
+
+    @abstractmethod
+    def describe(self, stage: int, state: int, chance: float = 0.0) -> dict[str, Any]:
+        """The `info` of a state. `chance`, uniform on [0, 1), draws a random target."""
+
+    @abstractmethod
+    def frame(self, stage: int, color: bool = False) -> np.ndarray:
+        """The read-only frame that the stage's regions are cut from."""
+
+    @abstractmethod
+    def state_from(self, options: Mapping[str, Any]) -> int:
+        """The state that `reset`'s options name."""
+
+    def locate(self, observation: np.ndarray) -> tuple[int, int]:
+        """The stage and state that have this state observation."""
+        last = (self.model.horizon or 1) - 1
+        stage = round(float(np.nan_to_num(observation[0]).clip(0, 1)) * last)
+        gaps = np.abs(self.observe(stage, np.arange(self.model.n_states)) - observation).max(axis=1)
+        if not gaps.min() < 1e-4:
+            raise InputError(f"no state of this task has the observation {observation}")
+        return stage, int(gaps.argmin())
+
+    def start(
+        self, options: Mapping[str, Any], rng: np.random.Generator, at_random: bool = False
+    ) -> tuple[int, int]:
+        """The stage and state to start from. `at_random` draws whichever `options` leave open."""
+        model = self.model
+        last = None if model.horizon is None else model.horizon - 2
+        if "stage" in options:
+            stage = whole_number("stage", options["stage"], 0, last)
+        else:
+            stage = int(rng.integers(last + 1)) if at_random and last else 0
+        if not options.keys().isdisjoint(self.start_options):
+            return stage, self.state_from(options)
+        return stage, int(rng.choice(model.reachable(stage))) if at_random else model.start
+
+    def transition(
+        self, stage: int, state: int, action: int, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        """The `info` of the state that follows. What it takes from `rng` is the same for any
+        action, so two policies that start from one seed meet the same draws."""
+        model = self.model
+        if model.is_deterministic:
+            return self.describe(stage + 1, model.successors.item(state, action, 0))
+        following = int(model.sample_successors(state, action, rng.random()))
+        return self.describe(stage + 1, following, rng.random())
+
+    def arrival(self, stage: int, state: int, rng: np.random.Generator) -> dict[str, Any]:
+        """The `info` of the state that an episode starts in."""
+        return self.describe(stage, state, 0.0 if self.model.is_deterministic else rng.random())

@@ -1,0 +1,111 @@
+"""Wrappers that put each step's exact regret, and the optimal action, into `info`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+from gymnasium.vector import AutoresetMode
+
+from dragonfly_env.envs import core_of
+from dragonfly_env.errors import InputError
+from dragonfly_env.models import Model
+from dragonfly_env.vector.env import VectorTrackEnv, put_info
+
+
+def _answers(model: Model, stage: int, states: Any, discount: float) -> tuple[Any, Any]:
+    """Each action's regret in `states`, and the optimal action."""
+    action_costs = model.optimal_action_costs(stage, states, discount)
+    return action_costs - action_costs.min(axis=-1, keepdims=True), model.best_actions(action_costs)
+
+
+class RegretInfo(gym.Wrapper, RecordConstructorArgs):
+    """Adds the answer key to every `info`, from `reset` and from `step`.
+
+    - `regret`: what the action just taken added to the optimal cost to come, in px².
+    - `episode_regret`: the sum of those so far. With a known target and no discount, it ends as
+      the episode's cost minus the optimal cost. With a random one it does so on average.
+    - `optimal_action`: the best action to take next.
+
+    It works in each env of a `SyncVectorEnv`, an `AsyncVectorEnv` or SB3's vector envs. The native
+    vector env takes `VectorRegretInfo`.
+    """
+
+    def __init__(self, env: gym.Env, *, discount: float = 1.0) -> None:
+        RecordConstructorArgs.__init__(self, discount=discount)
+        if isinstance(env, gym.vector.VectorEnv):
+            raise InputError("RegretInfo takes a single env. Give this one to VectorRegretInfo.")
+        gym.Wrapper.__init__(self, env)
+        self._core = core_of(env)
+        self._discount = self._core.model.check_discount(discount)
+        self._regrets = np.zeros(self._core.model.n_actions)
+        self._total = 0.0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._total = 0.0
+        return observation, self._annotate(info, 0.0)
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, self._annotate(info, float(self._regrets[action]))
+
+    def _annotate(self, info: dict[str, Any], regret: float) -> dict[str, Any]:
+        core = self._core
+        self._total += regret
+        self._regrets, best = _answers(core.model, core.stage, core.state, self._discount)
+        info.update(regret=regret, episode_regret=self._total, optimal_action=int(best))
+        return info
+
+
+class VectorRegretInfo(gym.vector.VectorWrapper):
+    """`RegretInfo` for the native vector env, with the same values as it gives in each env."""
+
+    def __init__(self, env: gym.vector.VectorEnv, *, discount: float = 1.0) -> None:
+        if not isinstance(env.unwrapped, VectorTrackEnv):
+            raise InputError(
+                "VectorRegretInfo takes the native vector env. For any other, wrap each env: "
+                "gym.make_vec(..., wrappers=[RegretInfo])"
+            )
+        super().__init__(env)
+        self._scenarios = env.unwrapped.scenarios
+        model = self._scenarios[0].model
+        self._discount = model.check_discount(discount)
+        self._regrets = np.zeros((self.num_envs, model.n_actions))
+        self._totals = np.zeros(self.num_envs)
+        self._ended = np.zeros(self.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._totals[infos["_stage"]] = 0
+        self._ended[infos["_stage"]] = False
+        self._annotate(infos, np.zeros(self.num_envs))
+        return observations, infos
+
+    def step(self, actions: Any) -> Any:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        regrets = self._regrets[np.arange(self.num_envs), np.asarray(actions)]
+        self._totals += regrets
+        if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
+            restarted = terminated
+            if restarted.any():
+                self._annotate(infos["final_info"], regrets)
+        else:
+            restarted, self._ended = self._ended, terminated.copy()
+        regrets[restarted] = self._totals[restarted] = 0
+        self._annotate(infos, regrets)
+        return observations, rewards, terminated, truncated, infos
+
+    def _annotate(self, infos: dict[str, Any], regrets: np.ndarray) -> None:
+        present = infos["_stage"]
+        groups: dict[tuple[int, int], list[int]] = {}
+        for env in np.flatnonzero(present).tolist():
+            place = infos["task_index"].item(env), infos["stage"].item(env)
+            groups.setdefault(place, []).append(env)
+        best = np.zeros(self.num_envs, np.int64)
+        for (index, stage), envs in groups.items():
+            self._regrets[envs], best[envs] = _answers(
+                self._scenarios[index].model, stage, infos["state"][envs], self._discount
+            )
+        added = {"regret": regrets, "episode_regret": self._totals, "optimal_action": best}
+        put_info(infos, added, present)
