@@ -1,1 +1,24 @@
-"""Planners for the Dragonfly envs, and their evaluation against the exact optimum."""
+"""Planners for the Dragonfly envs, and the evaluation of any agent against the exact optimum."""
+
+from agents.evaluation import Result, evaluate
+from agents.exact_dp import ExactDP
+from agents.generalization import HoldoutReport, holdout
+from agents.greedy import Greedy
+from agents.lookahead import Lookahead
+from agents.neuro_dp import NeuroDP
+from agents.planner import Agent, Planner
+from agents.rollout import Rollout
+
+__all__ = [
+    "Agent",
+    "ExactDP",
+    "Greedy",
+    "HoldoutReport",
+    "Lookahead",
+    "NeuroDP",
+    "Planner",
+    "Result",
+    "Rollout",
+    "evaluate",
+    "holdout",
+]

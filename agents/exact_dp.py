@@ -1,0 +1,27 @@
+"""The answer key."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agents.planner import ValuePlanner
+from dragonfly_env.scenario import Scenario
+
+
+class ExactDP(ValuePlanner):
+    """Equation 4 by backward induction, or by value iteration where there is no horizon.
+
+    Each of the env's tasks is solved when it is first asked about, so `learn()` is optional.
+    """
+
+    def learn(self, task_indices: Sequence[int] | None = None) -> "ExactDP":
+        """Solve these tasks (by default, all) now, and return the agent."""
+        for scenario in self._scenarios(task_indices):
+            scenario.model.optimal_values(0, self.discount)
+        return self
+
+    def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        return scenario.model.optimal_values(stage, self.discount)[states]
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        return scenario.model.optimal_action_costs(stage, states, self.discount)

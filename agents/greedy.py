@@ -1,0 +1,14 @@
+"""The policy that dynamic programming has to beat."""
+
+import numpy as np
+
+from agents.planner import Planner
+from dragonfly_env.scenario import Scenario
+
+
+class Greedy(Planner):
+    """Takes the action that makes the next stage cheapest, and looks no further."""
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        model = scenario.model
+        return model.expect(states, model.cost(stage + 1, model.successors[states]))

@@ -1,0 +1,35 @@
+"""Exact planning over the few stages that an agent with a preview can see."""
+
+import gymnasium as gym
+import numpy as np
+
+from agents.planner import Planner
+from dragonfly_env.errors import whole_number
+from dragonfly_env.scenario import Scenario
+
+
+class Lookahead(Planner):
+    """Minimizes the cost of the next `depth` stages, and plans again at each step.
+
+    It knows what an observation with `preview=depth` shows, so it is the fair mark for a learner
+    on a task that it has never seen. Depth 1 is greedy.
+    """
+
+    def __init__(self, env: gym.Env, *, depth: int) -> None:
+        super().__init__(env)
+        self.depth = whole_number("depth", depth, 1)
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        model = scenario.model
+        depth = self.depth if model.horizon is None else min(self.depth, model.horizon - 1 - stage)
+        layers = [states]
+        for _ in range(depth):
+            layers.append(np.unique(model.successors[layers[-1]]))
+
+        action_costs = np.zeros((len(layers[-1]), 1))
+        for ahead in range(depth, 0, -1):
+            later, earlier = layers[ahead], layers[ahead - 1]
+            values = model.cost(stage + ahead, later) + action_costs.min(axis=1)
+            successors = np.searchsorted(later, model.successors[earlier])
+            action_costs = model.expect(earlier, values[successors])
+        return action_costs

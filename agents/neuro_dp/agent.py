@@ -1,0 +1,238 @@
+"""The neuro-DP agent: its weights, what it has learned, and its file."""
+
+import copy
+import json
+import math
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+
+import gymnasium as gym
+import numpy as np
+
+from agents.neuro_dp.diagnosis import diagnose
+from agents.neuro_dp.partitions import Partitions
+from agents.neuro_dp.regression import StageFit
+from agents.neuro_dp.settings import Settings
+from agents.neuro_dp.value_iteration import FittedValueIteration, Network, sampled_states
+from agents.planner import ValuePlanner
+from dragonfly_env import ConvergenceWarning, InputError
+from dragonfly_env.archive import load_archive, save_archive
+from dragonfly_env.features import observer_of
+from dragonfly_env.scenario import Scenario
+
+FORMAT = "neuro-DP agent"
+FORMAT_VERSION = 1
+_SAVED_FIT_FIELDS = [field.name for field in fields(StageFit) if field.name != "history"]
+
+
+class NeuroDP(ValuePlanner):
+    """Fitted value iteration with a linear network, on the features of the env's wrapper.
+
+    A state's cost-to-go is its stage cost, plus `offsets[stage] + weights[stage] @ features`.
+    The paper's own recipe is `baseline=False, step_size="fixed", shuffle=False`.
+
+    Args:
+        solver: `"incremental"` cycles equation 8. `"direct"` solves equation 6 at once.
+        discount: below 1 on an env with no horizon, where there is one set of weights.
+        samples: fit each stage on this many reachable states (an int) or this share of them (a
+            float), drawn at random. By default, on all.
+        ridge: a penalty on the weights' squared change, in units of the features' mean `‖v‖²`.
+        baseline: False leaves out the stage cost and the offset: the weights hold the whole value.
+        step_size: η. `"normalized"` is `1/‖v‖²` for each sample, `"fixed"` is the least of those
+            for all, and a number is taken as it is.
+        shuffle: visit the samples in a new order at each sweep.
+        tolerance: a stage is done when its residual is this share of its targets' norm.
+        max_sweeps: the most that a stage may take.
+        tie_tolerance: actions whose values are this close, in reward units, are tied.
+        partitions: split the features into this many shares, and give each task its own.
+        partition_layout: a share is `"scattered"` over the region, or `"contiguous"`.
+        partition_key: a task finds its share by a hash of the target's first `"position"`, or of
+            the first region's `"features"`.
+        seed: for the samples, the shuffles and the scattering.
+
+    Attributes:
+        weights: `(stages, features)`.
+        offsets: `(stages, partitions)`.
+        fits: a `StageFit` for each stage of each fit in the last `learn`: its sweeps and residual.
+        partitions: which task has which share, and which collided on the way.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        *,
+        solver: str = "incremental",
+        discount: float = 1.0,
+        samples: int | float | None = None,
+        ridge: float = 0.0,
+        baseline: bool = True,
+        step_size: float | str = "normalized",
+        shuffle: bool = True,
+        tolerance: float = 1e-8,
+        max_sweeps: int = 50_000,
+        tie_tolerance: float = 1e-4,
+        partitions: int | None = None,
+        partition_layout: str = "scattered",
+        partition_key: str = "position",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(env, discount=discount)
+        self.settings = Settings(
+            solver=solver,
+            discount=discount,
+            samples=samples,
+            ridge=ridge,
+            baseline=baseline,
+            step_size=step_size,
+            shuffle=shuffle,
+            tolerance=tolerance,
+            max_sweeps=max_sweeps,
+            tie_tolerance=tie_tolerance,
+            partitions=partitions,
+            partition_layout=partition_layout,
+            partition_key=partition_key,
+            seed=seed,
+        )
+        self.tie_tolerance = tie_tolerance
+        self.source = observer_of(env).source
+        n_features = math.prod(self.source.space.shape)
+        self.partitions = Partitions(self.settings, n_features)
+        self.weights = np.zeros((0, n_features))
+        self.offsets = np.zeros((0, self.partitions.count))
+        self.fits: list[StageFit] = []
+
+    def learn(
+        self,
+        task_indices: Sequence[int] | None = None,
+        *,
+        jointly: bool = False,
+        partition: int | None = None,
+    ) -> "NeuroDP":
+        """Go on from the present weights, and return the agent. If it fails, nothing changes.
+
+        Args:
+            task_indices: tasks to learn one after another, each with no access to any other.
+                By default, all of the env's tasks are fitted jointly.
+            jointly: fit those of `task_indices` jointly too.
+            partition: put these tasks in this share, even if another task is in it.
+        """
+        scenarios = self._scenarios(task_indices)
+        partitions = copy.deepcopy(self.partitions)
+        lessons: dict[object, tuple[int, dict[int, Scenario]]] = {}
+        for turn, scenario in enumerate(scenarios):
+            share = partitions.assign(scenario, self.source, partition)
+            lesson = share if jointly or task_indices is None else (share, turn)
+            lessons.setdefault(lesson, (share, {}))[1][scenario.key] = scenario
+
+        stages = max(len(self.weights), *(s.model.horizon or 1 for s in scenarios))
+        added = ((0, stages - len(self.weights)), (0, 0))
+        weights, offsets = np.pad(self.weights, added), np.pad(self.offsets, added)
+        fits = []
+        for share, tasks in lessons.values():
+            network = self._network(share)
+            own = weights[:, network.columns]
+            fits += FittedValueIteration(
+                network, list(tasks.values()), own, offsets[:, share]
+            ).run()
+            weights[:, network.columns] = own
+
+        self.weights, self.offsets, self.partitions, self.fits = weights, offsets, partitions, fits
+        self.lessons += 1
+        if message := diagnose(fits, self.settings, network.size):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def knows(self, scenario: Scenario) -> bool:
+        return scenario.key in self.partitions.owners
+
+    def partition_of(self, task_index: int) -> int:
+        """The share that a learned task has."""
+        return self._share(self._core.scenario_at(task_index))
+
+    def fitted_states(self, task_index: int, stage: int) -> np.ndarray:
+        """The states that a stage is fitted on."""
+        return sampled_states(self._core.scenario_at(task_index), stage, self.settings)
+
+    def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        share = self._share(scenario)
+        network, row = self._network(share), 0 if scenario.model.horizon is None else stage
+        weights = self.weights[row, network.columns]
+        return network.values(scenario, stage, states, weights, self.offsets[row, share])
+
+    def value_table(self, task_index: int = 0) -> np.ndarray:
+        """The cost-to-go of every state at every stage, laid out like `Model.solve`'s."""
+        scenario = self._core.scenario_at(task_index)
+        stages, states = scenario.model.horizon or 1, np.arange(scenario.model.n_states)
+        if not self.source.is_stationary(scenario):
+            return np.stack([self.values(scenario, stage, states) for stage in range(stages)])
+        share = self._share(scenario)
+        network = self._network(share)
+        weights, table = self.weights[:stages, network.columns], np.empty((stages, len(states)))
+        for batch in network.batches(len(states)):
+            table[:, batch] = weights @ network.features(scenario, 0, states[batch]).T
+        for stage, row in enumerate(table):
+            beyond = 0.0 if network.is_exact(scenario, stage) else row + self.offsets[stage, share]
+            row[:] = beyond + network.known_cost(scenario, stage, states)
+        return table
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the agent to a versioned `.npz` of plain arrays."""
+        if not self.partitions.owners:
+            raise InputError("the agent has learned nothing to save: call learn() first")
+        fits = [{name: getattr(fit, name) for name in _SAVED_FIT_FIELDS} for fit in self.fits]
+        save_archive(
+            path,
+            FORMAT,
+            FORMAT_VERSION,
+            features=self.source.fingerprint,
+            rules=self._core.scenario.rules,
+            settings=json.dumps(asdict(self.settings), default=np.generic.item),
+            fits=json.dumps(fits),
+            weights=self.weights,
+            offsets=self.offsets,
+            feature_order=self.partitions.order,
+            owners=np.array(list(self.partitions.owners.items()), np.int64),
+            collisions=np.array(list(self.partitions.collisions.items()), np.int64),
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "NeuroDP":
+        """Read an agent for an env with the same features. It may have other tasks to learn."""
+        saved = load_archive(path, FORMAT, FORMAT_VERSION)
+        try:
+            agent = cls(env, **json.loads(str(saved["settings"])))
+            agent.fits = [StageFit(**fit) for fit in json.loads(str(saved["fits"]))]
+            agent.partitions.owners = dict(saved["owners"].tolist())
+            agent.partitions.collisions = dict(saved["collisions"].tolist())
+        except InputError as error:
+            raise InputError(f"{path} doesn't suit this env: {error}") from error
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+        own = {"features": agent.source.fingerprint, "rules": agent._core.scenario.rules}
+        for name, description in own.items():
+            if str(saved[name]) != description:
+                raise InputError(
+                    f"{path} was trained with other {name} ({saved[name]}) than this env has "
+                    f"({description}). Make the env as it was for training."
+                )
+        stages = len(saved["weights"])
+        if (saved["weights"].shape, saved["offsets"].shape) != (
+            (stages, agent.weights.shape[1]),
+            (stages, agent.partitions.count),
+        ):
+            raise InputError(f"{path} is damaged: its weights don't fit its features")
+        agent.weights, agent.offsets = saved["weights"], saved["offsets"]
+        agent.partitions.order = saved["feature_order"]
+        return agent
+
+    def _share(self, scenario: Scenario) -> int:
+        if not self.knows(scenario):
+            raise InputError(
+                f"NeuroDP hasn't learned the task with key {scenario.key}: call learn() first"
+            )
+        return self.partitions.owners[scenario.key]
+
+    def _network(self, share: int) -> Network:
+        return Network(self.source, self.partitions.columns(share), self.settings)

@@ -1,0 +1,70 @@
+"""Shares of the features, one for each task, against catastrophic forgetting (section 3.3)."""
+
+import numpy as np
+
+from agents.neuro_dp.settings import Settings
+from dragonfly_env import InputError
+from dragonfly_env.errors import whole_number
+from dragonfly_env.features import FeatureSource
+from dragonfly_env.hashing import integer_key
+from dragonfly_env.scenario import Scenario
+
+
+class Partitions:
+    """A hash table of tasks, whose slots are disjoint shares of the features.
+
+    With no partitions there is one share, of all the features, for all tasks.
+
+    Attributes:
+        owners: the share of each task that has been learned, by its key.
+        collisions: for each task that found its slot taken, the share that it hashed to. It was
+            given the next free one.
+    """
+
+    def __init__(self, settings: Settings, n_features: int) -> None:
+        self._settings = settings
+        self.count = settings.partitions or 1
+        self.owners: dict[int, int] = {}
+        self.collisions: dict[int, int] = {}
+        if self.count > n_features:
+            raise InputError(f"partitions={self.count} is more than the {n_features} features")
+        self.order = np.arange(n_features)
+        if settings.partition_layout == "scattered" and self.count > 1:
+            self.order = np.random.default_rng(settings.seed).permutation(n_features)
+
+    def columns(self, share: int) -> np.ndarray | slice:
+        """The features of a share. All shares are as large, so a remainder goes unused."""
+        if self.count == 1:
+            return slice(None)
+        size = len(self.order) // self.count
+        return np.sort(self.order[share * size : (share + 1) * size])
+
+    def assign(self, scenario: Scenario, source: FeatureSource, share: int | None) -> int:
+        """Give a task `share`, or else the one that it has, or else a free one found by its key."""
+        if share is not None:
+            share = whole_number("partition", share, 0, self.count - 1)
+        elif self._settings.partitions is None:
+            share = 0
+        elif (share := self.owners.get(scenario.key)) is None:
+            share = self._free_share(scenario, source)
+        self.owners[scenario.key] = share
+        return share
+
+    def _free_share(self, scenario: Scenario, source: FeatureSource) -> int:
+        start = scenario.model.start
+        if self._settings.partition_key == "position":
+            home = integer_key(scenario.describe(0, start)["target"].tolist()) % self.count
+        else:
+            home = integer_key(np.round(source.one(scenario, 0, start), 3) + 0) % self.count
+        taken = set(self.owners.values())
+        slots = ((home + step) % self.count for step in range(self.count))
+        share = next((slot for slot in slots if slot not in taken), None)
+        if share is None:
+            raise InputError(
+                f"all {self.count} partitions are taken, and none is left for task "
+                f"{scenario.index}. Make the agent with more, or share one on purpose: "
+                f"learn([{scenario.index}], partition=...)"
+            )
+        if share != home:
+            self.collisions[scenario.key] = home
+        return share

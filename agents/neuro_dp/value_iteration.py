@@ -1,0 +1,198 @@
+"""Fitted value iteration, equations 5 to 7, for the tasks that share one set of weights."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from agents.neuro_dp.linear import times
+from agents.neuro_dp.regression import Regression, StageFit, check_memory
+from agents.neuro_dp.settings import Settings
+from dragonfly_env import ConvergenceWarning
+from dragonfly_env.features import FeatureSource
+from dragonfly_env.features.regions import to_unit_range
+from dragonfly_env.scenario import Scenario
+
+MAX_ROUNDS = 10_000
+_BATCH_ENTRIES = 2**25
+
+
+@dataclass(frozen=True)
+class Network:
+    """Equation 7 on one share of a source's features, without the weights."""
+
+    source: FeatureSource
+    columns: Any
+    settings: Settings
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        return len(np.empty(math.prod(self.source.space.shape), bool)[self.columns])
+
+    def features(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        """The design matrix, float32 `(states, size)`."""
+        features = self.source.batch(scenario, stage, states).reshape(len(states), -1)
+        features = np.ascontiguousarray(features[:, self.columns])
+        return to_unit_range(features) if features.dtype == np.uint8 else features
+
+    def batches(self, count: int) -> Iterator[slice]:
+        """Runs of `count` states, short enough for their features to be held at once."""
+        step = max(1, _BATCH_ENTRIES // math.prod(self.source.space.shape))
+        return (slice(first, first + step) for first in range(0, count, step))
+
+    def known_cost(self, scenario: Scenario, stage: int, states: np.ndarray) -> Any:
+        """The part of the cost-to-go that the weights don't have to hold."""
+        return scenario.model.cost(stage, states) if self.settings.baseline else 0.0
+
+    def is_exact(self, scenario: Scenario, stage: int) -> bool:
+        """Whether the known cost is all of it."""
+        return self.settings.baseline and scenario.model.is_last(stage)
+
+    def values(
+        self, scenario: Scenario, stage: int, states: np.ndarray, weights: np.ndarray, offset: float
+    ) -> np.ndarray:
+        """The approximate cost-to-go of `states`."""
+        values = np.zeros(len(states)) + self.known_cost(scenario, stage, states)
+        if not self.is_exact(scenario, stage):
+            for batch in self.batches(len(states)):
+                features = self.features(scenario, stage, states[batch])
+                values[batch] += offset + times(features, weights)
+        return values
+
+
+def sampled_states(scenario: Scenario, stage: int, settings: Settings) -> np.ndarray:
+    """The states that a stage is fitted on, in ascending order."""
+    states, samples = scenario.model.reachable(stage), settings.samples
+    if samples is None:
+        return states
+    count = samples if isinstance(samples, Integral) else max(1, round(samples * len(states)))
+    rng = np.random.default_rng([settings.seed, scenario.key, 0 if scenario.is_still else stage])
+    return np.sort(rng.permutation(states)[: int(count)])
+
+
+class FittedValueIteration:
+    """Fits `weights[stage]` and `offsets[stage]` in place, going on from what they hold.
+
+    It holds the features of one stage at a time. Those that are the same at every stage are
+    fetched and factorized once.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        scenarios: Sequence[Scenario],
+        weights: np.ndarray,
+        offsets: np.ndarray,
+    ) -> None:
+        self._network, self._scenarios = network, scenarios
+        self._settings = network.settings
+        self._weights, self._offsets = weights, offsets
+        self._rng = np.random.default_rng(self._settings.seed)
+        self._next_values = {s.key: np.zeros(s.model.n_states) for s in scenarios}
+        self._regression: Regression | None = None
+        self._fitted_on: list[tuple[Scenario, np.ndarray]] = []
+
+    def run(self) -> list[StageFit]:
+        """Fit every stage, from the last to the first, and return their records in stage order."""
+        horizons = [scenario.model.horizon for scenario in self._scenarios]
+        stages = max(horizon or 1 for horizon in horizons)
+        widest = sum(
+            len(sampled_states(scenario, (horizon or 1) - 1, self._settings))
+            for scenario, horizon in zip(self._scenarios, horizons, strict=True)
+        )
+        check_memory(widest, self._network.size, self._settings.solver)
+        if horizons[0] is None:
+            return [self._iterate_to_fixed_point()]
+        return [self._fit_stage(stage) for stage in reversed(range(stages))][::-1]
+
+    def _iterate_to_fixed_point(self) -> StageFit:
+        settings, (values,) = self._settings, self._next_values.values()
+        model = self._scenarios[0].model
+        # No true value can pass this, so an iterate far beyond it is diverging.
+        ceiling = model.cost(0, np.arange(model.n_states)).max() / (1 - settings.discount)
+        start, sweeps = self._weights[0].copy(), 0
+        for _ in range(MAX_ROUNDS):
+            previous = values.copy()
+            # Going on from the last round is quickest. A ridge, though, is measured from the start.
+            if settings.ridge or settings.solver == "direct":
+                self._weights[0] = start
+            record = self._fit_stage(0)
+            sweeps += record.sweeps
+            change, size = np.abs(values - previous).max(), np.abs(values).max()
+            if change <= settings.tolerance * size or size > 1e6 * ceiling:
+                break
+        if change > settings.tolerance * size:
+            warnings.warn(
+                f"neuro-DP's value iteration hasn't converged: its last round moved values by "
+                f"{change:.3g}. With features that can't hold the values it may never do so. Try "
+                "more features, solver='direct', a ridge or a smaller discount.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        return StageFit(**{**vars(record), "sweeps": sweeps})
+
+    def _fit_stage(self, stage: int) -> StageFit:
+        network = self._network
+        present = [s for s in self._scenarios if stage < (s.model.horizon or 1)]
+        samples = [
+            (scenario, sampled_states(scenario, stage, self._settings))
+            for scenario in present
+            if not network.is_exact(scenario, stage)
+        ]
+        fits: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        record = StageFit(stage, 0, 0, 0.0, 0, 0.0, True)
+        if samples:
+            targets = np.concatenate([self._targets(s, stage, states) for s, states in samples])
+            self._weights[stage], self._offsets[stage], fitted, record = self._prepare(
+                stage, samples
+            ).fit(stage, targets, self._weights[stage])
+            parts = np.split(fitted, np.cumsum([len(states) for _, states in samples])[:-1])
+            for (scenario, states), part in zip(samples, parts, strict=True):
+                fits[scenario.key] = states, part + network.known_cost(scenario, stage, states)
+        for scenario in present:
+            self._pass_back(scenario, stage, *fits.get(scenario.key, (np.empty(0, int), 0.0)))
+        return record
+
+    def _targets(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        """Equation 5, less the known cost."""
+        model = scenario.model
+        ahead = model.expect(states, self._next_values[scenario.key][model.successors[states]])
+        beyond = self._settings.discount * ahead.min(axis=1)
+        return beyond if self._settings.baseline else beyond + model.cost(stage, states)
+
+    def _pass_back(self, scenario: Scenario, stage: int, fitted: np.ndarray, values: Any) -> None:
+        """Evaluate this stage's fit wherever the samples of the stage before can lead."""
+        model, next_values = scenario.model, self._next_values[scenario.key]
+        next_values[fitted] = values
+        if stage or model.horizon is None:
+            earlier = sampled_states(scenario, max(stage - 1, 0), self._settings)
+            is_needed = np.zeros(model.n_states, bool)
+            is_needed[model.successors[earlier]] = True
+            is_needed[fitted] = False
+            rest = np.flatnonzero(is_needed)
+            next_values[rest] = self._network.values(
+                scenario, stage, rest, self._weights[stage], self._offsets[stage]
+            )
+
+    def _prepare(self, stage: int, samples: list[tuple[Scenario, np.ndarray]]) -> Regression:
+        network = self._network
+        is_unchanged = len(samples) == len(self._fitted_on) and all(
+            network.source.is_stationary(scenario) and np.array_equal(states, before)
+            for (scenario, states), (_, before) in zip(samples, self._fitted_on, strict=True)
+        )
+        if self._regression is None or not is_unchanged:
+            self._regression = None
+            features = np.empty((sum(len(s) for _, s in samples), network.size), np.float32)
+            row = 0
+            for scenario, states in samples:
+                block = features[row : (row := row + len(states))]
+                for batch in network.batches(len(states)):
+                    block[batch] = network.features(scenario, stage, states[batch])
+            self._regression = Regression(features, self._settings, self._rng)
+            self._fitted_on = samples
+        return self._regression

@@ -1,0 +1,150 @@
+"""What an agent is, and what the planners share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env import InputError
+from dragonfly_env.envs import core_of
+from dragonfly_env.scenario import Scenario
+
+PlannerT = TypeVar("PlannerT", bound="Planner")
+
+
+class Agent(Protocol):
+    """Anything that picks an action.
+
+    One that also has `depends_on_state_only = True` promises that its action is a function of
+    the task, the stage and the state. `evaluate` then gives its exact expected cost.
+    """
+
+    def act(self, observation: Any, info: dict[str, Any]) -> int:
+        """The action to take, given what `reset` or `step` returned."""
+
+
+class Planner(ABC):
+    """An agent that works on the env's model. A subclass says what each action will cost."""
+
+    depends_on_state_only = True
+
+    tie_tolerance = 0.0
+    """Actions whose values differ by less than this, in reward units, are tied."""
+
+    lessons = 0
+    """Goes up whenever learning may have changed the policy."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self.env = env
+        self._core = core_of(env)
+        self._indices: dict[int, int] = {}
+
+    @abstractmethod
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        """`(states, actions)`: the cost expected to come. `stage` is never the last."""
+
+    def learn(self: PlannerT, task_indices: Sequence[int] | None = None) -> PlannerT:
+        """Do the work that can be done before acting, if there is any, and return the agent."""
+        self._scenarios(task_indices)
+        return self
+
+    def act(self, observation: Any, info: Mapping[str, Any]) -> int:
+        """The action in the state that `info` names."""
+        return int(self.actions(*self._locate(info))[0])
+
+    def actions(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        """The action in each of `states`."""
+        model = scenario.model
+        costs = self._costs_to_come(scenario, stage, states)
+        return model.best_actions(costs, self.tie_tolerance * model.cost_unit)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, None]:
+        """Stable-Baselines3's interface, for the state observation of a single task."""
+        observations = np.asarray(observation)
+        if len(self._core.scenarios) > 1:
+            raise InputError(
+                "predict can't tell the env's tasks apart by an observation: "
+                "use an env with one task, or act(observation, info)"
+            )
+        if observations.shape[-1:] != self._core.observation_space.shape:
+            raise InputError(
+                "predict needs the state observation: use an env with no observation wrapper, "
+                "or act(observation, info)"
+            )
+        scenario = self._core.scenarios[0]
+        places = [scenario.locate(row) for row in observations.reshape(-1, observations.shape[-1])]
+        actions = [self.actions(scenario, stage, np.array([at]))[0] for stage, at in places]
+        return np.reshape(actions, observations.shape[:-1]), None
+
+    def find(self, key: int, hint: int = 0) -> Scenario | None:
+        """The task with this key among the env's, if any. `hint` is its likely index."""
+        scenarios = self._core.scenarios
+        if hint < len(scenarios) and scenarios[hint].key == key:
+            return scenarios[hint]
+        if not self._indices:
+            self._indices = {scenario.key: scenario.index for scenario in scenarios}
+        return scenarios[self._indices[key]] if key in self._indices else None
+
+    def knows(self, scenario: Scenario) -> bool:
+        """Whether it can act on this task now."""
+        return True
+
+    def _costs_to_come(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        if scenario.model.is_last(stage):
+            return np.zeros((len(states), scenario.model.n_actions))
+        return self.action_costs(scenario, stage, states)
+
+    def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:
+        if not isinstance(info, Mapping) or np.shape(info.get("task_key", [])) != ():
+            raise InputError("a planner needs the info of one env, as reset() or step() gave it")
+        scenario = self.find(int(info["task_key"]), int(info["task_index"]))
+        if scenario is None or not self.knows(scenario):
+            fix = (
+                "call learn() first" if scenario else "it isn't in the env that the agent was given"
+            )
+            raise InputError(
+                f"{type(self).__name__} hasn't learned the task with key {info['task_key']}: {fix}"
+            )
+        return scenario, int(info["stage"]), np.array([info["state"]])
+
+    def _scenarios(self, task_indices: Sequence[int] | None) -> Sequence[Scenario]:
+        if task_indices is None:
+            return self._core.scenarios
+        if np.ndim(task_indices) != 1 or not len(task_indices):
+            raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
+        return [self._core.scenario_at(index) for index in task_indices]
+
+
+class ValuePlanner(Planner):
+    """A planner that acts on a cost-to-go, which it can also be asked for."""
+
+    def __init__(self, env: gym.Env, *, discount: float = 1.0) -> None:
+        super().__init__(env)
+        self.discount = self._core.model.check_discount(discount)
+
+    @abstractmethod
+    def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        """The cost-to-go of `states`, this stage's cost included."""
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        successors = scenario.model.successors[states]
+        distinct, places = np.unique(successors, return_inverse=True)
+        values = self.values(scenario, stage + 1, distinct)
+        return scenario.model.expect(states, values[places].reshape(successors.shape))
+
+    def cost_to_go(self, info: Mapping[str, Any]) -> float:
+        """The cost from this state to the end, in px², this stage's included."""
+        return float(self.values(*self._locate(info))[0])
+
+    def q_values(self, info: Mapping[str, Any]) -> np.ndarray:
+        """Each action's discounted return, in the env's reward units. All 0 once it has ended."""
+        scenario, stage, states = self._locate(info)
+        return 0.0 - self._costs_to_come(scenario, stage, states)[0] / scenario.model.cost_unit
