@@ -2,12 +2,16 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
 
+from agents.commands.inspect import inspect
+from agents.commands.plan import plan
 from agents.commands.terminal import printable
 from dragonfly_env.errors import InputError
+from dragonfly_env.footage import GapWarning
 
 app = typer.Typer(
     add_completion=False,
@@ -15,6 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(inspect)
+app.command()(plan)
 
 
 @app.callback()
@@ -28,7 +34,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     try:
-        app(args=arguments, prog_name="dragonfly-track")
+        with warnings.catch_warnings():
+            # The commands print a task's notes, which name its gaps.
+            warnings.simplefilter("ignore", GapWarning)
+            app(args=arguments, prog_name="dragonfly-track")
     except InputError as error:
         typer.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2)
+    except OSError as error:
+        typer.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(1)

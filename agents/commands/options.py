@@ -1,18 +1,22 @@
 """The flags of `load_task`, declared once for every command that reads the user's footage.
 
-@with_task_options
-def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
-    task = load_task(video, track, **task_options)
+For example:
+
+    @with_task_options
+    def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
+        task = load_task(video, track, **task_options)
 """
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from dragonfly_env.errors import InputError
 from dragonfly_env.footage import load_task
 
 TaskOptions = dict[str, Any]
@@ -37,7 +41,9 @@ def _stride(text: str) -> int | str:
 
 def _scale(text: str) -> float | tuple[float, ...]:
     try:
-        factors = tuple(map(float, text.lower().replace("x", " ").split()))
+        # A bare comma may be a decimal mark, so it parts factors only where it can't be one.
+        parts = re.sub(r"[()x×,]" if "." in text else r"[()x×]|, ", " ", text.lower())
+        factors = tuple(map(float, parts.split()))
     except ValueError:
         factors = ()
     if len(factors) not in (1, 2):
@@ -61,7 +67,10 @@ _FLAGS: dict[str, tuple[type, Any]] = {
     "format": (str, _flag("NAME", "The track's format. Default: told from its content.")),
     "y_axis": (str, _flag("down|up", "The way that the track's y grows.")),
     "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
-    "scale": (str, _flag("S|SXxSY", "Multiplies coordinates into pixels.", parser=_scale)),
+    "scale": (
+        str,
+        _flag("FACTOR", "Turns coordinates into pixels: 0.5, or 640x480.", parser=_scale),
+    ),
     "min_confidence": (float, _flag("P", "Treat less confident points as missing.")),
     "max_gap": (int, _flag("FRAMES", "The longest gap to interpolate. Default: half a second.")),
     "downscale": (float, _flag("FACTOR", "Shrink the frames and the track: 2 halves each side.")),
@@ -88,3 +97,11 @@ def with_task_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def make_folder(folder: Path) -> None:
+    """Make the folder that `--out` names, or refuse it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out: {folder} can't be used as a folder ({error.strerror})") from error

@@ -1,6 +1,26 @@
 """Users' text, made safe to print."""
 
+import shutil
+import textwrap
+
+import typer
+
+_LABEL_WIDTH = 10
+
 
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that a terminal doesn't obey them."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def show(label: str, text: str) -> None:
+    """Print one fact, wrapped beside its label. Paths stay whole, and nothing is markup."""
+    lines = textwrap.fill(
+        printable(text),
+        shutil.get_terminal_size((200, 0)).columns,
+        initial_indent=label.ljust(_LABEL_WIDTH),
+        subsequent_indent=" " * _LABEL_WIDTH,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    typer.echo(lines)

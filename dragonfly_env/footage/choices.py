@@ -1,4 +1,4 @@
-"""The region size and the stride that suit a track."""
+"""What a track's motion suggests: a region size, a stride, and where the video may be cut."""
 
 import math
 
@@ -29,7 +29,7 @@ def step_lengths(points: np.ndarray) -> np.ndarray:
 
 def choose_stride(points: np.ndarray, region_size: int) -> int:
     """The largest stride at which 90% of steps are at most one region, with two steps or more."""
-    chosen = 1
+    points, chosen = np.floor(points + 0.5), 1
     for stride in range(1, (len(points) - 1) // 2 + 1):
         share = np.mean(step_lengths(points[::stride]) <= region_size)
         if share >= SHARE_OF_SHORT_STEPS:
@@ -38,3 +38,11 @@ def choose_stride(points: np.ndarray, region_size: int) -> int:
             # From here on, steps are short only where the target has come back round.
             break
     return chosen
+
+
+def find_jumps(points: np.ndarray, region_size: int) -> np.ndarray:
+    """The steps that look like cuts: longer than a region, and five times those around them."""
+    steps = step_lengths(points)
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 5, mode="reflect"), 11)
+    long = np.flatnonzero(steps > region_size)
+    return long[steps[long] > 5 * np.median(around[long], axis=1)]

@@ -25,6 +25,7 @@ class Pairing:
     """A task, and what it was made from.
 
     Attributes:
+        clip: the task's footage.
         frames: the source's frames from the first to the last that is labeled, before any stride.
         points: the target in each of `frames`, in the task's pixels.
         gaps: those that were interpolated.
@@ -32,7 +33,7 @@ class Pairing:
 
     task: Task
     reading: Reading
-    source: Source
+    clip: Clip
     frames: range
     points: np.ndarray
     gaps: list[Gap]
@@ -92,7 +93,7 @@ def pair(
         region_size, reason = choose_region_size(sizes, width, height)
         notes.append(f"region_size is {region_size}: {reason}.")
     if stride is None:
-        stride = choose_stride(np.floor(points + 0.5), region_size)
+        stride = choose_stride(points, region_size)
         notes.append(f"frame_stride is {stride}, chosen to keep 90% of steps within one region.")
     if stride >= len(frames):
         raise InputError(
@@ -107,7 +108,7 @@ def pair(
         notes.append(f"Missing positions were interpolated in frames {describe_gaps(gaps)}.")
     clip = Clip(source, frames[::stride], downscale=downscale, max_bytes=max_bytes)
     task = Task(clip, points[::stride], region_size=region_size, notes=notes)
-    return Pairing(task, reading, source, frames, points, gaps)
+    return Pairing(task, reading, clip, frames, points, gaps)
 
 
 def _optional(name: str, value: Any, minimum: int, maximum: int | None = None) -> int | None:

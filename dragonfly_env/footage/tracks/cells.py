@@ -11,7 +11,8 @@ _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _PIXELS = frozenset({"", "px", "pix", "pixel", "pixels"})
 _SYNTAX = {
     mark: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?", re.IGNORECASE
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d+|\.)?(e[+-]?\d+)?",
+        re.IGNORECASE,
     )
     for mark, other in (".,", ",.")
 }

@@ -1,5 +1,6 @@
 """Some frames of a source, perhaps shrunk."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import cv2
@@ -17,7 +18,7 @@ class Clip(Footage):
     def __init__(
         self,
         source: Source,
-        numbers: range,
+        numbers: Sequence[int],
         *,
         downscale: float = 1.0,
         max_bytes: int = Footage.max_bytes,
@@ -28,6 +29,7 @@ class Clip(Footage):
                 f"downscale {downscale:g} leaves nothing of a {source.width}×{source.height} frame"
             )
         self.source = source
+        self.downscale = downscale
         self.shape = (len(numbers), height, width)
         self.frame_numbers = np.array(numbers)
         self.fps = source.fps

@@ -35,8 +35,10 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def _natural_order(file: Path) -> tuple[list[str | float], str]:
-    parts = _NUMBER.split(file.stem.casefold())
-    return [float(part) if i % 2 else part for i, part in enumerate(parts)], file.name
+    if _NUMBER.fullmatch(file.stem):
+        return ["", float(file.stem), ""], file.name
+    parts = re.split(r"(\d+)", file.stem.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], file.name
 
 
 def _pattern(file: Path) -> str:
@@ -54,7 +56,7 @@ class Images(Source):
                 f"{path} holds more than one series of images ({pattern}, {others[0][0]}). "
                 "Give the frames a folder of their own."
             )
-        if others and size > 1:
+        if others and size > 1 and 2 * size >= len(files):
             strays = [file.name for file in files if _pattern(file) != pattern]
             files = [file for file in files if _pattern(file) == pattern]
             self.notes += (
@@ -69,6 +71,13 @@ class Images(Source):
     def survey(self) -> None:
         self.count = len(self.files)
         self.names = tuple(file.name for file in self.files)
+        numbers = [re.findall(r"\d+", file.stem)[-1:] for file in self.files]
+        steps = np.diff([float(*number) for number in numbers])
+        if 0 < (steps > 1).sum() < (steps == 1).sum():
+            self.damage = (
+                f"The images' numbers skip some after {self.names[(steps > 1).argmax()]}. Frames "
+                "are counted by their place in the folder, and not by those numbers."
+            )
         first = _decode_image(self.files[0])
         self._layout = (first.shape[:2], first.dtype)
         self.survey_pixels()

@@ -26,11 +26,7 @@ class Movie(Source):
             raise InputError(f"no frame of {self.path} decodes. Convert it to H.264 in an MP4.")
         self.fps = fps if 0 < fps < float("inf") else None
         if promised > self.count:
-            self.damage = (
-                f"{self.path.name} decodes as far as frame {self.count - 1}, though its header "
-                f"promises {promised:.0f} frames. If it was cut short, its last frame may be "
-                "damaged."
-            )
+            self.fall_short_of(round(promised))
         self.survey_pixels()
 
     def decode(self, numbers: Iterable[int]) -> Frames:

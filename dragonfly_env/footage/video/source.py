@@ -28,7 +28,7 @@ class Source(ABC):
         fps: the frame rate, where the file states one.
         names: each frame's file name, for a folder of images.
         notes: what was chosen for the user.
-        damage: how the file falls short of what its header promises, if it does.
+        damage: a sentence on the frames that seem to be missing, if any do.
         levels: the stored values that become 0 and 255.
     """
 
@@ -83,6 +83,13 @@ class Source(ABC):
             high = 2 ** max(8, int(high).bit_length()) - 1
         self.levels = (low, high)
         self.notes += (f"The {first.dtype} values {low:g} to {high:g} were scaled to 0 to 255.",)
+
+    def fall_short_of(self, promised: int) -> None:
+        """Record that the header promises more frames than there are."""
+        self.damage = (
+            f"{self.path.name} decodes as far as frame {self.count - 1}, though its header "
+            f"promises {promised} frames. If it was cut short, its last frame may be damaged."
+        )
 
     def _to_bytes(self, frame: np.ndarray) -> np.ndarray:
         if frame.dtype == np.uint8:

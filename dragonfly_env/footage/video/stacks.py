@@ -44,27 +44,21 @@ class TiffStack(Source):
 
     def survey(self) -> None:
         with self._open() as tiff:
-            series, page = tiff.series[0], tiff.pages.first
-            imagej = tiff.imagej_metadata or {}
-            sizes = {
-                axis: size
-                for axis, size in zip(series.axes, series.shape, strict=True)
-                if axis not in "YXS" and size > 1
-            }
-            if len(sizes) > 1:
-                raise InputError(
-                    f"{self.path} is a hyperstack, with axes {series.axes} of sizes "
-                    f"{series.shape}. Save one channel and one slice, or their projection."
-                )
+            page, imagej = tiff.pages.first, tiff.imagej_metadata or {}
             if page.size > MAX_FRAME_PIXELS:
                 raise InputError(f"{self.path} has frames of over {MAX_FRAME_PIXELS:,} values")
-            self._offset = series.dataoffset if series.is_truncated else None
-            self.count = len(tiff.pages) if self._offset is None else math.prod(sizes.values())
-            if imagej.get("images", 0) > self.count:
-                self.damage = (
-                    f"{self.path.name} decodes as far as frame {self.count - 1}, though its "
-                    f"header promises {imagej['images']} frames: it was probably cut short."
-                )
+            promised = self._promised_frames(tiff)
+            self._offset = None
+            if promised > len(tiff.pages) and page.is_contiguous and imagej:
+                self._offset = page.dataoffsets[0]
+                self.count = min(promised, (tiff.filehandle.size - self._offset) // page.nbytes)
+            else:
+                last = tiff.pages[-1]
+                is_cut = last.dataoffsets[-1] + last.databytecounts[-1] > tiff.filehandle.size
+                self.count = len(tiff.pages) - is_cut
+                promised = max(promised, len(tiff.pages))
+            if self.count < promised:
+                self.fall_short_of(promised)
             interval = imagej.get("finterval")
             in_seconds = interval and imagej.get("tunit", "sec") in ("s", "sec")
             self.fps = 1 / interval if in_seconds else imagej.get("fps") or None
@@ -75,6 +69,19 @@ class TiffStack(Source):
             first = tiff.pages.first
             for number in numbers:
                 yield _displayed(self._stored(tiff, number), first)
+
+    def _promised_frames(self, tiff: Any) -> int:
+        if imagej := tiff.imagej_metadata:
+            sizes = {axis: imagej.get(axis, 1) for axis in ("frames", "slices", "channels")}
+        else:
+            sizes = tiff.series[0].sizes
+            sizes = {axis: sizes[axis] for axis in sizes.keys() - {"height", "width", "sample"}}
+        if len(long := [f"{size} {axis}" for axis, size in sorted(sizes.items()) if size > 1]) > 1:
+            raise InputError(
+                f"{self.path} is a hyperstack ({' × '.join(long)}). Save one channel and one "
+                "slice, or their projection."
+            )
+        return max(math.prod(sizes.values()), (imagej or {}).get("images", 1))
 
     def _stored(self, tiff: Any, number: int) -> np.ndarray:
         first = tiff.pages.first

@@ -15,18 +15,14 @@ from dragonfly_env.footage.tracks.cells import is_number, plain_name
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track, object_name
-from dragonfly_env.footage.tracks.table import Row, Table
-
-_LEVELS = ("individuals", "bodyparts", "coords")
 
 
-def _level(table: Table, name: str) -> Row | None:
-    return table.header(lambda names: name in names)
+def _is_header(names: list[str]) -> bool:
+    return {"coords", "x", "y"} <= set(names)
 
 
 def recognizes(file: TrackFile) -> bool:
-    is_hdf5 = file.signature == hdf5.SIGNATURE
-    return is_hdf5 or all(_level(file.table, name) for name in _LEVELS[1:])
+    return file.signature == hdf5.SIGNATURE or file.table.header(_is_header) is not None
 
 
 def read(file: TrackFile) -> Objects:
@@ -38,8 +34,11 @@ def read(file: TrackFile) -> Objects:
             for name, places in parts.items()
         }
     table = file.table
-    header = table.required_header(lambda names: "coords" in names, "scorer, bodyparts and coords")
-    rows = [row.cells for name in _LEVELS if (row := _level(table, name))]
+    header = table.required_header(_is_header, "scorer, bodyparts and coords")
+    # The body parts stand right above the coordinates, and any individuals above them.
+    above = [row for row in table.head if row.line < header.line]
+    levels = [row for row in above[-2:-1] if "individuals" in row.names] + above[-1:]
+    rows = [row.cells for row in (*levels, header)]
     parts = _parts(list(zip_longest(*rows, fillvalue="")))
     first = header.names.index("coords")
     # Newer label files spread an image's path over three columns, whose headers are empty.
