@@ -1,8 +1,20 @@
-"""Sparse and dense codes of image regions: arrays in, arrays out."""
+"""Sparse and dense codes of image regions, and measures of them: arrays in, arrays out."""
 
+from dragonfly_env.codes import statistics
 from dragonfly_env.codes.gabor import GaborCode
+from dragonfly_env.codes.learning import learn_dictionary
 from dragonfly_env.codes.sparse_code import SparseCode
-from dragonfly_env.codes.tiles import centered_tiles
-from dragonfly_env.codes.whitening import whiten
+from dragonfly_env.codes.tiles import centered_tiles, sample_tiles
+from dragonfly_env.codes.whitening import pca_whitening, whiten, zca_whitening
 
-__all__ = ["GaborCode", "SparseCode", "centered_tiles", "whiten"]
+__all__ = [
+    "GaborCode",
+    "SparseCode",
+    "centered_tiles",
+    "learn_dictionary",
+    "pca_whitening",
+    "sample_tiles",
+    "statistics",
+    "whiten",
+    "zca_whitening",
+]

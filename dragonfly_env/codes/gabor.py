@@ -66,11 +66,13 @@ class GaborCode(SparseCode):
         self._configure(**options)
 
     @cached_property
-    def dictionary(self) -> np.ndarray:  # type: ignore[override]
-        """The atoms as unit columns: read-only, `(tile_size², atoms)`."""
-        dictionary = gabor_dictionary(self.atoms, tile_size=self.tile_size, seed=self.seed)
-        dictionary.flags.writeable = False
-        return dictionary
+    def _dictionary(self) -> np.ndarray:  # type: ignore[override]
+        return gabor_dictionary(self.atoms, tile_size=self.tile_size, seed=self.seed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_dictionary", None)
+        return state
 
     def _identity(self) -> tuple[object, ...]:
         # Not the atoms themselves: their last bits depend on the machine's exp and cos.

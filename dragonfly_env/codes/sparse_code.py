@@ -1,82 +1,210 @@
 """A dictionary and a way to infer its coefficients, as one encoder."""
 
-import math
+import os
+import warnings
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.arrays import finite_array
-from dragonfly_env.codes.tiles import join_tiles, remove_means, split_tiles
-from dragonfly_env.errors import one_of, real_number
+from dragonfly_env.archive import load_archive, save_archive
+from dragonfly_env.codes.arrays import finite_array, gray_levels
+from dragonfly_env.codes.threads import map_chunks
+from dragonfly_env.codes.tiles import join_tiles, remove_means, side_of, split_tiles
+from dragonfly_env.errors import ConvergenceWarning, InputError, one_of, real_number, whole_number
 from dragonfly_env.hashing import digest
+
+if TYPE_CHECKING:
+    from dragonfly_env.codes.inference import Solver
+
+METHODS = ("l1", "feature_sign", "cauchy", "omp", "threshold", "least_squares")
+SETTINGS = ("method", "penalty", "center", "tolerance", "scale")
+"""What decides the output, besides the dictionary."""
+
+FORMAT, VERSION = "dictionary", 1
+
+
+def check_dictionary(name: str, dictionary: ArrayLike) -> np.ndarray:
+    """A float64 copy of a matrix whose columns are atoms, or a refusal."""
+    atoms = finite_array(name, dictionary, "pixels", "atoms", dtype=float).copy()
+    if not atoms.size or not atoms.any(axis=0).all():
+        raise InputError(f"{name} needs at least one atom, and no atom may be all zero")
+    return atoms
 
 
 class SparseCode:
-    """Describes square tiles by a few of a dictionary's columns."""
+    """Describes a square tile x by coefficients a on the columns of a dictionary G.
+
+    Called on regions it tiles, centers and encodes them, so it is an `encoder`. It never changes,
+    and a tile's code doesn't depend on its batch or on the number of threads.
+
+    | `method` | the code |
+    | --- | --- |
+    | `"l1"` | minimizes `‖Ga − x‖² + penalty·‖a‖₁`, in total within `tolerance` of the optimum |
+    | `"feature_sign"` | the same, exactly and slowly |
+    | `"cauchy"` | a local minimum of `‖Ga − x‖² + penalty·scale·Σ log(1 + (a/scale)²)` |
+    | `"omp"` | lowers `‖Ga − x‖² + penalty·‖a‖₀` greedily; try a penalty of 1e-4 |
+    | `"threshold"` | `Gᵀx`, shrunk by its standard deviation: one pass, for very many atoms |
+    | `"least_squares"` | the shortest a that minimizes `‖Ga − x‖²`: linear and dense |
+
+    Args:
+        dictionary: `(tile_size², atoms)`, each column a tile in row order.
+        center: whether a call removes each tile's mean first.
+        threads: by default one in a worker process, and otherwise the available cores, at most
+            `OMP_NUM_THREADS`.
+    """
 
     def __init__(self, dictionary: ArrayLike, **options: Any) -> None:
-        self.dictionary = finite_array("dictionary", dictionary, "pixels", "atoms", dtype=float)
-        self.tile_size = math.isqrt(len(self.dictionary))
-        self.atoms = self.dictionary.shape[1]
+        self._dictionary = check_dictionary("dictionary", dictionary)
+        pixels, self.atoms = self._dictionary.shape
+        self.tile_size = side_of("dictionary", pixels)
         self._configure(**options)
 
     def _configure(
-        self, *, penalty: float = 0.01, method: str = "l1", center: bool = True, threads: Any = None
+        self,
+        *,
+        penalty: float = 0.01,
+        method: str = "l1",
+        center: bool = True,
+        tolerance: float = 1e-3,
+        scale: float = 0.01,
+        threads: int | None = None,
     ) -> None:
         self.penalty = real_number("penalty", penalty, above_minimum=True)
-        self.method = one_of("method", method, ("l1", "least_squares", "threshold"))
-        self.center = center
+        self.method = one_of("method", method, METHODS)
+        self.center = bool(one_of("center", center, (True, False)))
+        self.tolerance = real_number("tolerance", tolerance, 1e-8, 0.1)
+        self.scale = real_number("scale", scale, above_minimum=True)
+        self.threads = None if threads is None else whole_number("threads", threads, 1)
+        self._frozen = True
+
+    def __call__(self, regions: ArrayLike) -> np.ndarray:
+        """Encode regions `(n, a, a)` in [0, 1]: float32 `(n, tiles·atoms)`, tiles in row order."""
+        tiles = split_tiles(regions, self.tile_size)
+        if self.center:
+            tiles = remove_means(tiles)
+        codes = self._encode(tiles.reshape(-1, self.tile_size**2))
+        return join_tiles(codes.reshape(*tiles.shape[:2], self.atoms))
+
+    def encode(self, tiles: ArrayLike) -> np.ndarray:
+        """Map tiles `(n, tile_size²)`, as they are, to float32 coefficients `(n, atoms)`."""
+        return self._encode(gray_levels("tiles", tiles, "n", self.tile_size**2))
+
+    def decode(self, codes: ArrayLike) -> np.ndarray:
+        """`Ga` for each tile: `(n, atoms)` to `(n, tile_size²)`, or a call's output to its tiles'.
+
+        A thresholded code isn't fitted to the tile, so it comes back roughly and not to scale.
+        """
+        rows = finite_array("codes", codes, "n", "atoms")
+        if rows.shape[1] % self.atoms:
+            raise InputError(f"codes must have {self.atoms} columns a tile, not {rows.shape[1]}")
+        tiles = rows.reshape(-1, self.atoms) @ self.dictionary.T.astype(np.float32)
+        return tiles.reshape(len(rows), rows.shape[1] // self.atoms * self.tile_size**2)
+
+    @property
+    def dictionary(self) -> np.ndarray:
+        """The atoms as columns: read-only, `(tile_size², atoms)`."""
+        view = self._dictionary.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that, with the dictionary, give this code."""
+        return {name: getattr(self, name) for name in SETTINGS}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the code's output, whatever the process or the machine."""
+        return digest(*self._identity(), self.options)
+
+    @cached_property
+    def bound(self) -> float:
+        """No coefficient of a region in [0, 1] is larger in magnitude."""
+        if self.method in ("l1", "feature_sign"):
+            # The zero code's objective is ‖x‖², and the solution's is hardly more.
+            return 2 * self.tile_size**2 * (0.25 if self.center else 1) / self.penalty
+        if self.method == "threshold":
+            return 1.001 * float(np.abs(self.dictionary).sum(axis=0).max())
+        if self.method == "least_squares":
+            from dragonfly_env.codes.inference import pseudoinverse
+
+            return 1.001 * float(np.abs(pseudoinverse(self.dictionary)).sum(axis=1).max())
+        return float(np.finfo(np.float32).max)  # These penalties hardly hold a coefficient back.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the dictionary and the options to a versioned `.npz`."""
+        save_archive(path, FORMAT, VERSION, dictionary=self.dictionary, **self.options)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], **options: Any) -> "SparseCode":
+        """Read what `save` wrote. `options` replace the saved ones."""
+        archive = load_archive(path, FORMAT, VERSION)
+        dictionary, saved = archive["dictionary"], {n: archive[n].tolist() for n in SETTINGS}
+        try:
+            SparseCode(dictionary, **saved)
+        except InputError as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+        return SparseCode(dictionary, **saved | options)
+
+    def _encode(self, tiles: np.ndarray) -> np.ndarray:
+        solve = self._solver
+        codes = np.zeros((len(tiles), self.atoms), np.float32)
+        short = map_chunks(lambda rows: solve(tiles[rows], codes[rows]), len(tiles), self.threads)
+        if short:
+            warnings.warn(
+                f"{short} of {len(tiles)} tiles didn't converge under {self!r}. Check that pixels "
+                "lie in [0, 1], or raise the penalty or the tolerance.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return codes
+
+    @cached_property
+    def _solver(self) -> "Solver":
+        from dragonfly_env.codes import inference
+        from dragonfly_env.codes.lasso import Lasso
+
+        match self.method:
+            case "l1":
+                return Lasso(self.dictionary, self.penalty, self.tolerance)
+            case "feature_sign":
+                return inference.feature_sign(self.dictionary, self.penalty)
+            case "cauchy":
+                return inference.cauchy(self.dictionary, self.penalty, self.scale, self.tolerance)
+            case "omp":
+                return inference.matching_pursuit(self.dictionary, self.penalty)
+            case "threshold":
+                return inference.threshold(self.dictionary)
+            case _:
+                return inference.least_squares(self.dictionary)
 
     def _identity(self) -> tuple[object, ...]:
-        return (self.dictionary,)
+        return (self._dictionary,)
 
     def _describe(self) -> str:
-        return f"{self.atoms} atoms"
+        return f"<{self.atoms} atoms of {self.tile_size}×{self.tile_size}>"
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._describe()}, penalty={self.penalty})"
+        defaults = SparseCode._configure.__kwdefaults__ or {}
+        changed = [f"{k}={v!r}" for k, v in self.options.items() if v != defaults[k]]
+        return f"{type(self).__name__}({', '.join([self._describe(), *changed])})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SparseCode) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # The solver, the fingerprint and any cached features would go stale.
+        if "_frozen" in vars(self):
+            raise AttributeError(f"a code never changes: make a new one to set {name}")
+        super().__setattr__(name, value)
 
     def __deepcopy__(self, memo: object) -> "SparseCode":
         return self
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return digest(*self._identity(), self.penalty, self.method, self.center)
-
-    @cached_property
-    def bound(self) -> float:
-        if self.method == "l1":
-            return self.tile_size**2 / self.penalty
-        linear = (
-            self.dictionary.T if self.method == "threshold" else np.linalg.pinv(self.dictionary)
-        )
-        return float(np.abs(linear).sum(axis=1).max())
-
-    def __call__(self, regions: ArrayLike) -> np.ndarray:
-        tiles = split_tiles(regions, self.tile_size)
-        tiles = remove_means(tiles) if self.center else tiles
-        codes = self.encode(tiles.reshape(-1, self.tile_size**2))
-        return join_tiles(codes.reshape(*tiles.shape[:2], self.atoms))
-
-    def encode(self, tiles: ArrayLike) -> np.ndarray:
-        x = finite_array("tiles", tiles, "n", self.tile_size**2)
-        atoms = self.dictionary.astype(np.float32)
-        if self.method == "least_squares":
-            return (x @ np.linalg.pinv(self.dictionary).T).astype(np.float32)
-        if self.method == "threshold":
-            responses = x @ atoms
-            spread = responses.std(axis=1, keepdims=True)
-            return responses - responses.clip(-spread, spread)
-        rho = 0.1
-        inverse = np.linalg.inv(self.dictionary.T @ self.dictionary + rho * np.eye(self.atoms))
-        offset, step = x @ (atoms @ inverse).astype(np.float32), (rho * inverse).astype(np.float32)
-        level, w = self.penalty / 2 / rho, np.zeros_like(offset)
-        for _ in range(50):
-            z = w - w.clip(-level, level)
-            w += 1.8 * (offset + (2 * z - w) @ step - z)
-        return w - w.clip(-level, level)
-
-    def decode(self, codes: ArrayLike) -> np.ndarray:
-        return finite_array("codes", codes, "n", self.atoms) @ self.dictionary.T.astype(np.float32)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_solver"}

@@ -1,5 +1,6 @@
 """Cutting pictures into the small squares that a dictionary describes."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,6 +8,16 @@ from numpy.typing import ArrayLike
 
 from dragonfly_env.codes.arrays import gray_levels
 from dragonfly_env.errors import InputError, whole_number
+
+
+def side_of(name: str, pixels: int) -> int:
+    """The side of a square tile of so many pixels."""
+    side = math.isqrt(pixels)
+    if not pixels or side**2 != pixels:
+        raise InputError(
+            f"{name} must describe square tiles, not ones of {pixels} pixels. Is it transposed?"
+        )
+    return side
 
 
 def split_tiles(regions: ArrayLike, tile_size: int = 10) -> np.ndarray:

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.arrays import gray_levels
-from dragonfly_env.errors import InputError
+from dragonfly_env.codes.arrays import finite_array, gray_levels
+from dragonfly_env.codes.sparse_code import SparseCode
+from dragonfly_env.errors import InputError, real_number, whole_number
 
 CUTOFF = 0.4
 """f₀ of the whitening filter, in cycles a pixel."""
@@ -27,3 +28,32 @@ def whiten(frame: ArrayLike) -> np.ndarray:
     spectrum = fft.dctn(pixels - pixels[..., :1, :1], axes=(-2, -1), overwrite_x=True)
     spectrum *= np.sqrt(squared) * np.exp(-((squared / CUTOFF**2) ** 2))
     return fft.idctn(spectrum, axes=(-2, -1), overwrite_x=True)
+
+
+def pca_whitening(
+    tiles: ArrayLike, *, components: int | None = None, noise: float = 0.0
+) -> SparseCode:
+    """The linear code that gives centered `tiles` uncorrelated coefficients of unit mean square.
+
+    Its atoms are the principal axes, strongest first, and at most `components` of them. `noise` is
+    a variance added along each, which keeps the faintest from being blown up.
+    """
+    axes, spreads = _principal_axes(tiles, noise)
+    kept = slice(None if components is None else whole_number("components", components, 1))
+    return SparseCode((axes * spreads)[:, kept], method="least_squares")
+
+
+def zca_whitening(tiles: ArrayLike, *, noise: float = 0.0) -> SparseCode:
+    """`pca_whitening` turned back to the pixels' axes, so that a code still looks like its tile."""
+    axes, spreads = _principal_axes(tiles, noise)
+    return SparseCode(axes * spreads @ axes.T, method="least_squares")
+
+
+def _principal_axes(tiles: ArrayLike, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The axes along which the tiles vary, as columns, and the root mean square along each."""
+    rows = finite_array("tiles", tiles, "n", "pixels", dtype=float)
+    if not rows.any():
+        raise InputError("tiles are all flat, so there is nothing to whiten")
+    variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
+    kept = np.flatnonzero(variances > 1e-9 * variances[-1])[::-1]
+    return axes[:, kept], np.sqrt(variances[kept] + real_number("noise", noise))

@@ -1,0 +1,260 @@
+"""The fast L1 solver: over-relaxed ADMM in which each tile has its own step and its own stop.
+
+It minimizes `‖Wz − x‖² + 2τ‖z‖₁`, the paper's equation 13 with τ = penalty/2. Tiles and atoms
+are first turned to the dictionary's principal axes, where `WWᵀ = diag(e)`. ADMM's linear solve is
+then a division, for any step ρ, and a round is:
+
+    θ = ρ·(x − Wz + Wu) / (e + ρ)       the dual point
+    g = Wᵀθ                             the one dense product
+    w = z + u + α·(g/ρ − u)
+    u = clip(w, ±τ/ρ),  z = w − u
+
+`Wz` costs only z's non-zeros, and `Wu = Ww − Wz` follows from `Wg = e·θ` with no product at all.
+Scaled until `|g| ≤ τ`, θ gives a lower bound on the optimum, so every round knows its duality gap.
+
+The gap overstates the excess over the optimum some fiftyfold, since a single atom that oversteps τ
+scales all of θ. The excess is closer to the gap's square, and to the misfit `‖x − Wz − θ‖²`, so a
+tile stops when both are small. The factors in those two tests are fitted, with a margin, to exact
+solutions for natural, flat, saturated and noisy tiles, from ×0.5 to ×4, at penalties of 0.001 to
+0.2. What is proved of each tile is only the gap: at most 1.2·√tolerance of its objective.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dragonfly_env.codes.products import (
+    BLOCK_ROWS,
+    aligned_zeros,
+    inner_kernel,
+    multiply,
+    multiply_sparse,
+    pack,
+    pad_columns,
+    padded,
+    product,
+)
+from dragonfly_env.codes.simd import (
+    LANES,
+    clip,
+    count_bits,
+    largest,
+    load,
+    magnitude,
+    maximum,
+    multiply_add,
+    nonzero_bits,
+    repeat,
+    store,
+    total,
+)
+from dragonfly_env.compiled import kernel
+
+# These set only the speed, and were tuned on photographs and video. Each round has its α and a
+# factor by which ρ grows first. The last pair goes on for ever, which is plain ADMM.
+RELAXATIONS = (1.95, 1.95, 1.95, 1.95, 1.95, 1.6, 1.6, 1.6, 1.35, 1.35, 1.35, 1.8)
+GROWTHS = (1.0, 1.1, 1.15, 1.2, 1.2, 1.25, 1.25, 1.25, 1.2, 1.15, 1.15, 1.0)
+FIRST_STEP = 5.5
+"""The first ρ, for unit atoms, in units of τ/‖x‖."""
+SPARSE_COST = 2.3
+"""A term of the sparse product costs this many of the dense one, since it waits for the cache."""
+
+
+Rows = np.ndarray
+State = tuple[Rows, Rows, Rows, Rows, Rows, Rows]
+"""θ, g, z, u, Wz and Ww, each with a row for every tile in progress."""
+
+
+class Problem(NamedTuple):
+    """What all tiles share. `analysis` is W and `synthesis` Wᵀ, packed; `atoms` is Wᵀ, padded."""
+
+    analysis: np.ndarray
+    synthesis: np.ndarray
+    atoms: np.ndarray
+    energies: np.ndarray
+    tau: float
+    longest_atom: float
+    first_step: float
+    max_misfit: float
+    max_gap: float
+    max_rounds: int
+
+
+class Lasso:
+    """Solves for each tile until its objective is about `tolerance` from the optimum, or less."""
+
+    def __init__(
+        self, dictionary: np.ndarray, penalty: float, tolerance: float, max_rounds: int = 20_000
+    ) -> None:
+        energies, axes = np.linalg.eigh(dictionary @ dictionary.T)
+        turned = axes.T @ dictionary
+        norms = np.linalg.norm(dictionary, axis=0)
+        self._axes = pack(axes)
+        self._problem = Problem(
+            analysis=pack(turned),
+            synthesis=pack(turned.T),
+            atoms=pad_columns(turned.T),
+            energies=pad_columns(energies.clip(0)[None]),
+            tau=penalty / 2,
+            longest_atom=float(norms.max()),
+            first_step=FIRST_STEP * float(norms.mean()) * penalty / 2,
+            max_misfit=tolerance / 2,
+            max_gap=1.2 * tolerance**0.5 / max(1, len(norms) / len(axes)) ** 0.75,
+            max_rounds=max_rounds,
+        )
+
+    def __call__(self, tiles: np.ndarray, out: np.ndarray) -> int:
+        return np.count_nonzero(self.solve(tiles, out) == self._problem.max_rounds)
+
+    def solve(self, tiles: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Write the tiles' codes to the zeroed `out`. Return the rounds that each took."""
+        turned = product(tiles, self._axes)
+        rounds = np.zeros(len(tiles), np.int64)
+        _solve(
+            self._problem,
+            turned,
+            out,
+            rounds,
+            aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], padded(out.shape[1]))),
+            np.full(BLOCK_ROWS, -1),
+            np.zeros((3, BLOCK_ROWS)),
+            np.empty(out.shape[1], np.uint32),
+        )
+        return rounds
+
+
+@inner_kernel
+def _dual_point(
+    p: Problem, x: Rows, tile: int, state: State, slot: int, rho: float, k: int
+) -> None:
+    """Find θ for round k, and carry `Ww` forward."""
+    theta, _, _, _, wz, ww = state
+    alpha, growth = RELAXATIONS[k], GROWTHS[k]
+    for i in range(0, x.shape[1], LANES):
+        energy, fit = load(p.energies, 0, i), load(wz, slot, i)
+        dual = (load(ww, slot, i) - fit) * (1 / growth)
+        scaled = (load(x, tile, i) - fit + dual) / (energy + rho)
+        store(theta, slot, i, scaled * rho)
+        store(ww, slot, i, multiply_add(alpha, energy * scaled - dual, fit + dual))
+
+
+@inner_kernel
+def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[int, float, float]:
+    """Update z and u. Return `‖z‖₀`, `‖z‖₁` and `max|g|`."""
+    _, g, z, u, _, _ = state
+    alpha, growth = RELAXATIONS[k], GROWTHS[k]
+    active = 0
+    size = steepest = repeat(0)
+    for j in range(0, len(p.atoms), LANES):
+        slope, dual = load(g, slot, j), load(u, slot, j) * (1 / growth)
+        w = multiply_add(alpha, slope * (1 / rho) - dual, load(z, slot, j) + dual)
+        dual = clip(w, p.tau / rho)
+        store(u, slot, j, dual)
+        store(z, slot, j, w - dual)
+        active += count_bits(nonzero_bits(w - dual))
+        size = size + magnitude(w - dual)
+        steepest = maximum(steepest, magnitude(slope))
+    return active, total(size), largest(steepest)
+
+
+@inner_kernel
+def _lower_bound(x: Rows, tile: int, theta: Rows, slot: int, limit: float) -> float:
+    """The most that the dual objective `2c·θᵀx − c²‖θ‖²` reaches for `0 ≤ c ≤ limit`."""
+    products = squares = repeat(0)
+    for i in range(0, x.shape[1], LANES):
+        point = load(theta, slot, i)
+        products = multiply_add(point, load(x, tile, i), products)
+        squares = multiply_add(point, point, squares)
+    product, square = total(products), total(squares)
+    c = min(limit, product / square) if product > 0 else 0.0
+    return c * (2 * product - c * square)
+
+
+@inner_kernel
+def _errors(x: Rows, tile: int, state: State, slot: int) -> tuple[float, float]:
+    """`‖x − Wz‖²` and `‖x − Wz − θ‖²`."""
+    theta, _, _, _, wz, _ = state
+    errors = misfits = repeat(0)
+    for i in range(0, x.shape[1], LANES):
+        residual = load(x, tile, i) - load(wz, slot, i)
+        misfit = residual - load(theta, slot, i)
+        errors = multiply_add(residual, residual, errors)
+        misfits = multiply_add(misfit, misfit, misfits)
+    return total(errors), total(misfits)
+
+
+@inner_kernel
+def _hand_over(state: State, slot: int, out: Rows, tile: int) -> None:
+    """Copy a finished code out, and clear its slot."""
+    _, _, z, u, wz, ww = state
+    for j in range(out.shape[1]):
+        out[tile, j] = z[slot, j]
+    for j in range(0, z.shape[1], LANES):
+        for values in (z, u, wz, ww):
+            store(values, slot, j, repeat(0))
+
+
+@kernel(error_model="numpy")
+def _solve(
+    p: Problem,
+    x: Rows,
+    out: Rows,
+    rounds: np.ndarray,
+    rows: np.ndarray,
+    tiles: np.ndarray,
+    numbers: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Work on six tiles at a time. One that finishes gives its slot to the next in line.
+
+    `tiles` names each slot's tile, or −1. The arguments from `rows` on are scratch space.
+    """
+    state = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5]
+    theta, g, z, _, wz, _ = state
+    rho, bounds, sizes = numbers[0], numbers[1], numbers[2]
+    waiting = finished = 0
+    while finished < len(x):
+        for slot in range(BLOCK_ROWS):
+            while tiles[slot] < 0 and waiting < len(x):
+                norm = np.sqrt(_errors(x, waiting, state, slot)[0])
+                if norm * p.longest_atom > p.tau:
+                    tiles[slot], bounds[slot] = waiting, 0.0
+                    rho[slot] = p.first_step / norm
+                else:  # No atom's response can reach τ, so zero is optimal.
+                    finished += 1
+                waiting += 1
+            tile = tiles[slot]
+            if tile >= 0:
+                k = min(rounds[tile], len(GROWTHS) - 1)
+                rho[slot] *= GROWTHS[k]
+                _dual_point(p, x, tile, state, slot, rho[slot], k)
+        multiply(theta, p.analysis, g)
+
+        nonzeros = 0
+        for slot in range(BLOCK_ROWS):
+            tile = tiles[slot]
+            if tile >= 0:
+                k = min(rounds[tile], len(GROWTHS) - 1)
+                active, sizes[slot], steepest = _shrink(p, state, slot, rho[slot], k)
+                bound = _lower_bound(x, tile, theta, slot, p.tau / steepest)
+                bounds[slot] = max(bounds[slot], bound)
+                nonzeros += active
+        is_dense = nonzeros * SPARSE_COST > BLOCK_ROWS * len(p.atoms)
+        if is_dense:
+            multiply(z, p.synthesis, wz)
+
+        for slot in range(BLOCK_ROWS):
+            tile = tiles[slot]
+            if tile >= 0:
+                if not is_dense:
+                    multiply_sparse(z, slot, p.atoms, wz, places)
+                error, misfit = _errors(x, tile, state, slot)
+                objective = error + 2 * p.tau * sizes[slot]
+                rounds[tile] += 1
+                if rounds[tile] == p.max_rounds or (
+                    objective - bounds[slot] <= p.max_gap * objective
+                    and misfit <= p.max_misfit * objective
+                ):
+                    _hand_over(state, slot, out, tile)
+                    tiles[slot] = -1
+                    finished += 1
