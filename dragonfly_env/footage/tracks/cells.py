@@ -61,6 +61,12 @@ def plain_name(cell: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def is_unit(cell: str) -> bool:
+    """Whether `cell` belongs in a row of units: `px`, `mm`, a dash, or anything in brackets."""
+    cell = cell.strip().casefold()
+    return cell in {"-", *_PIXELS, *LENGTH_UNITS} or bool(_BRACKETED.fullmatch(cell))
+
+
 def foreign_unit(cell: str) -> str:
     """The unit in `cell`'s brackets, unless it is the pixel."""
     found = _BRACKETED.search(cell)

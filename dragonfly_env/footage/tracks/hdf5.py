@@ -53,11 +53,13 @@ class _Frame:
         self._group = group
         self._bytes = 0
 
-    def as_table(self) -> tuple[Labels, np.ndarray, np.ndarray]:
+    def as_table(self) -> tuple[Labels, np.ndarray | list[str], np.ndarray]:
         rows, attributes = self._array("table"), self._group["table"].attrs
         blocks = [name for name in rows.dtype.names or () if name.startswith("values_block")]
         labels = [label for name in blocks for label in _tuples(attributes[f"{name}_kind"])]
         values = np.column_stack([rows[name] for name in blocks]).astype(float, copy=False)
+        if rows["index"].dtype.kind == "S":
+            return labels, [path.decode() for path in rows["index"]], values
         return labels, rows["index"].astype(np.int64), values
 
     def as_fixed(self) -> tuple[Labels, np.ndarray | list[str], np.ndarray]:

@@ -4,11 +4,10 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +17,13 @@ from dragonfly_env.footage.tracks.cells import (
     foreign_unit,
     is_missing,
     is_number,
+    is_unit,
     plain_name,
     rough_number,
 )
 from dragonfly_env.footage.tracks.columns import Columns
+from dragonfly_env.footage.tracks.separators import find_separator, split
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMENT = re.compile(r"\s*(```|#(\s|$)|#[^,;\t|]*$|\x1a)")
 
 # How much of a file is looked at to find its separator, its header and its format.
@@ -63,8 +63,7 @@ class Table:
     def __init__(self, path: Path, lines: list[str]) -> None:
         self.path = path
         self._lines = lines
-        sample = _sample(lines)
-        self.separator = max(_SEPARATORS, key=lambda separator: _fit(sample, separator))
+        self.separator = find_separator(_sample(lines))
         self.head: list[Row] = []
         size = 0
         for row in islice((row for row in self._split(0) if row.filled), _SAMPLE_ROWS):
@@ -153,9 +152,13 @@ class Table:
         return column.numbers(0)[:, 0]
 
     def _subheaders(self, header: Row) -> Iterator[Row]:
+        """The rows under `header` that give units, or its names again."""
         for row in self.head:
             if row.line > header.line and not self.is_comment(row):
-                if any(is_number(c) or (is_missing(c) and "-" not in c) for c in row.filled):
+                has_words = any(map(is_unit, row.filled)) or set(row.names) & set(header.names) - {
+                    ""
+                }
+                if any(map(is_number, row.filled)) or not has_words:
                     return
                 yield row
 
@@ -188,7 +191,7 @@ class Table:
         lines = (
             line.replace('"', "") if line.startswith("# ") else line for line in self._lines[start:]
         )
-        reader = _reader(lines, self.separator)
+        reader = split(lines, self.separator)
         try:
             for cells in reader:
                 yield Row(start + reader.line_num, cells)
@@ -205,12 +208,6 @@ class Table:
         return row
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    if separator == " ":
-        lines = (" ".join(line.split()) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-
-
 def _sample(lines: list[str]) -> list[str]:
     """Lines from all over the file, since its first rows may hold no number."""
     sample, size = [], 0
@@ -219,14 +216,3 @@ def _sample(lines: list[str]) -> list[str]:
             sample.append(line)
             size += len(line)
     return sample
-
-
-def _fit(lines: list[str], separator: str) -> int:
-    """How many characters end up in numbers, on rows of several, when `separator` splits them."""
-    total = 0
-    for line in lines:
-        with suppress(csv.Error):
-            for cells in _reader([line], separator) if separator in line else ():
-                numbers = [cell.strip() for cell in cells if is_number(cell)]
-                total += sum(map(len, numbers)) if len(numbers) > 1 else 0
-    return total

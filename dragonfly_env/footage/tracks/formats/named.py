@@ -78,10 +78,15 @@ def recognizes(file: TrackFile) -> bool:
     table = file.table
     if _header(table):
         return True
-    for row in table.head:
-        if table.bare_rows and row.line >= table.bare_rows[0].line:
-            break
-        if len(row.filled) >= len(table.bare_columns) > 0 and not table.is_comment(row):
+    above = [row for row in table.head if table.bare_rows and row.line < table.bare_rows[0].line]
+    width = len(table.bare_columns)
+    for row in above if width else ():
+        if table.is_comment(row):
+            is_header = len(row.filled) == width and all(map(str.isidentifier, row.filled[1:]))
+            is_header &= row is above[-1] and not row.filled[0].endswith(":")
+        else:
+            is_header = len(row.filled) >= width
+        if is_header:
             raise InputError(
                 f"{file.path}, line {row.line}: no columns are named x and y among "
                 f"{', '.join(row.filled)[:200]!r}. Rename them (frame, x, y, and w, h for boxes), "

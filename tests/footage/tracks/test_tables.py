@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from dragonfly_env import InputError
+from dragonfly_env.footage.tracks import file, read_track
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n30,40\n32,44\n",
+        'frame,X [px],Y [px],note\n-,-,-,-\n0,30,40,a\n1,32,44,"b,\nc"\n',
+        ",x,y\n0,30,40\n1,32,44\n",
+        "id,frame,x,y,label\n1,0,30,40,rests\n2,1,32,44,flies\n",
+        "x,y,width,height\n25,35,10,10\n27,39,10,10\n",
+        "center_x,center_y,w,h\n30,40,10,10\n32,44,10,10\n",
+        "xmin,ymin,xmax,ymax\n25,35,35,45\n27,39,37,49\n",
+        "bb_left,bb_top,bb_width,bb_height\n25,35,10,10\n27,39,10,10\n",
+        "x_head,y_head\n30,40\n32,44\n",
+        "# frame,y,x,score\n0.0e+00 4.0e+01 3.0e+01 1\n1.0e+00 4.4e+01 3.2e+01 1\n",
+        "#frame,y,x,score\n0,40,30,1\n1,44,32,1\n",
+        "# y x\n40 30\n44 32\n",
+        "  x     y\n 30    40\n 32    44\n",
+        "sep=;\nx;y\n３０;40\n32;44\n",
+        "fps,30\nsize,200,100\nx,y\n30,40\n32,44\n",
+        "25 35 10 10\n27\t39\t10\t10\n",
+        "0,30,40\n1,32,44\n",
+        "x\ty\tnote\n30\t40\tsaw 1000 of 2000\n32\t44\tbird 2\n",
+        "x,y,note\n30,40,saw 1000 of 2000 birds\n32,44,\n",
+        "1,25,35,10,10\n2,27,39,10,10\n",
+    ],
+)
+def test_layouts_of_a_plain_table(text, load):
+    assert load(text, 2).targets.tolist() == [[30, 40], [32, 44]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("1.234,5;7\n1.300;8", [1234.5, 1300]),
+        ("1\u00a0234,5;7\n9;8", [1234.5, 9]),
+        ("1,234.5;7\n1,300;8", [1234.5, 1300]),
+        ("1,234;7,5\n9;8", [1.234, 9]),
+        ("1.234;7.5\n900;8", [1.234, 900]),
+        ("451,125;338,000\n9,250;8,000", [451.125, 9.25]),
+        ("−3;7\n(4);8", [-3, -4]),
+        ("n/a;7\n#N/A;8", [np.nan, np.nan]),
+    ],
+)
+def test_numbers_as_each_country_writes_them(rows, expected, save):
+    assert_array_equal(read_track(save(f"x;y\n{rows}\n")).track.points[:, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("x,y\n", "no rows of data"),
+        ('{"x": [1, 2]}', "no rows of numbers"),
+        ("x;y\n998;7\n1.002;8\n", r"line 3: '1.002' may be thousands or a decimal"),
+        ('x,y\n998,7\n"1,002",8\n', r"line 3: '1,002' may be thousands or a decimal"),
+        ("x,y\n1,2\nabout 3,4\n", r"line 3: 'about 3' is not a number"),
+        ("x,y\n#DIV/0!,#DIV/0!\n3,4\n", r"line 2: '#DIV/0!' is not a number"),
+        ("x,y\nlost,lost\n3,4\n", r"line 2: 'lost' is not a number"),
+        ("x,y\n1,2\ninf,4\n", r"line 3: 'inf' is too large"),
+        ("frame,x,y\n0,10,5,20,5\n", "line 2: 5 cells where 3 belong"),
+        ("frame,x,y\n0,10,20\n1,11\n", "line 3: 2 cells where 3 belong"),
+        ("10,20,5,5\n10;20;5;5\n11,20,5,5\n", "line 2: '10;20;5;5' is not a number"),
+        ("x (px) y (px) z\n1 2 3\n", "line 2: 3 cells where 5 belong"),
+        ('frame,x,y,note\n0,1,2,"a\n1,3,4,b\n', "stray quote"),
+        ("frame,x,y\n0.5,1,2\n", r"line 2: '0.5' is not a frame number"),
+        ("frame,x,y\n,1,2\n", r"line 2: '' is not a frame number"),
+        ("x,y,x,y\n1,2,3,4\n", "at most once"),
+        ("x,y,w\n1,2,3\n", "both w and h or neither"),
+        ("row,col\n1,2\n", "no columns are named x and y among 'row, col'"),
+        ("# t,row,col,size\n5,10,20,3\n", "no columns are named x and y"),
+        ("30,40,0.9\n28,44,0.8\n", "rows of 3 numbers"),
+        ("".join(f"{i},50,60,0.9\n" for i in range(9)), "looks like a frame number"),
+        ("".join(f"{i},{i},{i + 9},{i + 9}\n" for i in range(5, 50, 5)), "two corners"),
+        ("head.x,head.y,tail.x,tail.y\n1,2,3,4\n", "select=: 'head', 'tail'"),
+        ("frame,track,x,y\n0,1,5,5\n1,1,5,5\n2,2,9,9\n", "select=: '1', '2'"),
+        ("frame,name,x,y\n0,a,5,5\n0,b,9,9\n", "select=: 'a', 'b'"),
+        (b"\0\0\0\x18ftypmp42", "swapped"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_the_cause(text, message, save):
+    with pytest.raises(InputError, match=message):
+        read_track(save(text))
+
+
+def test_a_workbook_is_read_from_its_first_sheet_of_numbers(workbook, save):
+    sheet = [["Flight 3"], [], [None, "x", "y", "note"], [None, 1.5, 2], [None, 3, 4, "ok"]]
+    track = read_track(save(workbook([["Read me"]], sheet))).track
+    assert track.points.tolist() == [[1.5, 2], [3, 4]]
+    assert track.notes == ("Sheet 'Sheet1' was read, of 2.",)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_LINE_CHARACTERS"])
+def test_a_file_past_a_limit_is_refused(limit, save, monkeypatch):
+    monkeypatch.setattr(file, limit, 5)
+    with pytest.raises(InputError, match="limit of 5 "):
+        read_track(save("10,20\n" * 6))
+
+
+def test_a_workbook_is_measured_unpacked(workbook, save, monkeypatch):
+    content = workbook([[1, 2]] * 2000)
+    monkeypatch.setattr(file, "MAX_BYTES", 2 * len(content))
+    with pytest.raises(InputError, match="bytes unpacked"):
+        read_track(save(content))
