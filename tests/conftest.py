@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from dragonfly_env import Task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,3 +19,36 @@ def data():
     if not folder:
         pytest.skip("set DRAGONFLY_DATA to a folder with clips/ and tracks/ (docs/development.md)")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def make_task():
+    """Makes a small task from a seed: frames of noise, and a target that often outruns a tracker."""
+
+    def make(seed=0, *, stages=6, width=52, height=43, region_size=10, color=False):
+        rng = np.random.default_rng(seed)
+        frames = rng.integers(0, 256, (stages, height, width, 3)[: 3 + color], np.uint8)
+        steps = rng.normal(0, region_size, (stages, 2))
+        targets = rng.uniform(0, (width, height)) + steps.cumsum(axis=0)
+        return Task(frames, targets.clip(0, (width - 1, height - 1)), region_size=region_size)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_env(make_task):
+    """Makes `DragonflyTrack-v0` on a small task, or on one for each of several seeds."""
+
+    def make(*seeds, stages=6, **options):
+        tasks = [make_task(seed, stages=stages) for seed in seeds or [0]]
+        return gym.make("DragonflyTrack-v0", task=tasks, **options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def random_task(make_task):
+    """A small task whose target takes one of three places at each stage."""
+    task, rng = make_task(5), np.random.default_rng(5)
+    outcomes = task.targets[:, np.newaxis] + rng.integers(-12, 13, (6, 3, 2))
+    return task.with_targets(outcomes, probabilities=rng.dirichlet(np.ones(3), 6))

@@ -26,7 +26,7 @@ def diagnose(fits: Sequence[StageFit], settings: Settings, n_features: int) -> s
             "regions), so they share one value. That misleads the tracker where the flight "
             "crosses them: try view=3, or a larger region_size."
         )
-    unexplained = [fit for fit in short if fit.residual > 1.01 * fit.unavoidable_residual + limit]
+    unexplained = [fit for fit in short if fit.residual**2 > fit.unavoidable_residual**2 + limit**2]
     crowded = any(fit.samples - fit.lookalikes > n_features for fit in unexplained)
     if crowded or any(fit.has_settled for fit in unexplained):
         causes.append(

@@ -58,7 +58,9 @@ class IncrementalSolver:
 
         norms, done = np.empty(0), 0
         best, best_at, latest = initial, 0, initial
-        while latest > goal and done < self._max_sweeps and done - best_at < _PATIENCE:
+        # In a fixed order, the residual can swing up for thousands of sweeps on its way to zero.
+        patience = np.inf if self._rng is None and self._gram is not None else _PATIENCE
+        while latest > goal and done < self._max_sweeps and done - best_at < patience:
             orders = self._orders(min(max(done, 16), _LARGEST_BLOCK, self._max_sweeps - done))
             block = np.empty(len(orders))
             block = block[: sweep(alphas, self._steps.astype(float), orders, float(goal), block)]

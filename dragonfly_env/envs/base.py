@@ -138,6 +138,6 @@ def core_of(env: Any) -> ModelEnv:
     core = getattr(env, "unwrapped", None)
     if not isinstance(core, ModelEnv):
         raise InputError(
-            f"env must be a single Dragonfly env, such as gym.make('DragonflyTrack-v0'), not {env!r}"
+            f"env must be one Dragonfly env, such as gym.make('DragonflyTrack-v0'), not {env!r}"
         )
     return core

@@ -82,7 +82,7 @@ class ChaseScenario(Scenario):
         return self.model.state_of(options.get("offset", (0, 1)), options.get("last_move", "S"))
 
     def _open(self, path: Path) -> Any:
-        from dragonfly_env.footage import open_video
+        from dragonfly_env.footage.video import open_video
 
         photograph = open_video(path)
         count, height, width = photograph.shape

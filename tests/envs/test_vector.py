@@ -1,0 +1,105 @@
+import copy
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode
+
+from dragonfly_env import InputError
+from dragonfly_env.vector import VectorTrackEnv
+from dragonfly_env.wrappers import FeatureObservation, RegretInfo, VectorRegretInfo
+
+CASES = {
+    "one task": ("DragonflyTrack-v0", "one", {}),
+    "tasks of several sizes": ("DragonflyTrack-v0", "several", {"preview": 3}),
+    "random starts": ("DragonflyTrack-v0", "one", {"random_start": True}),
+    "slip": ("DragonflyTrack-v0", "several", {"slip": 0.3, "distance": "absolute"}),
+    "known and random targets": ("DragonflyTrack-v0", "mixed", {}),
+    "pixels": ("DragonflyTrackPixels-v0", "several", {"view": 3, "append": "stage"}),
+    "codes": ("DragonflyTrackOvercomplete-v0", "several", {"append": "state"}),
+}
+
+
+@pytest.fixture
+def tasks(make_task, random_task):
+    several = [make_task(1, stages=3), make_task(2, width=90), make_task(3, stages=4, height=20)]
+    return {"one": make_task(), "several": several, "mixed": [*several, random_task]}
+
+
+def play(envs):
+    rng = np.random.default_rng(0)
+    steps = [envs.reset(seed=7)]
+    for _ in range(25):
+        steps.append(envs.step(rng.integers(0, 5, 4)))
+        if envs.metadata["autoreset_mode"] is AutoresetMode.DISABLED and steps[-1][2].any():
+            steps.append(envs.reset(options={"reset_mask": steps[-1][2].copy()}))
+    steps.append(envs.reset(options={"task_index": 0, "stage": 1}))
+    steps += [envs.step(rng.integers(0, 5, 4)), envs.reset(seed=[5, 1, None, 2])]
+    return steps
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("with_regret", [False, True])
+def test_it_equals_single_envs_across_episode_ends(tasks, case, mode, with_regret):
+    env_id, kind, options = CASES[case]
+    options = {"task": tasks[kind], **options}
+    native = gym.make_vec(env_id, 4, autoreset_mode=mode, **options)
+    assert isinstance(native, VectorTrackEnv)
+    assert native.metadata["autoreset_mode"] is mode
+    singles = gym.make_vec(
+        env_id, 4, "sync", {"autoreset_mode": mode}, [RegretInfo] * with_regret, **options
+    )
+    assert native.observation_space == singles.observation_space
+    ours, theirs = play(VectorRegretInfo(native) if with_regret else native), play(singles)
+    assert any(len(step) == 5 and step[2].any() for step in ours)
+    for our_step, their_step in zip(ours, theirs, strict=True):
+        # A code is the same to rounding, whatever it was batched with.
+        assert data_equivalence(our_step, their_step, exact=case != "codes")
+
+
+def test_a_steps_missing_regions_are_encoded_in_one_batch(make_env):
+    batches = []
+
+    def encoder(regions):
+        batches.append(len(regions))
+        return regions[:, 0]
+
+    envs = VectorTrackEnv(FeatureObservation(make_env(), encoder), num_envs=8)
+    batches.clear()
+    for _ in range(2):
+        envs.reset(seed=0)
+        infos = envs.step(np.arange(8) % 5)[4]
+    assert batches == [1, len(set(infos["state"]))]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_in_mid_episode_goes_on_alike(tasks, duplicate):
+    envs = gym.make_vec("DragonflyTrack-v0", 2, task=tasks["mixed"])
+    envs.reset(seed=0)
+    envs.step([1, 2])
+    runs = [[e.step([0, 3]) for _ in range(9)] for e in (duplicate(envs), envs)]
+    assert data_equivalence(*runs, exact=True)
+
+
+def test_it_renders_each_env(make_env):
+    envs = VectorTrackEnv(make_env(render_mode="rgb_array"), num_envs=2)
+    single = make_env(render_mode="rgb_array")
+    envs.reset()
+    single.reset()
+    assert data_equivalence(envs.render(), (single.render(),) * 2, exact=True)
+    assert envs.action_masks().tolist() == [single.action_masks().tolist()] * 2
+
+
+def test_misuse_is_refused(make_env):
+    envs = VectorTrackEnv(make_env(), num_envs=2)
+    with pytest.raises(gym.error.ResetNeeded):
+        envs.step([0, 0])
+    envs.reset()
+    for actions in ([0, 5], [-1, 0], [0], [0.0, 1.0]):
+        with pytest.raises(InputError, match="2 whole numbers from 0 to 4"):
+            envs.step(actions)
+    with pytest.raises(InputError, match="can't apply TimeLimit"):
+        VectorTrackEnv(make_env(max_episode_steps=3), num_envs=2)

@@ -1,0 +1,74 @@
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from agents import ExactDP, Greedy, evaluate
+from dragonfly_env import Action, InputError, Task
+
+STAY = SimpleNamespace(act=lambda observation, info: Action.STAY)
+
+
+def straight(xs):
+    task = Task(np.zeros((len(xs), 10, 50), np.uint8), [(x, 5) for x in xs], region_size=10)
+    return gym.make("DragonflyTrack-v0", task=task)
+
+
+def test_a_result_worked_by_hand():
+    result = evaluate(STAY, straight([5, 9, 25, 35]))
+    assert (result.cost, result.optimal_cost, result.greedy_cost) == (16 + 400 + 900, 36, 216)
+    assert (result.regret, result.normalized_regret) == (1280, 1280 / 400)
+    assert result.ratio_to_greedy == 1316 / 216
+    assert (result.actions.tolist(), result.positions.tolist()) == ([4] * 3, [[5, 5]] * 4)
+    assert result.expected_cost is None
+
+
+def test_a_later_start_is_scored_against_the_optimum_from_there():
+    result = evaluate(STAY, straight([5, 9, 25, 35]), options={"stage": 2, "position": (45, 5)})
+    assert (result.cost, result.optimal_cost, result.normalized_regret) == (500, 400, 100 / 200)
+
+
+def test_the_ratio_when_greedy_costs_nothing():
+    assert evaluate(STAY, straight([5, 5])).ratio_to_greedy == 1
+    assert evaluate(STAY, straight([5, 15])).ratio_to_greedy == np.inf
+
+
+def test_the_references_meet_the_same_draws(random_task):
+    env = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
+    optimal = [evaluate(ExactDP(env), env, seed) for seed in range(60)]
+    greedy = [evaluate(Greedy(env), env, seed) for seed in range(60)]
+    assert all(result.regret == 0 for result in optimal)
+    assert [result.greedy_cost for result in optimal] == [result.cost for result in greedy]
+    assert len({result.cost for result in optimal}) > 30
+
+
+def test_luck_can_make_the_regret_negative():
+    task = straight([5, 5]).unwrapped.task
+    task = task.with_targets([[(5, 5)] * 2, [(5, 5), (15, 5)]], probabilities=[[1, 0], [0.3, 0.7]])
+    env = gym.make("DragonflyTrack-v0", task=task)
+    assert {evaluate(STAY, env, seed).regret for seed in range(20)} == {-100, 100}
+
+
+def test_the_expected_cost_is_the_mean_of_real_episodes(random_task):
+    env = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
+    reader = SimpleNamespace(
+        act=lambda observation, info: int(observation[5] > 0), depends_on_state_only=True
+    )
+    for agent in (reader, ExactDP(env)):
+        costs = []
+        for seed in range(1000):
+            observation, info = env.reset(seed=seed)
+            costs.append(info["cost"])
+            for _ in range(5):
+                observation, *_, info = env.step(agent.act(observation, info))
+                costs[-1] += info["cost"]
+        standard_error = np.std(costs) / np.sqrt(1000)
+        assert abs(evaluate(agent, env).expected_cost - np.mean(costs)) < 3 * standard_error
+    result = evaluate(ExactDP(env), env)
+    assert result.expected_cost == pytest.approx(result.expected_optimal_cost)
+
+
+def test_a_time_limit_is_refused(make_env):
+    with pytest.raises(InputError, match="3 steps early"):
+        evaluate(STAY, make_env(max_episode_steps=2))

@@ -1,0 +1,95 @@
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+
+from agents import ExactDP, Greedy, NeuroDP, Rollout, evaluate
+from agents.forecast import constant_velocity
+from dragonfly_env import InputError
+from dragonfly_env.wrappers import CenteredObservation, PixelObservation
+
+
+def changed_flight(make_task, seed):
+    task = make_task(seed, stages=10)
+    changed = task.with_targets(task.targets + np.linspace(0, (14, -11), 10))
+    old, new = (CenteredObservation(gym.make("DragonflyTrack-v0", task=t)) for t in (task, changed))
+    return NeuroDP(old).learn(), old, new
+
+
+def test_the_base_is_shown_what_the_env_would_show_and_the_episode_is_untouched(make_env):
+    env, twin = (PixelObservation(make_env(), append="state") for _ in range(2))
+    shown = []
+    base = SimpleNamespace(act=lambda *seen: shown.append(seen) or 1)
+    Rollout(env, base=base).act(*env.reset())
+    assert env.unwrapped.stage == 0
+    assert {info["stage"] for _, info in shown} == {1, 2, 3, 4}
+    for observation, info in shown:
+        real = twin.reset(options={"stage": info["stage"], "position": info["position"]})
+        assert data_equivalence((observation, info), real, exact=True)
+
+
+def test_it_improves_a_base_that_learned_the_flight_before_it_changed(make_task):
+    gains = []
+    for seed in range(8):
+        base, old, new = changed_flight(make_task, seed)
+        rollout = Rollout(new, base=base).learn()
+        unimproved = evaluate(rollout.base_policy, new)
+        assert unimproved.actions.tolist() == evaluate(base, old).actions.tolist()
+        gains.append(unimproved.cost - evaluate(rollout, new).cost)
+    assert min(gains) >= 0
+    assert max(gains) > 0
+
+
+def test_a_perfect_forecast_is_as_good_as_knowing(make_task):
+    base, _, new = changed_flight(make_task, 1)
+    targets, lengths = new.unwrapped.task.targets, []
+
+    def oracle(known, count):
+        lengths.append(len(known))
+        assert np.array_equal(known, targets[:-count])
+        return targets[-count:]
+
+    foreseeing = evaluate(Rollout(new, base=base, foresight=2, forecast=oracle), new)
+    assert foreseeing.cost == evaluate(Rollout(new, base=base), new).cost
+    assert lengths == list(range(3, 10))
+
+
+def test_constant_velocity():
+    assert constant_velocity(np.array([(9, 9), (1, 2), (3, 1)]), 2).tolist() == [[5, 0], [7, -1]]
+
+
+def test_monte_carlo_estimates_the_bases_expected_cost(random_task):
+    env = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
+    scenario, start = env.unwrapped.scenario, np.array([env.unwrapped.model.start])
+    exact = ExactDP(env)
+    estimate = Rollout(env, base=exact, simulations=4000).action_costs(scenario, 0, start)
+    np.testing.assert_allclose(estimate, exact.action_costs(scenario, 0, start), rtol=0.02)
+
+
+def test_learn_teaches_a_base_that_needs_it_and_later_lessons_count(make_env):
+    env = CenteredObservation(make_env(0, 1))
+    base = NeuroDP(env)
+    rollout = Rollout(env, base=base).learn([0])
+    assert evaluate(rollout, env, task_index=0).regret == 0
+    scenario, states = env.unwrapped.scenarios[0], np.arange(8)
+    before = rollout.action_costs(scenario, 1, states)
+    base.learn([1])
+    after = rollout.action_costs(scenario, 1, states)
+    assert np.array_equal(after, Rollout(env, base=base).action_costs(scenario, 1, states))
+    assert not np.array_equal(before, after)
+
+
+def test_what_cannot_be_simulated_is_refused(make_env):
+    env = CenteredObservation(make_env())
+    with pytest.raises(InputError, match="this very flight"):
+        evaluate(Rollout(env, base=NeuroDP(env).learn(), foresight=1), env)
+    with pytest.raises(InputError, match=r"shape \(4, 2\)"):
+        evaluate(Rollout(env, foresight=1, forecast=lambda known, count: known), env)
+    with pytest.raises(InputError, match="from 0 to 4"):
+        evaluate(Rollout(env, base=SimpleNamespace(act=lambda *_: -1)), env)
+    normalized = gym.wrappers.NormalizeObservation(env)
+    with pytest.raises(InputError, match="can't be simulated"):
+        evaluate(Rollout(normalized, base=SimpleNamespace(act=lambda *_: 0)), normalized)
+    assert evaluate(Rollout(normalized, base=Greedy(normalized)), normalized).regret >= 0

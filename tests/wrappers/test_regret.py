@@ -1,0 +1,49 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import configure
+
+from agents import evaluate
+from agents.callbacks import RegretCallback
+from dragonfly_env import InputError
+from dragonfly_env.wrappers import RegretInfo
+
+
+@given(st.integers(0, 999), st.lists(st.integers(0, 4), min_size=5, max_size=5), st.booleans())
+def test_step_regrets_add_up_to_the_episodes(make_env, seed, actions, random_start):
+    env = RegretInfo(make_env(seed, random_start=random_start))
+    result = evaluate(SimpleNamespace(act=lambda _, info: actions[info["stage"]]), env, seed)
+    env.reset(seed=seed)
+    infos = [env.step(action)[4] for action in result.actions]
+    assert min(info["regret"] for info in infos) >= 0
+    assert sum(info["regret"] for info in infos) == infos[-1]["episode_regret"] == result.regret
+
+
+def test_the_optimal_action_is_optimal(make_env):
+    env = RegretInfo(make_env(*range(10)))
+    follower = SimpleNamespace(act=lambda _, info: info["optimal_action"])
+    results = [evaluate(follower, env, task_index=index) for index in range(10)]
+    assert all(result.regret == 0 for result in results)
+    assert any(result.ratio_to_greedy < 1 for result in results)
+
+
+def test_the_callback_logs_each_episodes_regret(make_env, tmp_path):
+    env = RegretInfo(make_env())
+    model = PPO("MlpPolicy", env, n_steps=50, batch_size=50, n_epochs=1, seed=0)
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    callback = RegretCallback()
+    model.learn(50, callback)
+
+    returns = np.array([episode["r"] for episode in model.ep_info_buffer])
+    optimum = evaluate(SimpleNamespace(act=lambda *_: 4), env).optimal_cost
+    regrets = env.reset()[1]["cost"] - 100 * returns - optimum
+    np.testing.assert_allclose(callback.episodes, np.c_[range(5, 55, 5), regrets], atol=1e-3)
+    model.logger.close()
+    log = np.genfromtxt(tmp_path / "progress.csv", delimiter=",", names=True)
+    assert log["rolloutep_regret_mean"] == pytest.approx(regrets.mean())
+    with pytest.raises(InputError, match="RegretInfo"):
+        PPO("MlpPolicy", make_env()).learn(1, RegretCallback())
