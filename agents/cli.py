@@ -9,6 +9,7 @@ import typer
 
 from agents.commands.inspect import inspect
 from agents.commands.plan import plan
+from agents.commands.probe import probe
 from agents.commands.terminal import printable
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage import GapWarning
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(inspect)
 app.command()(plan)
+app.command()(probe)
 
 
 @app.callback()

@@ -54,7 +54,7 @@ from dragonfly_env.compiled import kernel
 # factor by which ρ grows first. The last pair goes on for ever, which is plain ADMM.
 RELAXATIONS = (1.95, 1.95, 1.95, 1.95, 1.95, 1.6, 1.6, 1.6, 1.35, 1.35, 1.35, 1.8)
 GROWTHS = (1.0, 1.1, 1.15, 1.2, 1.2, 1.25, 1.25, 1.25, 1.2, 1.15, 1.15, 1.0)
-FIRST_STEP = 5.5
+FIRST_STEP = 6.0
 """The first ρ, for unit atoms, in units of τ/‖x‖."""
 SPARSE_COST = 2.3
 """A term of the sparse product costs this many of the dense one, since it waits for the cache."""
@@ -75,7 +75,7 @@ class Problem(NamedTuple):
     tau: float
     longest_atom: float
     first_step: float
-    max_misfit: float
+    tolerance: float
     max_gap: float
     max_rounds: int
 
@@ -98,7 +98,7 @@ class Lasso:
             tau=penalty / 2,
             longest_atom=float(norms.max()),
             first_step=FIRST_STEP * float(norms.mean()) * penalty / 2,
-            max_misfit=tolerance / 2,
+            tolerance=tolerance,
             max_gap=1.2 * tolerance**0.5 / max(1, len(norms) / len(axes)) ** 0.75,
             max_rounds=max_rounds,
         )
@@ -117,7 +117,7 @@ class Lasso:
             rounds,
             aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], padded(out.shape[1]))),
             np.full(BLOCK_ROWS, -1),
-            np.zeros((3, BLOCK_ROWS)),
+            np.zeros((4, BLOCK_ROWS)),
             np.empty(out.shape[1], np.uint32),
         )
         return rounds
@@ -190,8 +190,10 @@ def _hand_over(state: State, slot: int, out: Rows, tile: int) -> None:
     for j in range(out.shape[1]):
         out[tile, j] = z[slot, j]
     for j in range(0, z.shape[1], LANES):
-        for values in (z, u, wz, ww):
-            store(values, slot, j, repeat(0))
+        store(z, slot, j, repeat(0))
+        store(u, slot, j, repeat(0))
+        store(wz, slot, j, repeat(0))
+        store(ww, slot, j, repeat(0))
 
 
 @kernel(error_model="numpy")
@@ -211,7 +213,7 @@ def _solve(
     """
     state = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5]
     theta, g, z, _, wz, _ = state
-    rho, bounds, sizes = numbers[0], numbers[1], numbers[2]
+    rho, bounds, sizes, max_misfits = numbers[0], numbers[1], numbers[2], numbers[3]
     waiting = finished = 0
     while finished < len(x):
         for slot in range(BLOCK_ROWS):
@@ -220,6 +222,8 @@ def _solve(
                 if norm * p.longest_atom > p.tau:
                     tiles[slot], bounds[slot] = waiting, 0.0
                     rho[slot] = p.first_step / norm
+                    # The fainter a tile, the more its misfit overstates its excess.
+                    max_misfits[slot] = p.tolerance * (0.45 + 10 * p.tau / (norm * p.longest_atom))
                 else:  # No atom's response can reach τ, so zero is optimal.
                     finished += 1
                 waiting += 1
@@ -253,7 +257,7 @@ def _solve(
                 rounds[tile] += 1
                 if rounds[tile] == p.max_rounds or (
                     objective - bounds[slot] <= p.max_gap * objective
-                    and misfit <= p.max_misfit * objective
+                    and misfit <= max_misfits[slot] * objective
                 ):
                     _hand_over(state, slot, out, tile)
                     tiles[slot] = -1

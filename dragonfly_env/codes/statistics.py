@@ -16,6 +16,7 @@ __all__ = [
     "mean_correlation",
     "memory_capacity",
     "radial_spectrum",
+    "singular_values",
     "skewness",
     "sparseness",
     "spectrum_slope",
@@ -127,8 +128,11 @@ def mean_correlation(features: ArrayLike) -> float:
     return float((total - count) / (count * (count - 1)))
 
 
-def _singular_values(features: ArrayLike) -> np.ndarray:
-    return np.linalg.svd(_values("features", features, "samples", "features"), compute_uv=False)
+def singular_values(features: ArrayLike) -> np.ndarray:
+    """The design matrix's, largest first. They are good to about 1e-8 of the largest."""
+    matrix = _values("features", features, "samples", "features")
+    gram = matrix @ matrix.T if len(matrix) < matrix.shape[1] else matrix.T @ matrix
+    return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0))
 
 
 def memory_capacity(features: ArrayLike, *, cutoff: float = 0.1) -> int:
@@ -136,7 +140,7 @@ def memory_capacity(features: ArrayLike, *, cutoff: float = 0.1) -> int:
 
     This is the paper's measure (section 3.1). It grows with the features' scale.
     """
-    return int((_singular_values(features) >= real_number("cutoff", cutoff)).sum())
+    return int((singular_values(features) >= real_number("cutoff", cutoff)).sum())
 
 
 def condition_number(features: ArrayLike) -> float:
@@ -145,7 +149,7 @@ def condition_number(features: ArrayLike) -> float:
     Gradient steps never move along the null space, so it doesn't slow them. A singular value
     counts as zero below 1e-6 of the largest, where float32 features are mere rounding.
     """
-    values = _singular_values(features)
+    values = singular_values(features)
     values = values[values > 1e-6 * values[0]]
     return float((values[0] / values[-1]) ** 2) if len(values) else np.nan
 

@@ -1,0 +1,36 @@
+"""One HTML file with the table and every picture inside it."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from agents.probe.figures import portrait, spectra
+from agents.probe.measuring import Measurement, columns_for
+from agents.probe.sample import Sample
+
+
+def write_page(
+    path: Path, subject: str, sample: Sample, measurements: Sequence[Measurement]
+) -> None:
+    """`subject` says what was sampled."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True
+    )
+    page = templates.get_template("page.html").render(
+        subject=subject,
+        columns=columns_for(sample),
+        measurements=measurements,
+        spectra=_data_url(spectra(sample.pictures, measurements)),
+        portraits=[_data_url(portrait(measurement)) for measurement in measurements],
+    )
+    path.write_text(page, encoding="utf-8")
+
+
+def _data_url(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
