@@ -43,6 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         typer.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2)
-    except OSError as error:
-        typer.echo(f"Error: {printable(str(error))}", err=True)
+    except (OSError, MemoryError) as error:
+        typer.echo(f"Error: {printable(str(error)) or 'out of memory'}", err=True)
         sys.exit(1)

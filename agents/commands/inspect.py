@@ -119,7 +119,7 @@ def _difficulty(task: Task) -> Facts:
     try:
         env = gym.make("DragonflyTrack-v0", task=task)
         result = evaluate(Greedy(env), env)
-    except InputError as error:
+    except (InputError, MemoryError) as error:
         yield "Greedy", f"can't be compared with the optimum: {error}"
         return
     if result.regret:

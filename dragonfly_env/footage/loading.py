@@ -52,7 +52,7 @@ def load_task(
         max_bytes: the most memory that the frames may take, if they are ever needed.
 
     Warns:
-        GapWarning: if positions were interpolated and `max_gap` wasn't given.
+        GapWarning: if positions were interpolated.
     """
     options = dict(locals())
     # The readers bring OpenCV, which `import dragonfly_env` must not wait for.
@@ -60,10 +60,10 @@ def load_task(
     from dragonfly_env.footage.timing import describe_gaps
 
     pairing = pair(**options)
-    if pairing.gaps and max_gap is None:
+    if pairing.gaps:
         warnings.warn(
             f"{track} has no position in frames {describe_gaps(pairing.gaps)}, so they were "
-            "interpolated. Give max_gap= to say how long a gap may be.",
+            "interpolated.",
             GapWarning,
             stacklevel=2,
         )

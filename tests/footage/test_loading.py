@@ -12,6 +12,8 @@ from dragonfly_env import InputError, load_task
 from dragonfly_env.footage import GapWarning
 from dragonfly_env.footage.pairing import pair
 
+with_gaps = pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
+
 
 def flight(count, missing=(), speed=2):
     """A track that is at (20 + speed · frame, 50)."""
@@ -63,6 +65,7 @@ def test_two_positions_for_one_frame_are_refused_unless_they_agree(load):
         load(numbered([0, 1, 2]) + "1,90,90\n", 3)
 
 
+@with_gaps
 def test_a_blank_row_is_spacing_or_a_frame_as_the_count_says(load):
     text = "x,y\n20,50\n,\n40,50\n,\n"
     assert load(text, 2).targets[:, 0].tolist() == [20, 40]
@@ -85,6 +88,7 @@ def test_a_short_gap_is_interpolated_and_reported(load):
     assert "interpolated in frames 3–17, 20." in task.notes[-1]
 
 
+@with_gaps
 def test_a_long_gap_is_refused_and_each_way_out_works(load):
     text = flight(30, missing=range(3, 19))
     with pytest.raises(InputError, match=r"3–18.*stop_frame=3\).*first_frame=19\).*max_gap=16"):
@@ -107,6 +111,7 @@ def test_labels_on_every_kept_frame_leave_no_gap(load):
     assert load(numbered([0, 20, 40]), 41, frame_stride=20).targets[:, 0].tolist() == [20, 40, 60]
 
 
+@with_gaps
 def test_min_confidence_drops_doubtful_points(load):
     text = "x,y,score\n20,50,0.9\n190,5,0.1\n40,50,\n"
     assert load(text, 3, min_confidence=0.5, max_gap=1).targets[1].tolist() == [30, 50]

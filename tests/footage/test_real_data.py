@@ -18,10 +18,11 @@ def centers(boxes):
     return boxes[:, :2] + boxes[:, 2:] / 2
 
 
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
 @pytest.mark.parametrize("name", CLIPS)
 def test_a_clip_with_boxes(name, data):
     video, track = data / f"clips/{name}.mp4", data / f"clips/{name}.txt"
-    task = load_task(video, track, max_gap=4)
+    task = load_task(video, track)
     expected = np.floor(centers(np.loadtxt(track, delimiter=",")) + 0.5)
     is_known = ~np.isnan(expected[:, 0])
     assert task.footage.shape == (CLIPS[name], 512, 640)

@@ -19,7 +19,7 @@ from dragonfly_env.footage.tracks.table import Table
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 2_000_000
-MAX_LINE_CHARACTERS = 1_000_000
+MAX_LINE_CHARACTERS = 250_000
 
 # A track is nearly all digits, which is too little to tell a hundred code pages apart by.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]

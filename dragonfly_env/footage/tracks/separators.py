@@ -29,7 +29,7 @@ def find_separator(lines: list[str]) -> str:
 
 def _characters_in_numbers(line: str, separator: str) -> int:
     try:
-        cells = next(split([line], separator), [])
+        cells: list[str] = next(split([line], separator), [])
     except csv.Error:
         return 0
     numbers = [cell.strip() for cell in cells if is_number(cell)] if len(cells) > 1 else []

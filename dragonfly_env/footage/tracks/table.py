@@ -74,7 +74,7 @@ class Table:
 
     def header(self, fits: Callable[[list[str]], bool]) -> Row | None:
         """The first row whose plain names satisfy `fits`."""
-        return next((row for row in self.head if fits(row.names)), None)
+        return next((row for row in self._rows_of_words if fits(row.names)), None)
 
     def required_header(self, fits: Callable[[list[str]], bool], wanted: str) -> Row:
         """As `header`, but its lack is an error that says what was `wanted`."""
@@ -122,10 +122,10 @@ class Table:
 
     @cached_property
     def bare_sample(self) -> np.ndarray:
-        """The numbers of those `bare_rows` that are whole, roughly, to tell formats apart."""
+        """The first ten numbers of each complete row in `bare_rows`, to tell formats apart."""
         span = self.bare_columns
         rows = [row.cells for row in self.bare_rows if len(row.cells) >= span.stop]
-        values = np.array([[rough_number(cells[i]) for i in span] for cells in rows], ndmin=2)
+        values = np.array([[rough_number(cells[i]) for i in span[:10]] for cells in rows], ndmin=2)
         return np.where(np.abs(values) < 1e100, values, np.nan)
 
     def bare(self, widths: range, wanted: str, *, keep_blank: bool = False) -> Columns:
@@ -150,6 +150,10 @@ class Table:
         count = len(row.cells)
         column = Columns(self.path, ",", [row.line] * count, {0: row.cells}, np.zeros(count, bool))
         return column.numbers(0)[:, 0]
+
+    @cached_property
+    def _rows_of_words(self) -> list[Row]:
+        return [row for row in self.head if not row.is_data]
 
     def _subheaders(self, header: Row) -> Iterator[Row]:
         """The rows under `header` that give units, or its names again."""
@@ -206,6 +210,11 @@ class Table:
         if text.startswith("# ") and (self.separator == " " or len(row.cells) == 1):
             return Row(row.line, re.split(r"[,;\s]+", text[1:].strip()))
         return row
+
+
+def counts_frames(column: np.ndarray) -> bool:
+    """Whether `column` runs 0, 1, 2, 3, … or 1, 2, 3, 4, …"""
+    return len(column) > 3 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 
 
 def _sample(lines: list[str]) -> list[str]:

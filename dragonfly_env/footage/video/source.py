@@ -93,7 +93,7 @@ class Source(ABC):
 
     def _to_bytes(self, frame: np.ndarray) -> np.ndarray:
         if frame.dtype == np.uint8:
-            return np.require(frame, requirements="COWE")
+            return np.require(frame, requirements=["C", "O", "W"])
         low, high = self.levels
         scaled = (np.nan_to_num(frame.astype(float)).clip(low, high) - low) * (255 / (high - low))
         return np.rint(scaled).astype(np.uint8, order="C")

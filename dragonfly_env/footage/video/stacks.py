@@ -59,7 +59,7 @@ class TiffStack(Source):
                 promised = max(promised, len(tiff.pages))
             if self.count < promised:
                 self.fall_short_of(promised)
-            interval = imagej.get("finterval")
+            interval = imagej.get("finterval", 0)
             in_seconds = interval and imagej.get("tunit", "sec") in ("s", "sec")
             self.fps = 1 / interval if in_seconds else imagej.get("fps") or None
         self.survey_pixels()

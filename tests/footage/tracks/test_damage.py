@@ -33,6 +33,7 @@ def damaged(content, rng):
     return content
 
 
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
 @pytest.mark.parametrize("name", [*(format.names[0] for format in all_formats()), "xlsx", "hdf5"])
 def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, save, blank_video):
     if name == "xlsx":
@@ -47,7 +48,7 @@ def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, 
         format = rng.choice([None, None, rng.choice(all_formats()).names[0]])
         path = save(damaged(content, rng))
         try:
-            task = load_task(video, path, select=select, format=format, max_gap=5)
+            task = load_task(video, path, select=select, format=format)
         except InputError:
             refusals += 1
         else:

@@ -17,7 +17,7 @@ def recognizes(file: TrackFile) -> bool:
     fits = (rows[:, :2] == np.floor(rows[:, :2])).all(axis=1)
     if width > 6 and width % 2 == 0:
         # A polygon's corners may be whole too, but they don't look like a confidence or a filler.
-        fits &= (np.abs(rows[:, 6]) <= 1) | (rows[:, -1] == -1)
+        fits &= (np.abs(rows[:, 6]) <= 1) | (rows[:, 7] == -1)
     return bool(fits.mean() > 0.5)
 
 

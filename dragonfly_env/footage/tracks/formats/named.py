@@ -43,7 +43,9 @@ _PART = re.compile(r"(?P<before>.+[\s._-])?x(?P<after>[\s._-].+)?")
 def _pairs(header: Row) -> dict[str, list[int]]:
     """The x and y columns of each object: one with no name, or those like `head_x, head_y`."""
     names = header.names
-    for aliases in (_CENTER, _POINT, _NEAR_CORNER):
+    # Beside a named corner, a plain x and y are something else, such as a centroid.
+    corner_first = _find(names, _SIZE) or _find(names, _FAR_CORNER)
+    for aliases in (_CENTER, _NEAR_CORNER, _POINT) if corner_first else (_CENTER, _POINT):
         if pair := _find(names, aliases):
             return {"": pair}
     cells = [re.sub(r"\s*[(\[].*", "", cell).strip().casefold() for cell in header.cells]

@@ -9,6 +9,7 @@ from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
+from dragonfly_env.footage.tracks.table import counts_frames
 
 _ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
 
@@ -27,7 +28,7 @@ def recognizes(file: TrackFile) -> bool:
 
 
 def _doubt(rows: np.ndarray) -> str:
-    if rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all():
+    if counts_frames(rows[:, 0]):
         return "the first looks like a frame number"
     sides = rows[:, 2:] - rows[:, :2]
     if (sides > 0).all() and sides.std(axis=0).sum() < rows[:, 2:].std(axis=0).sum() / 2 - 0.1:

@@ -13,7 +13,7 @@ from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
-from dragonfly_env.footage.tracks.table import Row, Table
+from dragonfly_env.footage.tracks.table import Row, Table, counts_frames
 
 _MASK = re.compile(r"m-?\d+")
 _ABSENT = (math.nan,) * 4
@@ -24,7 +24,10 @@ def recognizes(file: TrackFile) -> bool:
     if any(_MASK.fullmatch(row.cells[0]) for row in rows):
         return True
     if width >= 6:
-        return width % 2 == 0
+        # Frame numbers and confidences give away a table that is merely as wide as a polygon.
+        sample = file.table.bare_sample
+        has_confidence = ((sample >= 0) & (sample <= 1)).all(axis=0) & (sample > 0).any(axis=0)
+        return width % 2 == 0 and not has_confidence.any() and not counts_frames(sample[:, 0])
     has_polygons = any(len(row.filled) >= 8 for row in rows)
     return width == 4 and (has_polygons or any(row.filled in (["0"], ["1"], ["2"]) for row in rows))
 
@@ -33,7 +36,7 @@ def read(file: TrackFile) -> Objects:
     table = file.table
     start = table.bare_rows[0].line - 1 if table.bare_rows else 0
     rows = (row for row in table.rows(start) if row.filled)
-    boxes = np.fromiter((_box(table, row) for row in rows), np.dtype((float, 4)))
+    boxes = np.array([_box(table, row) for row in rows], float).reshape(-1, 4)
     sizes = np.where(boxes[:, 2:] > 0, boxes[:, 2:], np.nan)
     return {"": lambda: Track(boxes[:, :2] + boxes[:, 2:] / 2, sizes=sizes)}
 
