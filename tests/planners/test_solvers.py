@@ -35,6 +35,13 @@ def test_the_iterates_are_those_of_equation_8(shape, step_size):
     assert not solution.has_settled
 
 
+def test_a_residual_that_swings_for_thousands_of_sweeps_is_not_given_up_on():
+    rng = np.random.default_rng(1)
+    rows, targets = (1 + 0.05 * rng.normal(size=WIDE)).astype(np.float32), rng.normal(size=11)
+    solution = IncrementalSolver(rows, max_sweeps=100_000).solve(targets, 1e-6)
+    np.testing.assert_allclose(solution.fitted, targets, atol=1e-5)
+
+
 def test_shuffles_are_uniform_over_the_permutations():
     orders = np.zeros((12_000, 4), np.uint32)
     shuffled_orders(orders, np.random.default_rng(0).integers(0, 2**32, orders.shape, np.uint32))
