@@ -1,0 +1,1 @@
+"""Every result of Loxley's paper, measured again: `python -m benchmarks.paper`."""
