@@ -1,6 +1,7 @@
 """Users' text, made safe to print."""
 
 import shutil
+import sys
 import textwrap
 
 import typer
@@ -9,8 +10,10 @@ _LABEL_WIDTH = 10
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that a terminal doesn't obey them."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    """`text`, with escapes for what a terminal would obey and for what it can't encode."""
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def show(label: str, text: str) -> None:

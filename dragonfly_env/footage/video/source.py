@@ -76,8 +76,8 @@ class Source(ABC):
             values = _without_alpha(frame)
             values = values[np.isfinite(values)]
             low, high = values.min(initial=low).item(), values.max(initial=high).item()
-        if first.dtype.kind in "fb" and high <= 1:
-            high = 1
+        if first.dtype.kind in "fb" and high < 16:
+            high = max(high, 1)
         else:
             # A camera's 10, 12 or 14 bits lie in the low end of a file's 16.
             high = 2 ** max(8, int(high).bit_length()) - 1

@@ -77,6 +77,7 @@ def test_numbers_as_each_country_writes_them(rows, expected, save):
         ("row,col\n1,2\n", "no columns are named x and y among 'row, col'"),
         ("# t,row,col,size\n5,10,20,3\n", "no columns are named x and y"),
         ("30.5,40,9,9,0.9,3\n28.5,44,9,9,0.8,3\n", "rows of 6 numbers"),
+        ("".join(f"{i},50,60,0.9\n" for i in range(30, 39)), "looks like a confidence"),
         ("30,40,0.9\n28,44,0.8\n", "rows of 3 numbers"),
         ("".join(f"{i},50,60,0.9\n" for i in range(9)), "looks like a frame number"),
         ("".join(f"{i},{i},{i + 9},{i + 9}\n" for i in range(5, 50, 5)), "two corners"),

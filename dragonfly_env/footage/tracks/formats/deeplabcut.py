@@ -74,7 +74,7 @@ def _track(path: Path, index: np.ndarray | list[str], values: np.ndarray) -> Tra
     folders, images, frames = set(), [], []
     for image_path in index:
         *folder, image = re.split(r"[/\\]", image_path)
-        number = re.search(r"(\d{1,9})\D*\.\w+$", image)
+        number = re.search(r"(\d{1,9})\D*\.\w+$", image[-255:])
         if number is None:
             raise InputError(f"{path}: {image_path!r} is no frame number or numbered image")
         folders.add("/".join(folder))

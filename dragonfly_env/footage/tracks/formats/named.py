@@ -48,7 +48,7 @@ def _pairs(header: Row) -> dict[str, list[int]]:
     for aliases in (_CENTER, _NEAR_CORNER, _POINT) if corner_first else (_CENTER, _POINT):
         if pair := _find(names, aliases):
             return {"": pair}
-    cells = [re.sub(r"\s*[(\[].*", "", cell).strip().casefold() for cell in header.cells]
+    cells = [re.sub(r"[(\[].*", "", cell).strip().casefold() for cell in header.cells]
     places = {cell: place for place, cell in enumerate(cells)}
     pairs = {}
     for place, match in enumerate(map(_PART.fullmatch, cells)):

@@ -30,6 +30,8 @@ def recognizes(file: TrackFile) -> bool:
 def _doubt(rows: np.ndarray) -> str:
     if counts_frames(rows[:, 0]):
         return "the first looks like a frame number"
+    if rows[:, 3].max() <= 1 and rows[:, 2].min() > 2:
+        return "the last looks like a confidence"
     sides = rows[:, 2:] - rows[:, :2]
     if (sides > 0).all() and sides.std(axis=0).sum() < rows[:, 2:].std(axis=0).sum() / 2 - 0.1:
         return "they look like two corners (x1,y1,x2,y2)"

@@ -26,7 +26,7 @@ def recognizes(file: TrackFile) -> bool:
     if width >= 6:
         # Frame numbers and confidences give away a table that is merely as wide as a polygon.
         sample = file.table.bare_sample
-        has_confidence = ((sample >= 0) & (sample <= 1)).all(axis=0) & (sample > 0).any(axis=0)
+        has_confidence = (np.abs(sample) <= 1).all(axis=0) & (sample % 1 > 0).any(axis=0)
         return width % 2 == 0 and not has_confidence.any() and not counts_frames(sample[:, 0])
     has_polygons = any(len(row.filled) >= 8 for row in rows)
     return width == 4 and (has_polygons or any(row.filled in (["0"], ["1"], ["2"]) for row in rows))
