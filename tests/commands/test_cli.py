@@ -12,7 +12,7 @@ from dragonfly_env import load_task
 def test_each_help_has_an_example(name, command):
     status, out, _ = command(name, "--help")
     assert status == 0
-    assert f"dragonfly-track {name}" in out.lower().partition("example")[2]
+    assert f"dragonfly-track {name} --" in out
 
 
 def test_bad_input_is_one_message_and_status_2(command, ball):
