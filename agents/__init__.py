@@ -7,6 +7,7 @@ from agents.greedy import Greedy
 from agents.lookahead import Lookahead
 from agents.neuro_dp import NeuroDP
 from agents.planner import Agent, Planner
+from agents.random_agent import RandomAgent
 from agents.rollout import Rollout
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Lookahead",
     "NeuroDP",
     "Planner",
+    "RandomAgent",
     "Result",
     "Rollout",
     "evaluate",

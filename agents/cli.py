@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
+from agents.commands.bench import bench
 from agents.commands.inspect import inspect
 from agents.commands.plan import plan
 from agents.commands.probe import probe
@@ -20,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(bench)
 app.command()(inspect)
 app.command()(plan)
 app.command()(probe)

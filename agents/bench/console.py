@@ -1,0 +1,80 @@
+"""A benchmark in the terminal: its progress, and its table."""
+
+import sys
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Column, Table
+
+from agents.bench.benchmark import Benchmark
+from agents.bench.records import Outcome, Record
+from agents.bench.results import Results
+from agents.bench.runs import Run
+from agents.bench.table import HEADINGS, caption, tabulate
+from agents.commands.terminal import printable, show
+
+
+def run_with_progress(benchmark: Benchmark, *, jobs: int, scheduler: str | None) -> None:
+    """Run it, with a line on stderr for each run that ends, above a bar if that is a terminal."""
+    console, total = _console(stderr=True), len(benchmark.results.runs)
+    done = total - len(benchmark.pending)
+    if done:
+        console.print(f"{done} of {total} runs were finished before, and aren't repeated.")
+    if scheduler and done < total:
+        console.print(printable(f"Waiting for the workers of {scheduler}."))
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=total, completed=done)
+
+        def tell(run: Run, outcome: Outcome) -> None:
+            bar.advance(task)
+            if isinstance(outcome, Record):
+                regret = sum(score["regret"] for score in outcome.scores) / len(outcome.scores)
+                news = f"regret {regret:.0f} in {outcome.scores[0]['seconds']:.1f} s"
+            else:
+                news = f"failed: {outcome.message}"
+            line = f"{bar.tasks[0].completed:{len(str(total))}.0f}/{total}  {run}: {news}"
+            console.print(printable(line), style="dim", soft_wrap=True)
+
+        benchmark.run(jobs=jobs, scheduler=scheduler, on_outcome=tell)
+
+
+def print_results(results: Results) -> None:
+    """The table, what each agent was given, the footnotes and the failures."""
+    rows, footnotes = tabulate(results.groups())
+    measures = ["cost", "ratio_to_greedy", "regret", "steps", "seconds"]
+    if all(row.values["steps"] == "0" for row in rows):
+        measures.remove("steps")
+    table = Table(
+        *(Column(heading, overflow="fold") for heading in ("agent", "representation")),
+        *(Column(HEADINGS[measure], justify="right", overflow="fold") for measure in measures),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    agents_given: dict[str, dict[str, None]] = {}
+    for row in rows:
+        figures = dict(row.values)
+        if interval := row.intervals["regret"]:
+            figures["regret"] += f" ({interval})"
+        names = row.agent, f"{row.representation} {row.marks}".strip()
+        table.add_row(*map(printable, names), *(figures[measure] for measure in measures))
+        agents_given.setdefault(row.given, {})[row.agent] = None
+    if rows:
+        _console().print(table)
+        show("Table", caption(results))
+    for number, (given, agents) in enumerate(agents_given.items()):
+        show("" if number else "Given", f"{', '.join(agents)}: {given}")
+    for footnote in footnotes:
+        show(*footnote.split(" ", 1))
+    for run, failure in results.failed:
+        show("Failed", f"{run}: {failure.message}")
+
+
+def _console(*, stderr: bool = False) -> Console:
+    """Nothing is markup, and a file or a pipe gets rows that aren't folded."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 200
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)

@@ -1,0 +1,155 @@
+"""Finished runs as rows, and gathered by agent and representation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from agents.bench.records import Failure, Measures, Record
+from agents.bench.runs import Run, label
+from agents.bench.statistics import Estimate, estimate
+
+MEASURES = (
+    "cost",
+    "regret",
+    "normalized_regret",
+    "ratio_to_greedy",
+    "ratio_to_optimum",
+    "steps",
+    "seconds",
+    "cpu_seconds",
+)
+_IDENTITY = ("task", "agent", "representation", "seed")
+CURVE_COLUMNS = (*_IDENTITY, *MEASURES)
+RESULT_COLUMNS = (
+    *CURVE_COLUMNS,
+    *("optimal_cost", "greedy_cost", "given", "trained_on", "view", "preview", "run", "notes"),
+)
+SUMMARY_COLUMNS = (
+    *("agent", "representation", "given", "runs"),
+    *(measure + end for measure in MEASURES for end in ("", "_low", "_high")),
+)
+
+Finished = list[tuple[Run, Record]]
+
+
+@dataclass
+class Group:
+    """The finished runs of one agent on one representation: a row of the table."""
+
+    agent: str
+    representation: str
+    given: str
+    finished: Finished = field(default_factory=list)
+    planned: int = 0
+
+    @property
+    def label(self) -> str:
+        """As in `ppo on pixels`."""
+        return label(self.agent, self.representation)
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        """Each of `MEASURES`, over tasks and seeds."""
+        return {measure: self._estimate(measure, lambda r: r.scores) for measure in MEASURES}
+
+    def curve(self, measure: str) -> list[Estimate]:
+        """The measure at each checkpoint that all of the runs have, and at their end."""
+        shared = min(len(record.curves[0]) for _, record in self.finished) - 1
+
+        def at(point: int) -> Estimate:
+            return self._estimate(measure, lambda record: [c[point] for c in record.curves])
+
+        return [*map(at, range(shared)), self.estimates[measure]]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the row should know: missing runs, and the first warning."""
+        notes = []
+        if len(self.finished) < self.planned:
+            notes.append(f"Only {len(self.finished)} of its {self.planned} runs are counted.")
+        if warned := [(run, record.notes) for run, record in self.finished if record.notes]:
+            run, messages = warned[0]
+            share = f"{len(warned)} of {len(self.finished)} runs warned. On {run.test[0].name}: "
+            notes.append((share if len(self.finished) > 1 else "") + " ".join(messages))
+        return notes
+
+    def _estimate(self, measure: str, points: Callable[[Record], list[Measures]]) -> Estimate:
+        strata: dict[Any, list[list[float]]] = {}
+        for run, record in self.finished:
+            strata.setdefault(run.test, []).append([point[measure] for point in points(record)])
+        return estimate(list(strata.values()))
+
+
+@dataclass
+class Results:
+    """What has become of a benchmark's runs.
+
+    Attributes:
+        records: the finished runs, by key.
+        failures: the failed ones, by key.
+    """
+
+    runs: Sequence[Run]
+    records: dict[str, Record] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> Finished:
+        """In the order of `runs`, whichever ended first."""
+        return [(run, self.records[run.key]) for run in self.runs if run.key in self.records]
+
+    @property
+    def failed(self) -> list[tuple[Run, Failure]]:
+        """In the order of `runs`."""
+        return [(run, self.failures[run.key]) for run in self.runs if run.key in self.failures]
+
+    def groups(self) -> list[Group]:
+        """One for each agent and representation that has a finished run."""
+        groups: dict[tuple[str, str], Group] = {}
+        for run in self.runs:
+            names = run.agent, run.representation
+            group = groups.setdefault(names, Group(*names, run.given))
+            group.planned += 1
+            if run.key in self.records:
+                group.finished.append((run, self.records[run.key]))
+        return [group for group in groups.values() if group.finished]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """A row for each run and task that it was scored on: `RESULT_COLUMNS`, and `positions`."""
+        for run, record in self.finished:
+            for named, score in zip(run.test, record.scores, strict=True):
+                yield {
+                    **_identity(run, named.name),
+                    **score,
+                    "given": run.given,
+                    "trained_on": describe([task.name for task in run.train]),
+                    "view": run.settings["view"],
+                    "preview": run.settings["preview"],
+                    "run": run.key,
+                    "notes": " ".join(record.notes),
+                }
+
+    def curve_rows(self) -> Iterator[dict[str, Any]]:
+        """A row for each point of each learning curve. A planner's curve is one point."""
+        for run, record in self.finished:
+            for named, curve in zip(run.test, record.curves, strict=True):
+                yield from ({**_identity(run, named.name), **point} for point in curve)
+
+
+def summary_row(group: Group) -> dict[str, Any]:
+    """The group under `SUMMARY_COLUMNS`."""
+    row = {**vars(group), "runs": len(group.finished)}
+    for measure, found in group.estimates.items():
+        row[measure] = found.value
+        row[f"{measure}_low"], row[f"{measure}_high"] = found.interval or (None, None)
+    return row
+
+
+def describe(names: Sequence[str]) -> str:
+    """The names, or the count, the first and the last of many."""
+    return ", ".join(names) if len(names) <= 6 else f"{len(names)} tasks, {names[0]} to {names[-1]}"
+
+
+def _identity(run: Run, task: str) -> dict[str, Any]:
+    return dict(zip(_IDENTITY, (task, run.agent, run.representation, run.seed), strict=True))

@@ -1,0 +1,81 @@
+"""The words and figures of the results table, wherever it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agents.bench.results import Group, Results, describe
+from agents.bench.runs import NO_FEATURES
+from agents.bench.statistics import Estimate
+
+HEADINGS = {
+    "cost": "cost",
+    "ratio_to_greedy": "ratio to greedy",
+    "ratio_to_optimum": "ratio to optimum",
+    "regret": "regret",
+    "steps": "env steps",
+    "seconds": "seconds",
+    "cpu_seconds": "CPU seconds",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A group as text. `values` and `intervals` are by measure, and `marks` number its notes."""
+
+    agent: str
+    representation: str
+    given: str
+    values: dict[str, str]
+    intervals: dict[str, str]
+    marks: str
+
+
+def tabulate(groups: Sequence[Group]) -> tuple[list[Row], list[str]]:
+    """The rows, and the numbered footnotes that they point to."""
+    rows, footnotes = [], list[str]()
+    for group in groups:
+        first = len(footnotes) + 1
+        footnotes += [f"[{n}] {group.label}: {note}" for n, note in enumerate(group.notes, first)]
+        found = {measure: group.estimates[measure] for measure in HEADINGS}
+        rows.append(
+            Row(
+                group.agent,
+                "" if group.representation == NO_FEATURES else group.representation,
+                group.given,
+                {measure: _figure(measure, found[measure].value) for measure in found},
+                {measure: _interval(measure, found[measure]) for measure in found},
+                "".join(f"[{n}]" for n in range(first, len(footnotes) + 1)),
+            )
+        )
+    return rows, footnotes
+
+
+def caption(results: Results) -> str:
+    """On what the figures were measured, and how they were combined."""
+    runs = results.runs
+    tested = list(dict.fromkeys(task.name for run in runs for task in run.test))
+    seeds = len({run.seed for run in runs})
+    sentences = [f"Scored on {describe(tested)}, with {seeds} seed{'s' * (seeds > 1)}."]
+    if split := next((run for run in runs if run.train != run.test), None):
+        sentences.append(f"Learners trained on {describe([task.name for task in split.train])}.")
+    sentences.append("Cost and regret are in px².")
+    if len(tested) * seeds > 1:
+        intervals = (
+            "95% bootstrap intervals over seeds" if seeds > 1 else "no interval for one seed"
+        )
+        sentences.append(f"Figures are interquartile means, with {intervals}.")
+    return " ".join(sentences)
+
+
+def _figure(measure: str, value: float) -> str:
+    if measure.startswith("ratio"):
+        return f"{value:.3f}" if value < 10 else f"{value:.1f}"
+    if measure.endswith("seconds"):
+        return f"{value:.3f}" if value < 1 else f"{value:.1f}"
+    return f"{value:.0f}"
+
+
+def _interval(measure: str, found: Estimate) -> str:
+    if found.interval is None:
+        return ""
+    return "–".join(_figure(measure, end) for end in found.interval)

@@ -1,0 +1,8 @@
+"""Stable-Baselines3's learners as agents. This needs the `sb3` extra, and loads torch."""
+
+try:
+    from agents.sb3.agent import SB3Agent
+except ModuleNotFoundError as error:
+    raise ImportError("this needs Stable-Baselines3: install dragonfly-env[sb3]") from error
+
+__all__ = ["SB3Agent"]

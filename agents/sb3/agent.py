@@ -1,0 +1,99 @@
+"""Stable-Baselines3's learners as agents."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from agents.hyperparameters import settings_for
+from agents.sb3.vec_env import NativeVecEnv
+from dragonfly_env.cache import GIB
+from dragonfly_env.errors import one_of, whole_number
+
+ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
+
+MAX_REPLAY_BYTES = GIB
+"""A replay buffer is shortened until its observations fit in this."""
+
+
+class SB3Agent:
+    """One of SB3's algorithms, with the settings of `agents.hyperparameters` for this observation.
+
+    It acts by its policy's likeliest action. As SB3 always does, it seeds the global generators of
+    Python, NumPy and torch.
+
+    Args:
+        env: a `DragonflyTrack-v0`, bare or in one of Dragonfly's observation wrappers.
+        algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`.
+        overrides: settings to use in place of the tuned ones, in the same form.
+
+    Attributes:
+        model: SB3's own object.
+    """
+
+    depends_on_state_only = True
+
+    def __init__(
+        self, env: gym.Env, *, algorithm: str = "ppo", seed: int = 0, **overrides: Any
+    ) -> None:
+        one_of("algorithm", algorithm, ALGORITHMS)
+        settings = {**settings_for(algorithm, env.observation_space), **copy.deepcopy(overrides)}
+        self._default_steps = settings.pop("n_timesteps")
+        self._envs = NativeVecEnv(env, settings.pop("n_envs"))
+        self._normalizer = VecNormalize(
+            self._envs, gamma=settings["gamma"], **settings.pop("normalize")
+        )
+        if isinstance(rate := settings["learning_rate"], str):
+            first_rate = float(rate.removeprefix("lin_"))
+            settings["learning_rate"] = lambda remaining: first_rate * max(remaining, 0)
+        if "buffer_size" in settings:
+            settings["buffer_size"] = min(settings["buffer_size"], _replay_capacity(self._envs))
+        self.model = ALGORITHMS[algorithm](
+            env=self._normalizer, seed=seed, device="cpu", **settings
+        )
+        # SB3's default logger makes a temporary folder for each model, and leaves it behind.
+        self.model.set_logger(Logger(None, []))
+        # SB3 gives env i the seed `seed + i`, so neighboring seeds would share most of their envs.
+        self._envs.seed(seed * self._envs.num_envs)
+
+    def learn(
+        self, steps: int | None = None, *, progress: Callable[[int], None] | None = None
+    ) -> "SB3Agent":
+        """Train for `steps` env steps, or to the end of the rollout that passes them.
+
+        `progress` is told the steps taken, as they go by.
+        """
+        steps = self._default_steps if steps is None else whole_number("steps", steps)
+        self.model.learn(steps, callback=progress and _Progress(progress), log_interval=None)
+        return self
+
+    def act(self, observation: Any, info: Mapping[str, Any]) -> int:
+        """The policy's action. Of `info`, only MaskablePPO reads anything: the mask."""
+        observation = self._normalizer.normalize_obs(self._envs.convert(observation))
+        masks = {"action_masks": info["action_mask"]} if isinstance(self.model, MaskablePPO) else {}
+        return int(self.model.predict(observation, deterministic=True, **masks)[0])
+
+
+class _Progress(BaseCallback):
+    def __init__(self, report: Callable[[int], None]) -> None:
+        super().__init__()
+        self._report = report
+
+    def _on_step(self) -> bool:
+        self._report(self.num_timesteps)
+        return True
+
+
+def _replay_capacity(envs: VecEnv) -> int:
+    """Each transition holds two observations."""
+    space = envs.observation_space
+    parts: Any = space.values() if isinstance(space, gym.spaces.Dict) else [space]
+    size = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)
+    return MAX_REPLAY_BYTES // (2 * size)
