@@ -108,7 +108,8 @@ def expected_cost(
 ) -> float:
     """Policy evaluation: push the distribution of states forward, a stage for each weight."""
     model = scenario.model
-    states, chances = np.array([state]), np.ones(1)
+    states = np.array([state])
+    chances: np.ndarray = np.ones(1)
     total = weights[0] * float(model.cost(stage, state))
     for now, weight in enumerate(weights[1:], stage):
         actions = policy.actions(now, states)

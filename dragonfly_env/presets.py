@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 from dragonfly_env.envs import TrackEnv
 from dragonfly_env.vector import VectorTrackEnv
-from dragonfly_env.wrappers import PixelObservation, RegionObservation, SparseCodeObservation
+from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
 
 
 class _Wrapped:
@@ -18,7 +18,7 @@ class _Wrapped:
 
     metadata = TrackEnv.metadata
 
-    def __init__(self, wrapper: type[RegionObservation], **defaults: Any) -> None:
+    def __init__(self, wrapper: Callable[..., gym.Env], **defaults: Any) -> None:
         self._wrapper = wrapper
         self._defaults = defaults
 

@@ -75,7 +75,7 @@ class IncrementalSolver:
                 best, best_at = block.min(), done
         if self._gram is not None:
             change = transposed_times(self._rows, alphas)
-        return Solution(change, times(self._rows, change), norms, has_settled=latest <= goal)
+        return Solution(change, times(self._rows, change), norms, has_settled=bool(latest <= goal))
 
     def _orders(self, sweeps: int) -> np.ndarray:
         from agents.neuro_dp import kernels

@@ -49,7 +49,7 @@ class Regression:
         self._settings = settings
         self._groups, firsts = _group_identical(features)
         self._counts = np.bincount(self._groups)
-        self._is_flat = ~features.any(axis=1)[firsts]
+        self._is_flat = ~np.asarray(features.any(axis=1))[firsts]
         kept = firsts[~self._is_flat]
         self._rows = features if len(kept) == len(features) else features[kept]
         self._solver: DirectSolver | IncrementalSolver | None = None
@@ -98,7 +98,7 @@ class Regression:
             lookalikes=int(self._counts[(self._counts > 1) | self._is_flat].sum()),
             unavoidable_residual=float(np.linalg.norm(best_possible[self._groups] - targets))
             / scale,
-            has_settled=bool(has_settled),
+            has_settled=has_settled,
             history=(norms / scale).astype(np.float32),
         )
         return weights, offset, fitted[self._groups], record

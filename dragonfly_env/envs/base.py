@@ -16,7 +16,7 @@ from dragonfly_env.scenario import Scenario
 from dragonfly_env.window import Window
 
 
-class ModelEnv(gym.Env[np.ndarray, int]):
+class ModelEnv(gym.Env[np.ndarray, Any]):
     """An episode is a scenario, a stage and a state. All else is the scenario's to say."""
 
     metadata: dict[str, Any] = {"render_modes": ["human", "rgb_array"], "render_fps": 8}  # noqa: RUF012
@@ -102,6 +102,8 @@ class ModelEnv(gym.Env[np.ndarray, int]):
             scenario = self.scenario_at(options["task_index"])
         else:
             scenario = self.scenarios[int(rng.random() * count) if count > 1 else 0]
+        if not options and not self.random_start:
+            return scenario, 0, scenario.model.start
         is_given = not options.keys().isdisjoint(("stage", *scenario.start_options))
         at_random = options.get("random_start", self.random_start and not is_given)
         return scenario, *scenario.start(options, rng, at_random)

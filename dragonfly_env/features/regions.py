@@ -120,7 +120,7 @@ class EncodedSource(_RegionSource):
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
         features = np.empty((len(places), *self.space.shape), np.float32)
-        missing: dict[Hashable, list[int]] = {}
+        missing: dict[tuple[Hashable, int], list[int]] = {}
         for row, (scenario, stage, state) in enumerate(places):
             key = (_frame_key(scenario, stage), state)
             if (cached := self.cache.get(key)) is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dragonfly_env.errors import ConvergenceWarning, InputError, real_number
 
-MAX_TABLE_ENTRIES = 500_000_000
+MAX_TABLE_ENTRIES = 1_000_000_000
 MAX_VALUE_ITERATIONS = 100_000
 
 # Sums of the same costs in another order differ by about this much, relative to their size.

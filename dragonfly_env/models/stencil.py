@@ -18,6 +18,16 @@ def _expected_distances(
 
 
 @kernel
+def _lower_by_four(
+    out: np.ndarray, best: np.ndarray, padded: np.ndarray, starts: np.ndarray
+) -> None:
+    """The least of `best` and four shifts of `padded`: the paper's four moves take one pass."""
+    a, b, c, d = padded[starts[0] :], padded[starts[1] :], padded[starts[2] :], padded[starts[3] :]
+    for i in range(len(out)):
+        out[i] = min(best[i], min(a[i], b[i]), min(c[i], d[i]))
+
+
+@kernel
 def backward_induction(
     values: np.ndarray,
     xs: np.ndarray,
@@ -43,17 +53,19 @@ def backward_induction(
     padded = np.full(size + 2 * first, np.inf)
     following = padded[first : first + size]
     following.reshape(rows, pitch)[:, :columns] = 0.0
+    # Staying fills up the last group of four.
+    starts = np.full(max(4, (len(moves) + 3) // 4 * 4), first)
+    for move in range(len(moves)):
+        starts[move] += moves[move, 1] * pitch + moves[move, 0]
     cheapest, x_costs, y_costs = np.empty(size), np.empty(columns), np.empty(rows)
 
     for stage in range(stages - 1, -1, -1):
         _expected_distances(x_costs, xs, targets[stage, :, 0], chances[stage], squared)
         _expected_distances(y_costs, ys, targets[stage, :, 1], chances[stage], squared)
-        for i in range(size):
-            cheapest[i] = following[i]
-        for move in range(len(moves)):
-            shifted = padded[first + moves[move, 1] * pitch + moves[move, 0] :]
-            for i in range(size):
-                cheapest[i] = shifted[i] if shifted[i] < cheapest[i] else cheapest[i]
+        best = following
+        for move in range(0, len(starts), 4):
+            _lower_by_four(cheapest, best, padded, starts[move : move + 4])
+            best = cheapest
         for row in range(rows):
             moved, stayed = cheapest[row * pitch :], following[row * pitch :]
             out, y_cost = values[stage, row], y_costs[row]

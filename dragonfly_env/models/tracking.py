@@ -83,7 +83,7 @@ class TrackingModel(Model):
 
     def distance(self, dx: Any, dy: Any) -> Any:
         """The cost of being `(dx, dy)` from the target, for numbers or arrays."""
-        return abs(dx) ** self.power + abs(dy) ** self.power
+        return dx * dx + dy * dy if self.power == 2 else abs(dx) + abs(dy)
 
     def cost(self, stage: int, states: Any) -> np.ndarray:
         offsets = self.positions[states][..., np.newaxis, :] - self.target_outcomes[stage]

@@ -62,6 +62,8 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         self._has_one_start = (
             len(self.scenarios) == 1 and core.model.is_deterministic and not core.random_start
         )
+        # A row for each env: NumPy is slow to broadcast over rows this short.
+        self._scales = np.tile(core.scenario.scale, (self.num_envs, 1))
         self._cursor = FrameCursor()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -105,7 +107,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
             self._restart(terminated)
             values = self._describe()
         truncated = np.zeros(self.num_envs, bool)
-        return self._observe(), rewards, terminated, truncated, put_info(infos, values)
+        return self._observe(), rewards, terminated, truncated, put_info(infos, values, ~truncated)
 
     def action_masks(self) -> np.ndarray:
         """`(num_envs, actions)`: which actions are not blocked."""
@@ -172,7 +174,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         targets = stages["target"].take(stage_rows, axis=0)
         for env, target in self._drawn_targets.items():
             targets[env] = target
-        offsets = np.subtract(positions, targets, dtype=float)
+        offsets = (positions - targets).astype(float)
         return {
             "stage": stages["stage"].take(stage_rows),
             "state": states["state"].take(state_rows),
@@ -190,7 +192,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         if isinstance(self.observer.source, StateSource):
             terms = stages["terms"].take(stage_rows, axis=0)
             terms -= states["terms"].take(state_rows, axis=0)
-            terms /= self._core.scenario.scale
+            terms /= self._scales[: len(terms)]
             return terms
         places = zip(
             [self._playing[env] for env in np.arange(self.num_envs)[envs]],
@@ -218,7 +220,8 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         if array.shape == (self.num_envs,) and array.dtype.kind in "iu":
             array = array.astype(np.int64, copy=False)
             # Seen as unsigned, a negative action is too large, so one pass checks both ends.
-            if array.view(np.uint64).max() < count:
+            unsigned = array.view(np.uint64)
+            if unsigned.item(unsigned.argmax()) < count:
                 return array
         raise InputError(
             f"actions must be {self.num_envs} whole numbers from 0 to {count - 1}, not {actions!r}"
@@ -226,14 +229,13 @@ class VectorTrackEnv(gym.vector.VectorEnv):
 
 
 def put_info(
-    infos: dict[str, Any], values: dict[str, np.ndarray], present: np.ndarray | None = None
+    infos: dict[str, Any], values: dict[str, np.ndarray], present: np.ndarray
 ) -> dict[str, Any]:
     """Add `values` in Gymnasium's vector form: `_name` marks the envs that `name` holds for."""
-    marks = np.empty((len(values), len(next(iter(values.values())))), bool)
-    marks[:] = True if present is None else present
-    for (name, value), mark in zip(values.items(), marks, strict=True):
-        infos[name] = value if present is None else (value.T * present).T
-        infos["_" + name] = mark
+    is_whole = present[present.argmin()]
+    for name, value in values.items():
+        infos[name] = value if is_whole else (value.T * present).T
+        infos["_" + name] = present.copy()
     return infos
 
 

@@ -108,4 +108,4 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
                 self._scenarios[index].model, stage, infos["state"][envs], self._discount
             )
         added = {"regret": regrets, "episode_regret": self._totals, "optimal_action": best}
-        put_info(infos, added, present)
+        put_info(infos, {name: value.copy() for name, value in added.items()}, present)

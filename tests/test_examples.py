@@ -1,0 +1,23 @@
+import gymnasium as gym
+import torch
+
+from examples import dqn, resnet_encoder
+
+
+def test_the_dqn_learns_and_plots(tmp_path, capsys):
+    dqn.main(steps=8000, train_tasks=6, test_tasks=3, plot=tmp_path / "dqn.png")
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("test")]
+    regrets = [float(line.split("regret ")[1].split(",")[0]) for line in lines]
+    assert regrets[-1] < min(1, regrets[0] / 2)
+    assert (tmp_path / "dqn.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_network_is_compared_at_a_matched_number_of_features(make_task, capsys):
+    torch.manual_seed(0)
+    stand_in = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 16, 5, 5), torch.nn.ReLU(), torch.nn.Flatten()
+    )
+    resnet_encoder.compare(stand_in, gym.make("DragonflyTrack-v0", task=make_task(color=True)))
+    header, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines())
+    assert header[0] == "64 features"
+    assert [row[:2] for row in rows] == [["ResNet", "0"], ["sparse", "0"], ["noise", "0"]]
