@@ -70,5 +70,5 @@ def test_ties_go_to_stay_and_then_to_the_lowest_action(make_task):
 
 def test_a_table_past_the_limit_is_refused():
     lattice = Lattice.through((0, 0), region_size=4, width=1000, height=1000)
-    with pytest.raises(InputError, match=r"10,000 stages of 62,500 states.*frame_stride"):
-        TrackingModel(lattice, np.zeros((10_000, 2))).solve()
+    with pytest.raises(InputError, match=r"20,000 stages of 62,500 states.*frame_stride"):
+        TrackingModel(lattice, np.zeros((20_000, 2))).solve()

@@ -1,0 +1,75 @@
+import ast
+import importlib
+import inspect
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+# A module may import from its own layer and from those before it. Longer names decide first.
+LAYERS = [
+    ["errors", "hashing", "cache", "compiled", "archive", "window"],
+    ["codes", "models", "frames"],
+    ["task", "footage", "scenario", "viewer"],
+    ["features"],
+    ["envs"],
+    ["vector", "answer_key"],
+    ["wrappers"],
+    ["presets", "registration"],
+]
+RANKS = {f"dragonfly_env.{name}": rank for rank, layer in enumerate(LAYERS) for name in layer}
+RANKS |= {
+    "dragonfly_env": 10,
+    "agents": 11,
+    "agents.bench": 12,
+    "agents.probe": 12,
+    "agents.commands": 13,
+    "agents.cli": 14,
+    "benchmarks": 15,
+}
+PUBLIC_PACKAGES = [
+    "agents",
+    "dragonfly_env",
+    *(f"dragonfly_env.{name}" for name in ("codes", "footage", "models", "vector", "wrappers")),
+]
+
+
+def rank(module):
+    parts = module.split(".")
+    return RANKS.get(".".join(parts[:2]), RANKS.get(parts[0], -1))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield node.module
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ["dragonfly_env", "agents"])
+def test_imports_run_one_way(package):
+    edges = [
+        (".".join(path.relative_to(ROOT).with_suffix("").parts), imported)
+        for path in (ROOT / package).rglob("*.py")
+        for imported in imports(path)
+    ]
+    assert len(edges) > 100
+    assert [edge for edge in edges if rank(edge[1]) > rank(edge[0])] == []
+
+
+def test_every_part_of_the_library_has_a_layer():
+    parts = {
+        path.stem for path in (ROOT / "dragonfly_env").glob("[a-z]*") if path.suffix != ".typed"
+    }
+    assert parts == {name for layer in LAYERS for name in layer}
+
+
+@pytest.mark.parametrize("name", PUBLIC_PACKAGES)
+def test_public_names_have_docstrings(name):
+    package = importlib.import_module(name)
+    members = [getattr(package, member) for member in package.__all__]
+    assert members
+    assert [m for m in members if (callable(m) or inspect.ismodule(m)) and not m.__doc__] == []

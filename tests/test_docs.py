@@ -1,0 +1,58 @@
+import re
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from dragonfly_env import Task
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    return EXAMPLE.findall(page.read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def footage(tmp_path_factory):
+    """The `clip.mp4` and `boxes.txt` that the pages speak of."""
+    folder, rng = tmp_path_factory.mktemp("footage"), np.random.default_rng(0)
+    scene = next(Task.builtin(0).footage.stream(color=True))[200:712]
+    video = cv2.VideoWriter(
+        str(folder / "clip.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 512)
+    )
+    for frame in range(64):
+        video.write(np.ascontiguousarray(scene[:, 5 * frame : 5 * frame + 640, ::-1]))
+    video.release()
+    corners = 150 + rng.normal(3, 3, (64, 2)).cumsum(axis=0)
+    np.savetxt(folder / "boxes.txt", np.c_[corners, np.full((64, 2), 30)], "%.1f", ",")
+    return folder
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_a_pages_python_runs(page, footage, tmp_path, monkeypatch):
+    for file in footage.iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "example"}
+    for example in examples(page):
+        exec(compile(example, str(page), "exec"), namespace)
+    assert len(namespace) > 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
