@@ -1,9 +1,116 @@
+"""The settings of Stable-Baselines3's learners, in RL Zoo's form. docs/benchmark.md has the tuning.
+
+`lin_3e-3` is a learning rate that falls linearly to 0, and `normalize` goes to `VecNormalize`.
+"""
+
 import copy
-S={"ppo":dict(n_envs=16,n_steps=32,batch_size=128,n_epochs=6,gamma=0.9,gae_lambda=0.8,learning_rate="lin_2e-3",ent_coef=0.01),
-"dqn":dict(n_envs=16,batch_size=128,gamma=0.9,learning_rate="lin_2e-3",buffer_size=50000,learning_starts=1000,train_freq=1,gradient_steps=1,target_update_interval=500,exploration_fraction=0.3,exploration_final_eps=0.05),
-"a2c":dict(n_envs=16,n_steps=4,gamma=0.9,learning_rate="lin_3e-3",ent_coef=0.01,normalize_advantage=True)}
-def settings_for(a,space):
-    s=copy.deepcopy(S[a.replace("maskable-","")]); d=hasattr(space,"spaces")
-    s.update(n_timesteps=100000,policy="MultiInputPolicy" if d else "MlpPolicy",normalize=dict(norm_obs=True,norm_reward=a!="dqn"))
-    if d and len(space["region"].shape)==3: s["policy_kwargs"]=dict(normalize_images=False)
-    return s
+from typing import Any
+
+import gymnasium as gym
+
+Settings = dict[str, Any]
+
+_SHARED: Settings = {
+    "n_timesteps": 100_000,
+    "n_envs": 16,
+    "normalize": {"norm_obs": True, "norm_reward": True},
+}
+
+# The optimum leaves the target before it darts. Only a policy that stays random finds that out.
+_PPO: Settings = {
+    "n_steps": 32,
+    "batch_size": 128,
+    "n_epochs": 6,
+    "gamma": 0.9,
+    "gae_lambda": 0.8,
+    "learning_rate": "lin_3e-3",
+    "ent_coef": 0.15,
+}
+_PPO_ON_IMAGES = {**_PPO, "n_epochs": 4, "gamma": 0.8, "gae_lambda": 0.5, "ent_coef": 0.05}
+
+_DQN: Settings = {
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "batch_size": 128,
+    "train_freq": 1,
+    "gradient_steps": 2,
+    "target_update_interval": 250,
+    "gamma": 0.85,
+    "learning_rate": "lin_4e-3",
+    "exploration_fraction": 0.3,
+    "exploration_final_eps": 0.3,
+    "normalize": {"norm_obs": True, "norm_reward": False},
+    "policy_kwargs": {"net_arch": [128, 128]},
+}
+_DQN_ON_IMAGES = {
+    **_DQN,
+    "batch_size": 64,
+    "gradient_steps": 1,
+    "gamma": 0.8,
+    "learning_rate": "lin_1e-3",
+    "exploration_fraction": 0.1,
+    "exploration_final_eps": 0.1,
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
+
+_A2C: Settings = {
+    "n_steps": 4,
+    "gamma": 0.9,
+    "gae_lambda": 0.8,
+    "learning_rate": "lin_5e-3",
+    "ent_coef": 0.05,
+    "normalize_advantage": True,
+}
+_A2C_ON_IMAGES = {**_A2C, "gamma": 0.8, "gae_lambda": 0.5, "learning_rate": "lin_1e-3"}
+
+TUNED: dict[str, dict[str, Settings]] = {
+    "ppo": {
+        "state": _PPO,
+        "features": _PPO_ON_IMAGES,
+        "pixels": {**_PPO_ON_IMAGES, "learning_rate": "lin_1e-3"},
+    },
+    "dqn": {"state": _DQN, "features": _DQN_ON_IMAGES, "pixels": _DQN_ON_IMAGES},
+    "a2c": {"state": _A2C, "features": _A2C_ON_IMAGES, "pixels": _A2C_ON_IMAGES},
+}
+"""By algorithm and kind of observation. MaskablePPO takes PPO's."""
+
+_LARGEST_STATE = 64
+_KINDS_OF_IDS = {
+    "DragonflyTrack-v0": "state",
+    "DragonflyTrackPixels-v0": "pixels",
+    "DragonflyTrackSparse-v0": "features",
+    "DragonflyTrackOvercomplete-v0": "features",
+}
+
+
+def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
+    """A copy of the settings for this observation. A short plain vector counts as the state."""
+    if isinstance(space, gym.spaces.Dict):
+        is_image = len(space["region"].shape or ()) == 3
+        return _settings(algorithm, "pixels" if is_image else "features", "MultiInputPolicy")
+    if len(space.shape or ()) == 3:
+        return _settings(algorithm, "pixels", "CnnPolicy")
+    is_state = gym.spaces.flatdim(space) <= _LARGEST_STATE
+    return _settings(algorithm, "state" if is_state else "features", "MlpPolicy")
+
+
+def zoo_config(algorithm: str) -> dict[str, Settings]:
+    """The settings by env id, with the stage appended to images, as the benchmark has it."""
+    config = {}
+    for env_id, kind in _KINDS_OF_IDS.items():
+        policy = "MlpPolicy" if kind == "state" else "MultiInputPolicy"
+        config[env_id] = settings = _settings(algorithm, kind, policy)
+        if kind != "state":
+            settings["env_kwargs"] = {"append": "stage"}
+        if kind == "pixels":
+            settings["vec_env_wrapper"] = "stable_baselines3.common.vec_env.VecTransposeImage"
+    return config
+
+
+def _settings(algorithm: str, kind: str, policy: str) -> Settings:
+    tuned = TUNED[algorithm.removeprefix("maskable-")][kind]
+    settings = copy.deepcopy({**_SHARED, **tuned, "policy": policy})
+    if kind == "pixels":
+        # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
+        settings.setdefault("policy_kwargs", {})["normalize_images"] = False
+    return settings

@@ -38,7 +38,7 @@ def regret_figure(groups: Sequence[Group], against: str) -> Figure:
 
 
 def plot_regret(axes: Axes, groups: Sequence[Group], against: str) -> None:
-    """A curve and its interval for each learner. A planner is a point, or a level in steps.
+    """A curve and its interval for each learner. A planner is a point, or a level.
 
     Args:
         against: `"steps"`, `"seconds"` or `"cpu_seconds"`.
@@ -55,7 +55,11 @@ def plot_regret(axes: Axes, groups: Sequence[Group], against: str) -> None:
         if against == "steps" and not x[-1]:
             # The markers are staggered, so that planners at one level all show.
             spots = [0, (place + 1) / (len(groups) + 1), 1]
-            level = {"transform": axes.get_yaxis_transform(), "linestyle": "--", "linewidth": 1}
+            level: Any = {
+                "transform": axes.get_yaxis_transform(),
+                "linestyle": "--",
+                "linewidth": 1,
+            }
             handles += axes.plot(spots, y[-1:] * 3, markevery=[1], **level, **style)
             continue
         x = x if against == "steps" else np.maximum(x, 1e-5).tolist()
@@ -67,7 +71,7 @@ def plot_regret(axes: Axes, groups: Sequence[Group], against: str) -> None:
             most = max(most, high.max())
 
     # Logarithmic, but for a linear stretch at the foot that holds a regret of 0.
-    foot = 10 ** np.floor(np.log10(np.clip(least, most / 1e4, most)))
+    foot = 10 ** np.floor(np.log10(np.clip(least / 3, most / 1e4, most)))
     axes.set_yscale("symlog", linthresh=foot, linscale=0.5)
     axes.set_ylim(-foot / 4, 2 * most)
     if against != "steps":

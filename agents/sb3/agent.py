@@ -66,12 +66,12 @@ class SB3Agent:
     def learn(
         self, steps: int | None = None, *, progress: Callable[[int], None] | None = None
     ) -> "SB3Agent":
-        """Train for `steps` env steps, or to the end of the rollout that passes them.
+        """Train for `steps` env steps, rounded up to a multiple of the number of envs.
 
         `progress` is told the steps taken, as they go by.
         """
         steps = self._default_steps if steps is None else whole_number("steps", steps)
-        self.model.learn(steps, callback=progress and _Progress(progress), log_interval=None)
+        self.model.learn(steps, callback=_Budget(steps, progress), log_interval=None)
         return self
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
@@ -81,14 +81,17 @@ class SB3Agent:
         return int(self.model.predict(observation, deterministic=True, **masks)[0])
 
 
-class _Progress(BaseCallback):
-    def __init__(self, report: Callable[[int], None]) -> None:
+class _Budget(BaseCallback):
+    """Stops at the last step, where SB3 would go on to the end of a rollout."""
+
+    def __init__(self, steps: int, progress: Callable[[int], None] | None) -> None:
         super().__init__()
-        self._report = report
+        self._steps, self._progress = steps, progress
 
     def _on_step(self) -> bool:
-        self._report(self.num_timesteps)
-        return True
+        if self._progress:
+            self._progress(self.num_timesteps)
+        return self.num_timesteps < self._steps
 
 
 def _replay_capacity(envs: VecEnv) -> int:

@@ -1,0 +1,1 @@
+"""`agents.hyperparameters` as RL Zoo reads settings: a module for each algorithm."""

@@ -1,0 +1,118 @@
+import csv
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from agents.cli import main
+
+CHECKOUT = Path(__file__).parents[2]
+
+# The target darts three regions at a time, so greedy falls behind an agent that leaves early.
+FLIGHT = [(15, 15)] * 3 + [(45, 15)] * 4 + [(45, 45)] * 4
+
+
+@dataclass
+class Ended:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def checkout():
+    return CHECKOUT
+
+
+@pytest.fixture
+def clip(tmp_path, monkeypatch):
+    """The flags of a tiny clip, which lies in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    np.save("clip.npy", np.random.default_rng(0).integers(256, size=(11, 50, 70), dtype=np.uint8))
+    np.savetxt("track.txt", FLIGHT, fmt="%d", delimiter=",")
+    return ["--video", "clip.npy", "--track", "track.txt", "--region-size", "10"]
+
+
+@pytest.fixture
+def bench(capsys):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit_:
+            main(["bench", *map(str, arguments)])
+        return Ended(exit_.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def read_rows():
+    def read(file="out/results.csv"):
+        with Path(file).open(newline="", encoding="utf-8") as stream:
+            return list(csv.DictReader(stream))
+
+    return read
+
+
+@pytest.fixture
+def untimed(read_rows):
+    """A folder's results and curves, without the columns that differ from run to run."""
+
+    def read(folder):
+        rows = read_rows(f"{folder}/results.csv") + read_rows(f"{folder}/curves.csv")
+        return [{name: row[name] for name in row if "seconds" not in name} for row in rows]
+
+    return read
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    """Writes a user's module, as a new process would find it."""
+    names = set()
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(name, source):
+        (tmp_path / f"{name}.py").write_text(textwrap.dedent(source), encoding="utf-8")
+        sys.modules.pop(name, None)
+        sys.path_importer_cache.pop(str(tmp_path), None)
+        names.add(name)
+
+    yield write
+    for name in names:
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def start():
+    """Starts Python with some arguments, and ends it with the test."""
+    started = []
+
+    def start(*arguments, path=(), **options):
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, CHECKOUT]))}
+        started.append(
+            subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **options)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def wait_for():
+    def wait(condition):
+        deadline = time.monotonic() + 120
+        while not (found := condition()):
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.05)
+        return found
+
+    return wait

@@ -1,0 +1,125 @@
+import json
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from dragonfly_env.codes import GaborCode
+
+# Keeps Dask's processes to the loopback address, and off the command's own folder.
+FENCE = """
+import sys
+
+def check(event, arguments):
+    if event in ("socket.bind", "socket.connect") and arguments[1][0] != "127.0.0.1":
+        with open({log!r}, "a") as log:
+            print(event, arguments[1], file=log)
+        raise OSError("only 127.0.0.1 may be used")
+
+sys.addaudithook(check)
+"""
+AGENT = """
+import os, pathlib, time
+import numpy as np
+from helper import ACTIONS
+
+class Agent:
+    def __init__(self, env, seed):
+        # The first worker to get this far waits to be killed.
+        if seed == 1 and pathlib.Path("is-worker").exists():
+            try:
+                os.mkdir("../trap")
+            except FileExistsError:
+                return
+            pathlib.Path(f"../trap/{os.getpid()}").touch()
+            time.sleep(300)
+
+    def act(self, observation, info):
+        return ACTIONS[(int(np.abs(observation).sum()) + np.random.randint(2)) % 5]
+
+def encode(regions):
+    return 9 * regions[:, 0]
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path_factory, start, wait_for):
+    home = tmp_path_factory.mktemp("cluster")
+    (home / "sitecustomize.py").write_text(FENCE.format(log=str(home / "strays.txt")))
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+    def dask(name, *arguments):
+        (home / name).mkdir()
+        (home / name / "is-worker").touch()
+        options = {"path": [home], "cwd": home / name, "stderr": subprocess.DEVNULL}
+        return start("-m", "dask", *arguments, *local, **options)
+
+    file = home / "scheduler.json"
+    dask("scheduler", "scheduler", "--port", 0, "--scheduler-file", file)
+    wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+    address = json.loads(file.read_text())["address"]
+    flags = ["--no-nanny", "--nthreads", 2, "--local-directory", "."]
+    workers = [dask(name, "worker", address, *flags) for name in ("first", "second")]
+    yield address, {worker.pid: worker for worker in workers}, home
+    assert not (home / "strays.txt").exists()
+
+
+def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
+    cluster, bench, clip, write_module, wait_for, untimed, monkeypatch
+):
+    from agents.bench import cluster as sending
+
+    address, workers, home = cluster
+    write_module("helper", "ACTIONS = [4, 3, 2, 1, 0]")
+    write_module("mine", AGENT)
+    GaborCode(seed=3).save("atoms.npz")
+    flags = [*clip, "--agents", "rollout,random,neuro-dp,mine:Agent", "--seeds", 2]
+    flags += ["--representations", "pixels,mine:encode,atoms.npz"]
+    assert bench(*flags, "--out", "here").status == 0
+    assert bench(*flags, "--out", "jobs", "--jobs", 2).status == 0
+
+    def pack_and_remove_the_files(names, pack=sending._pack):
+        parcel = pack(names)
+        for name in ("helper.py", "mine.py", "atoms.npz"):
+            Path(name).unlink()
+        return parcel
+
+    def kill_one():
+        (trapped,) = wait_for(lambda: list(home.glob("trap/*")))
+        workers[int(trapped.name)].kill()
+
+    monkeypatch.setattr(sending, "_pack", pack_and_remove_the_files)
+    killer = threading.Thread(target=kill_one)
+    killer.start()
+    ended = bench(*flags, "--out", "dask", "--scheduler", address)
+    assert ended.status == 0, ended.out
+    killer.join()
+    assert sorted(worker.poll() is None for worker in workers.values()) == [False, True]
+    assert len(untimed("here")) == 2 * 16
+    assert untimed("here") == untimed("jobs") == untimed("dask")
+
+
+def test_a_task_that_is_sent_needs_no_file(clip):
+    import pickle
+
+    import numpy as np
+
+    from agents.bench import clip_tasks
+    from agents.bench.cluster import _portable
+    from dragonfly_env import frame_cache
+
+    frames = np.load("clip.npy")
+    (named,) = clip_tasks("clip.npy", "track.txt", region_size=10)
+    parcel = pickle.dumps(_portable(named, [False]))
+    Path("clip.npy").unlink()
+    frame_cache.clear()
+    arrived = pickle.loads(parcel).task
+    assert arrived.key == named.task.key
+    np.testing.assert_array_equal(arrived.frames, frames)
+
+
+def test_an_address_that_is_none_is_refused(bench):
+    ended = bench("--agents", "greedy", "--scheduler", "tcp://127.0.0.1:port")
+    assert ended.status == 2
+    assert "no Dask scheduler answers" in ended.err

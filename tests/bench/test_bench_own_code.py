@@ -1,0 +1,93 @@
+import os
+import random
+import shutil
+import sys
+
+import numpy as np
+
+from dragonfly_env.codes import GaborCode
+
+
+def test_the_example_agent_learns_the_optimum_and_gets_a_curve(bench, clip, checkout, read_rows):
+    shutil.copytree(checkout / "examples", "examples")
+    ended = bench(
+        *clip, "--agents", "examples.own_agent:QLearning", "--steps", 4000, "--out", "out"
+    )
+    (row,), curve = read_rows(), read_rows("out/curves.csv")
+    assert (row["regret"], row["steps"], row["representation"]) == ("0", "4000", "none")
+    assert [int(point["steps"]) for point in curve] == list(range(200, 4001, 200))
+    assert int(curve[0]["regret"]) > 0
+    assert "the stage, the state and rewards" in ended.out
+
+
+def test_the_example_encoder_and_a_saved_code_hold_the_values(bench, clip, checkout, read_rows):
+    shutil.copytree(checkout / "examples", "examples")
+    GaborCode(seed=3).save("atoms.npz")
+    names = "examples.own_encoder:edges,atoms.npz"
+    bench(*clip, "--agents", "neuro-dp", "--representations", names, "--out", "out")
+    assert [(row["representation"], row["regret"]) for row in read_rows()] == [
+        (name, "0") for name in names.split(",")
+    ]
+
+
+def test_a_run_pays_for_its_own_encoding_and_not_for_its_checkpoints(
+    bench, clip, write_module, monkeypatch, read_rows
+):
+    write_module(
+        "metered",
+        """
+        encoded = 0
+
+        def encoder(regions):
+            global encoded
+            encoded += len(regions)
+            return regions[:, 0]
+
+        class Sitter:
+            def __init__(self, env):
+                self.env = env
+
+            def learn(self, steps, progress):
+                self.env.reset()
+                for step in range(1, steps + 1):
+                    progress(step)
+                    self.env.step(4)
+
+            def act(self, observation, info):
+                return 4
+        """,
+    )
+    # A clock that ticks once for each region that is encoded.
+    monkeypatch.setattr(
+        "agents.bench.meters._now", lambda: np.full(2, float(sys.modules["metered"].encoded))
+    )
+    flags = ["--agents", "metered:Sitter", "--representations", "metered:encoder", "--steps", 10]
+    bench(*clip, *flags, "--seeds", 2, "--out", "out")
+    assert [(row["seconds"], row["steps"]) for row in read_rows()] == [("11", "10")] * 2
+
+
+def test_global_generators_are_seeded_for_a_run_and_then_put_back(
+    bench, clip, write_module, untimed, monkeypatch
+):
+    write_module(
+        "careless",
+        """
+        import random
+        import numpy as np
+
+        class Agent:
+            def __init__(self, env):
+                self.space = env.action_space
+
+            def act(self, observation, info):
+                return (random.randrange(5) + np.random.randint(5) + self.space.sample()) % 5
+        """,
+    )
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    for folder in ("first", "second"):
+        random.random()
+        before = random.getstate()
+        bench(*clip, "--agents", "careless:Agent", "--seeds", 2, "--out", folder)
+        assert (random.getstate(), os.environ["OMP_NUM_THREADS"]) == (before, "3")
+    assert untimed("first") == untimed("second")
+    assert untimed("first")[0]["cost"] != untimed("first")[1]["cost"]

@@ -1,0 +1,109 @@
+import importlib
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.vec_env import DummyVecEnv, VecTransposeImage
+
+from agents import evaluate
+from agents.bench import Benchmark, clip_tasks, sweep
+from agents.bench.isolation import isolated
+from agents.hyperparameters import settings_for
+from agents.representations import represent
+from agents.sb3 import SB3Agent
+from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
+from agents.sb3.vec_env import NativeVecEnv
+from dragonfly_env import Task, load_task
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with isolated(0):
+        yield
+
+
+def make(representation, region_size=10):
+    task = load_task("clip.npy", "track.txt", region_size=region_size)
+    return represent(gym.make("DragonflyTrack-v0", task=task), representation, append="stage")
+
+
+def test_the_vector_env_gives_what_sb3s_own_does():
+    frames = np.random.default_rng(0).integers(256, size=(4, 80, 120), dtype=np.uint8)
+    tasks = [Task(frames[:n], [(20 + 9 * i, 20) for i in range(n)], region_size=36) for n in (3, 4)]
+
+    def pixels():
+        return represent(gym.make("DragonflyTrack-v0", task=tasks), "pixels", append="stage")
+
+    ours, theirs = NativeVecEnv(pixels(), 3), VecTransposeImage(DummyVecEnv([pixels] * 3))
+    assert ours.observation_space == theirs.observation_space
+    ours.seed(7), theirs.seed(7)
+    np.testing.assert_equal(ours.reset(), dict(theirs.reset()))
+    for actions in np.random.default_rng(0).integers(5, size=(20, 3)):
+        observations, rewards, dones, _ = theirs.step(actions)
+        np.testing.assert_equal(ours.step(actions)[:3], (dict(observations), rewards, dones))
+        np.testing.assert_equal(ours.env_method("action_masks"), theirs.env_method("action_masks"))
+
+
+def test_ppo_learns_to_beat_greedy(clip):
+    env = make("state")
+    agent = SB3Agent(env, seed=0)
+    assert evaluate(agent, env).ratio_to_greedy > 2
+    assert evaluate(agent.learn(12_000), env).ratio_to_greedy < 1
+
+
+@pytest.mark.parametrize("representation", ["state", "centered", "pixels"])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, representation):
+    env = make(representation)
+    brief = {"learning_starts": 32} if algorithm == "dqn" else {"n_steps": 4}
+    if "ppo" in algorithm:
+        brief.update(batch_size=64, n_epochs=1)
+    agent = SB3Agent(env, algorithm=algorithm, **brief)
+    before = torch.nn.utils.parameters_to_vector(agent.model.policy.parameters())
+    agent.learn(80)
+    after = torch.nn.utils.parameters_to_vector(agent.model.policy.parameters())
+    assert agent.model.num_timesteps == 80
+    assert after.isfinite().all()
+    assert not after.equal(before)
+    has_cnn = any(isinstance(layer, torch.nn.Conv2d) for layer in agent.model.policy.modules())
+    assert has_cnn == (representation == "pixels")
+    assert evaluate(agent, env).regret >= 0
+
+
+def test_maskable_ppo_never_takes_a_blocked_action(clip):
+    env = make("state")
+    agent, (observation, _) = SB3Agent(env, algorithm="maskable-ppo"), env.reset()
+    masks = np.eye(5, dtype=np.int8)
+    assert [agent.act(observation, {"action_mask": mask}) for mask in masks] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("representation", ["pixels", "whitened"])
+def test_a_replay_buffer_fits_in_memory(representation):
+    env = represent(gym.make("DragonflyTrack-v0"), representation, append="stage")
+    buffer = SB3Agent(env, algorithm="dqn").model.replay_buffer
+    size = sum(
+        a.nbytes for a in [*buffer.observations.values(), *buffer.next_observations.values()]
+    )
+    assert MAX_REPLAY_BYTES / 2 < size <= MAX_REPLAY_BYTES
+
+
+def test_a_benchmark_run_is_plain_training_whatever_its_checkpoints(clip):
+    tasks = clip_tasks("clip.npy", "track.txt", region_size=10)
+    runs = sweep(tasks, agents=["a2c"], representations=["centered"], steps=1280, view=3, seeds=2)
+    results = Benchmark(runs[1:]).run()
+    env = gym.make("DragonflyTrack-v0", task=tasks[0].task)
+    env = represent(env, "centered", view=3, append="stage")
+    plain = evaluate(SB3Agent(env, algorithm="a2c", seed=1).learn(1280), env)
+    assert next(results.rows())["positions"] == plain.positions.tolist()
+    assert [point["steps"] for point in results.curve_rows()] == list(range(64, 1281, 64))
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn", "a2c"])
+def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
+    config = importlib.import_module(f"agents.sb3.zoo.{algorithm}").hyperparams
+    assert set(config) == {name for name in gym.registry if name.startswith("DragonflyTrack")}
+    for env_id, settings in config.items():
+        own = {name: settings[name] for name in settings.keys() - {"env_kwargs", "vec_env_wrapper"}}
+        env = gym.make(env_id, **settings.get("env_kwargs", {}))
+        assert own == settings_for(algorithm, env.observation_space)
