@@ -4,7 +4,7 @@ Needs `pip install torch transformers`, and downloads the model from huggingface
 Run it with `python examples/resnet_encoder.py`.
 """
 
-import time
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,29 +38,25 @@ def as_encoder(network: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[np.
     return encode
 
 
-def sparse_code_sample(region_size: int, size: int) -> Callable[[np.ndarray], Any]:
-    """`size` coefficients of the ×2.25 code, scattered over the region."""
+def projected_sparse_code(region_size: int, size: int) -> Callable[[np.ndarray], Any]:
+    """The ×2.25 code, brought to `size` features by a fixed random projection."""
     code = GaborCode(2.25)
     total = code(np.zeros((1, region_size, region_size), np.float32)).shape[1]
-    kept = np.random.default_rng(0).choice(total, size, replace=False)
-    return lambda regions: code(regions)[:, kept]
+    projection = np.random.default_rng(0).standard_normal((total, size), np.float32)
+    return lambda regions: code(regions) @ projection
 
 
 def compare(network: Callable[[torch.Tensor], torch.Tensor], env: Any) -> None:
     deep = FeatureObservation(env, as_encoder(network), color=True, batch_size=64)
     (size,) = deep.source.space.shape
-    sparse = FeatureObservation(env, sparse_code_sample(env.unwrapped.task.region_size, size))
-    print(f"{size} features | regret, all states | regret, 80% | held-out value error | CPU s")
-    for name, coded in [
-        ("ResNet", deep),
-        ("sparse", sparse),
-        ("noise", NoiseObservation(env, size=size)),
-    ]:
-        start, indices = time.process_time(), range(len(env.unwrapped.scenarios))
-        reports = [holdout(coded, task_index=index, solver="direct") for index in indices]
+    sparse = FeatureObservation(env, projected_sparse_code(env.unwrapped.task.region_size, size))
+    encoders = {"ResNet": deep, "sparse": sparse, "noise": NoiseObservation(env, size=size)}
+    print(f"{size} features | ridge | regret, all states | regret, 80% | held-out value error")
+    for (name, coded), ridge in itertools.product(encoders.items(), (0, 0.1)):
+        indices = range(len(env.unwrapped.scenarios))
+        reports = [holdout(coded, task_index=i, solver="direct", ridge=ridge) for i in indices]
         scores = [(r.all_states_regret, r.regret, r.held_out.value_error) for r in reports]
-        seconds = (time.process_time() - start) / len(reports)
-        print("{} | {:,.0f} | {:,.0f} | {:.2f} | {:.1f}".format(name, *np.mean(scores, 0), seconds))
+        print("{} | {} | {:,.0f} | {:,.0f} | {:.2f}".format(name, ridge, *np.mean(scores, 0)))
 
 
 def main(model: str = "microsoft/resnet-18", tasks: int = 5) -> None:

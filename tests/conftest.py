@@ -23,7 +23,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def make_task():
-    """Makes a small task from a seed: frames of noise, and a target that often outruns a tracker."""
+    """Makes a small task from a seed: frames of noise, and a target that outruns a tracker."""
 
     def make(seed=0, *, stages=6, width=52, height=43, region_size=10, color=False):
         rng = np.random.default_rng(seed)

@@ -30,6 +30,8 @@ RANKS |= {
 }
 PUBLIC_PACKAGES = [
     "agents",
+    "agents.bench",
+    "agents.sb3",
     "dragonfly_env",
     *(f"dragonfly_env.{name}" for name in ("codes", "footage", "models", "vector", "wrappers")),
 ]

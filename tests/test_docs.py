@@ -32,12 +32,15 @@ def footage(tmp_path_factory):
     return folder
 
 
+# Minari asks for an author, an address and a link with each data set.
+@pytest.mark.filterwarnings("ignore:`.*` is set to None:UserWarning")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_python_runs(page, footage, tmp_path, monkeypatch):
     for file in footage.iterdir():
         (tmp_path / file.name).write_bytes(file.read_bytes())
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    namespace = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, str(page), "exec"), namespace)
     assert len(namespace) > 2

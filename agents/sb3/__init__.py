@@ -2,7 +2,8 @@
 
 try:
     from agents.sb3.agent import SB3Agent
+    from agents.sb3.callback import RegretCallback
 except ModuleNotFoundError as error:
     raise ImportError("this needs Stable-Baselines3: install dragonfly-env[sb3]") from error
 
-__all__ = ["SB3Agent"]
+__all__ = ["RegretCallback", "SB3Agent"]

@@ -160,7 +160,8 @@ def test_the_state_observation_loads_and_draws_nothing_heavy():
 import sys, gymnasium as gym, dragonfly_env, agents
 env = gym.make("DragonflyTrack-v0", task=range(10**9), render_mode="rgb_array")
 agents.evaluate(agents.ExactDP(env), env)
-print(len(dragonfly_env.frame_cache), *{"cv2", "numba", "matplotlib", "torch", "scipy"} & {*sys.modules})
+heavy = {"cv2", "numba", "matplotlib", "torch", "scipy"}
+print(len(dragonfly_env.frame_cache), *heavy & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["0"]
 

@@ -80,7 +80,7 @@ def test_features_are_encoded_on_demand_in_batches_and_once(make_env):
         batch_size=4,
     )
     batches.clear()
-    _, info = env.reset()
+    env.reset()
     scenario = env.unwrapped.scenario
     for _ in range(2):
         features = env.source.batch(scenario, 2, np.arange(10))

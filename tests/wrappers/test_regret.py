@@ -8,7 +8,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.logger import configure
 
 from agents import evaluate
-from agents.callbacks import RegretCallback
+from agents.sb3 import RegretCallback
 from dragonfly_env import InputError
 from dragonfly_env.wrappers import RegretInfo
 

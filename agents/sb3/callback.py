@@ -1,11 +1,8 @@
-"""Exact regret in Stable-Baselines3's log. It needs the `sb3` extra."""
+"""Exact regret in Stable-Baselines3's log."""
+
+from stable_baselines3.common.callbacks import BaseCallback
 
 from dragonfly_env import InputError
-
-try:
-    from stable_baselines3.common.callbacks import BaseCallback
-except ImportError as error:
-    raise ImportError("this needs Stable-Baselines3: install dragonfly-env[sb3]") from error
 
 
 class RegretCallback(BaseCallback):
