@@ -55,8 +55,8 @@ def neuro_dp(stages: int, width: int) -> Work:
 
 
 def encoding(tiles: int, _: int) -> Work:
-    regions = Task.builtin(0).frames[:, :, 280:1000] / np.float32(255)
-    batch, code = centered_tiles(regions).reshape(-1, 100)[:tiles].copy(), GaborCode(2.25)
+    middle = next(Task.builtin(0).footage.stream())[np.newaxis, :, 280:1000] / np.float32(255)
+    batch, code = np.resize(centered_tiles(middle), (tiles, 100)), GaborCode(2.25)
     return lambda: code.encode(batch)
 
 
@@ -100,7 +100,7 @@ def run(prepare: Callable[..., Work], arguments: tuple[Any, Any]) -> tuple[float
     return time.process_time() - start, before, frame_cache.nbytes
 
 
-def main(slow: bool = typer.Option(False, help="Also draw 1,000 tasks: some ten minutes.")) -> None:
+def main(slow: bool = typer.Option(False, help="Also draw 1,000 tasks' frames.")) -> None:
     """Print each case's CPU time and peak memory, each from a process of its own.
 
     Example: python -m benchmarks.growth
