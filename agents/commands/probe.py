@@ -53,7 +53,7 @@ def probe(
 ) -> None:
     """Measure representations on built-in scenes, a video or a folder of photographs.
 
-    No track is needed. With one, neuro-DP's error on held-out states is measured too.
+    No track is needed. With one, the value error on held-out states is measured too.
     """
     names = list(dict.fromkeys(filter(None, map(str.strip, representations.split(",")))))
     if not names:

@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.generalization import holdout
 from agents.probe.codes import CODES
 from agents.probe.sample import Sample
+from agents.probe.values import held_out_error
 from agents.representations import REPRESENTATIONS, represent
 from dragonfly_env import InputError
 from dragonfly_env.codes import SparseCode, statistics
@@ -69,20 +69,12 @@ COLUMNS = (
     ),
     Column("regions_per_second", "regions/s", ",.0f", "Cut out and encoded, from an empty cache."),
 )
-TASK_COLUMNS = (
-    Column(
-        "value_error",
-        "held-out error",
-        ".2f",
-        "Neuro-DP's RMS error on the 20% of states that it wasn't fitted on, over the RMS of "
-        "the true cost-to-go. Compare it with that of noise.",
-    ),
-    Column(
-        "regret",
-        "regret",
-        ",.0f",
-        "What an episode costs above the optimum, in px², after a fit on all states.",
-    ),
+VALUE_ERROR = Column(
+    "value_error",
+    "value error",
+    ".2f",
+    "A ridge fit's RMS error in the exact cost-to-go of states that it didn't see. "
+    "Guessing the mean gives 1.",
 )
 
 
@@ -91,7 +83,7 @@ class Measurement:
     """What `measure` found.
 
     Attributes:
-        values: by the keys of `COLUMNS`, and with a track of `TASK_COLUMNS`. NaN where undefined.
+        values: by the keys of `COLUMNS`, and with a track of `VALUE_ERROR`. NaN where undefined.
         singular_values: of the design matrix, largest first.
         neighbors: `(2, samples)`, standardized responses of features that lie side by side.
         code: the representation's dictionary and options, if it is a `SparseCode`.
@@ -106,7 +98,7 @@ class Measurement:
 
 def columns_for(sample: Sample) -> tuple[Column, ...]:
     """The measures that this sample allows."""
-    return COLUMNS + TASK_COLUMNS if sample.has_track else COLUMNS
+    return (*COLUMNS, VALUE_ERROR) if sample.has_track else COLUMNS
 
 
 def check_name(sample: Sample, name: str) -> None:
@@ -153,9 +145,7 @@ def measure(sample: Sample, name: str) -> Measurement:
         "regions_per_second": len(regions) / seconds,
     }
     if sample.has_track:
-        reports = [holdout(env, task_index=i, solver="direct") for i in range(len(sample.tasks))]
-        values["value_error"] = float(np.mean([r.held_out.value_error for r in reports]))
-        values["regret"] = float(np.mean([r.all_states_regret for r in reports]))
+        values["value_error"] = held_out_error(sample, source)
     return Measurement(
         name,
         values,

@@ -33,10 +33,10 @@ class Sample:
         self.has_track = has_track
         self.env = gym.make("DragonflyTrack-v0", task=list(tasks))
         self.tasks = list(tasks)
-        scenarios = [core_of(self.env).scenario_at(index) for index in range(len(tasks))]
+        self.scenarios = [core_of(self.env).scenario_at(index) for index in range(len(tasks))]
         frames = [
             (scenario, stage)
-            for scenario, task in zip(scenarios, tasks, strict=True)
+            for scenario, task in zip(self.scenarios, tasks, strict=True)
             for stage in range(len(task.targets) if has_track else 1)
         ]
         frames = [frames[index] for index in spread(len(frames))]

@@ -19,6 +19,9 @@ FORGETTING = 20
 """Batch t keeps `(1 − 1/t)^FORGETTING` of the statistics, which older atoms gave."""
 ROUGH_TOLERANCE, ROUGH_ROUNDS = 0.1, 6
 """More batches with rough codes teach more in a second than fewer with good ones."""
+FIRST_PENALTY, PENALTY_DECAY = 0.2, 0.985
+"""Atoms hardly move under dense codes. So from a fresh start the penalty is at first this share
+of the tiles' RMS length, and falls by this factor a batch until it is the one asked for."""
 DEAD_SHARE = 1e-4
 """An atom is dead when its coefficients' energy is less than this share of the mean atom's."""
 
@@ -85,15 +88,19 @@ def learning_steps(
     rng = np.random.default_rng(whole_number("seed", seed))
     rows = _first_atoms(start, whole_number("atoms", atoms, 1, MAX_ATOMS), tiles.shape[1], seed)
     # A fainter tile has the zero code under any dictionary, and teaches nothing.
-    useful = np.flatnonzero(np.einsum("ij,ij->i", tiles, tiles) > (penalty / 2) ** 2)
+    energies = np.einsum("ij,ij->i", tiles, tiles)
+    useful = np.flatnonzero(energies > (penalty / 2) ** 2)
     if not len(useful):
         raise InputError(f"every tile is too flat to have a code at penalty={penalty}: lower it")
 
+    is_fresh = isinstance(start, str)
+    first_penalty = is_fresh * FIRST_PENALTY * float(energies[useful].mean()) ** 0.5
     gram, moments = np.zeros((atoms, atoms), np.float32), np.zeros_like(rows)
     for step in count(1):
         batch = tiles[rng.choice(useful, batch_size)]
         codes = np.zeros((batch_size, atoms), np.float32)
-        Lasso(rows.T, penalty, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
+        present = max(penalty, first_penalty * PENALTY_DECAY**step)
+        Lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
         kept = (1 - 1 / step) ** FORGETTING
         gram = kept * gram + codes.T @ codes
         moments = kept * moments + codes.T @ batch

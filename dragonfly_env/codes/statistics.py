@@ -120,7 +120,7 @@ def mean_correlation(features: ArrayLike) -> float:
     count = columns.shape[1]
     if count < 2:
         return np.nan
-    columns -= columns.mean(axis=0)
+    columns = columns - columns.mean(axis=0)
     columns /= np.linalg.norm(columns, axis=0)
     # In strips, since the whole matrix of correlations may not fit in memory.
     strips = np.array_split(columns, -(-count // 512), axis=1)

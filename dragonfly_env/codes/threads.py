@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 CHUNK = 256
 """Tiles a call: enough to outweigh Python's overhead, few enough to stay in the CPU's cache."""
@@ -28,7 +29,7 @@ def default_threads() -> int:
     return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
 
 
-def map_chunks(work: Callable[[slice], int], count: int, threads: int | None) -> int:
+def map_chunks(work: Callable[[slice], Any], count: int, threads: int | None) -> Any:
     """Call `work` on slices that cover `range(count)`, and add up what it returns."""
     chunks = [slice(start, start + CHUNK) for start in range(0, count, CHUNK)]
     threads = min(threads or default_threads(), len(chunks)) if len(chunks) > 1 else 1
