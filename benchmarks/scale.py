@@ -53,7 +53,7 @@ def run(size: int, stages: int, overcompleteness: int | None) -> tuple[int, floa
     start = time.perf_counter()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The table shows the residual.
-        agent = NeuroDP(env, solver="direct", tolerance=1e-10, tie_tolerance=1e-6).learn()
+        agent = NeuroDP(env, solver="direct", tolerance=1e-7).learn()
     seconds = time.perf_counter() - start
     excess = worst_excess(core_of(env).model, agent.value_table(), agent.tie_tolerance)
     return agent.weights.shape[1], seconds, max(fit.residual for fit in agent.fits), excess

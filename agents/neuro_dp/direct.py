@@ -1,7 +1,8 @@
 """Equation 6, solved at once."""
 
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from agents.neuro_dp.linear import Solution, times, transposed_times, upper_gram
 # From this side on, a float32 factor halves the time and memory, and refinement restores accuracy.
 SINGLE_PRECISION_FROM = 8000
 _MAX_REFINEMENTS = 20
+_SOLUTIONS_KEPT = 8
+
+
+class _Iterate(NamedTuple):
+    """Weights, `rows @` them, and their mix of rows, which a ridge on a wide problem needs."""
+
+    change: np.ndarray
+    fitted: np.ndarray
+    alphas: np.ndarray
 
 
 class DirectSolver:
@@ -28,31 +38,37 @@ class DirectSolver:
             or _cholesky_inverse(self._gram(side, np.float64))
             or _pseudo_inverse(self._gram(side, np.float64))
         )
-        # The last solution: a neighboring stage's targets need only a small correction to it.
-        self._alphas, self._fitted = np.zeros(len(rows)), np.zeros(len(rows))
-        self._change = np.zeros(rows.shape[1])
+        self._recent: deque[_Iterate] = deque(maxlen=_SOLUTIONS_KEPT)
 
     def solve(self, targets: np.ndarray, goal: float) -> Solution:
         """Refine until the errors' norm is at most `goal`, or the fit stops changing."""
         rows, ridge = self._rows, self._ridge
+        change, fitted, alphas = self._first_guess(targets)
         last_move = np.inf
         for _ in range(_MAX_REFINEMENTS):
-            errors = targets - self._fitted - ridge * self._alphas
-            if np.linalg.norm(errors) <= goal and not (ridge and not self._is_wide):
+            errors = targets - fitted - ridge * alphas
+            if np.linalg.norm(errors) <= goal and (self._is_wide or not ridge):
                 break
             if self._is_wide:
                 step = self._inverse(errors)
-                self._alphas += step
-                self._change = self._change + transposed_times(rows, step)
+                alphas, change = alphas + step, change + transposed_times(rows, step)
             else:
-                gradient = transposed_times(rows, errors) - ridge * self._change
-                self._change = self._change + self._inverse(gradient)
-            previous, self._fitted = self._fitted, times(rows, self._change)
-            move = float(np.linalg.norm(self._fitted - previous))
+                change = change + self._inverse(transposed_times(rows, errors) - ridge * change)
+            previous, fitted = fitted, times(rows, change)
+            move = float(np.linalg.norm(fitted - previous))
             if move <= goal or move > last_move / 2:
                 break
             last_move = move
-        return Solution(self._change, self._fitted)
+        self._recent.append(_Iterate(change, fitted, alphas))
+        return Solution(change, fitted)
+
+    def _first_guess(self, targets: np.ndarray) -> _Iterate:
+        """Neighboring stages have like targets, so a mix of the last solutions is nearly right."""
+        if not self._recent:
+            return _Iterate(np.zeros(self._rows.shape[1]), *np.zeros((2, len(targets))))
+        changes, fitted, alphas = map(np.array, zip(*self._recent, strict=True))
+        mix = np.linalg.lstsq((fitted + self._ridge * alphas).T, targets, rcond=1e-6)[0]
+        return _Iterate(mix @ changes, mix @ fitted, mix @ alphas)
 
     def _gram(self, side: np.ndarray, dtype: Any) -> np.ndarray:
         gram = upper_gram(side, dtype)

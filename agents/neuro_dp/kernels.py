@@ -109,20 +109,34 @@ def sweep_rows(
 
 
 @kernel(fastmath=_ANY_ORDER)
-def times(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`rows @ weights` in float64, without the float64 copy of `rows` that NumPy would make."""
-    out = np.empty(len(rows))
-    for s in range(len(rows)):
+def times(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """`out = rows @ weights` in float64, without the float64 copy that NumPy would make.
+
+    Four rows share each load of the weights, so that only the speed of memory limits it.
+    """
+    whole = len(rows) - len(rows) % 4
+    for s in range(0, whole, 4):
+        a = b = c = d = 0.0
+        for i in range(len(weights)):
+            a += rows[s, i] * weights[i]
+            b += rows[s + 1, i] * weights[i]
+            c += rows[s + 2, i] * weights[i]
+            d += rows[s + 3, i] * weights[i]
+        out[s], out[s + 1], out[s + 2], out[s + 3] = a, b, c, d
+    for s in range(whole, len(rows)):
         out[s] = _dot(rows[s], weights)
-    return out
 
 
 @kernel(fastmath=_ANY_ORDER)
 def transposed_times(rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
     """`rows.T @ alphas`, likewise."""
     out = np.zeros(rows.shape[1])
-    for s in range(len(rows)):
-        alpha = alphas[s]
+    whole = len(rows) - len(rows) % 4
+    for s in range(0, whole, 4):
+        a, b, c, d = alphas[s], alphas[s + 1], alphas[s + 2], alphas[s + 3]
         for i in range(len(out)):
-            out[i] += alpha * rows[s, i]
+            out[i] += a * rows[s, i] + b * rows[s + 1, i] + c * rows[s + 2, i] + d * rows[s + 3, i]
+    for s in range(whole, len(rows)):
+        for i in range(len(out)):
+            out[i] += alphas[s] * rows[s, i]
     return out

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dragonfly_env.codes.threads import map_chunks
+
 _BLOCK_ENTRIES = 2**24
 
 
@@ -28,14 +30,31 @@ def times(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`rows @ weights`, summed in float64."""
     from agents.neuro_dp import kernels
 
-    return kernels.times(np.ascontiguousarray(rows), np.ascontiguousarray(weights))
+    rows, weights = np.ascontiguousarray(rows), np.ascontiguousarray(weights)
+    out = np.empty(len(rows))
+
+    def fill(chunk: slice) -> int:
+        kernels.times(rows[chunk], weights, out[chunk])
+        return 0
+
+    map_chunks(fill, len(rows), _threads(rows))
+    return out
 
 
 def transposed_times(rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
     """`rows.T @ alphas`, summed in float64."""
     from agents.neuro_dp import kernels
 
-    return kernels.transposed_times(np.ascontiguousarray(rows), np.ascontiguousarray(alphas))
+    rows, alphas = np.ascontiguousarray(rows), np.ascontiguousarray(alphas)
+    return map_chunks(
+        lambda chunk: kernels.transposed_times(rows[chunk], alphas[chunk]),
+        len(rows),
+        _threads(rows),
+    )
+
+
+def _threads(rows: np.ndarray) -> int | None:
+    return 1 if rows.size < _BLOCK_ENTRIES else None
 
 
 def squared_norms(rows: np.ndarray) -> np.ndarray:
