@@ -48,7 +48,7 @@ class Sample:
         drawn = np.sort(rng.choice(starts[-1], min(regions, starts[-1]), replace=False))
         owners = np.searchsorted(starts, drawn, side="right") - 1
         self.places: list[Place] = [
-            (*frames[owner], int(number - starts[owner]))
+            (frames[owner][0], frames[owner][1], int(number - starts[owner]))
             for owner, number in zip(owners, drawn, strict=True)
         ]
 

@@ -91,7 +91,7 @@ def best_of_sklearn(code: SparseCode, tiles: np.ndarray) -> tuple[str, Encode]:
     from sklearn.exceptions import ConvergenceWarning
 
     def encode(tiles: np.ndarray, dtype: type, **options: object) -> np.ndarray:
-        atoms = code.dictionary.T.astype(dtype, order="C")
+        atoms: np.ndarray = code.dictionary.T.astype(dtype, order="C")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             return sparse_encode(tiles.astype(dtype), atoms, alpha=code.penalty / 2, **options)

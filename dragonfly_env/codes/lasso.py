@@ -104,7 +104,7 @@ class Lasso:
         )
 
     def __call__(self, tiles: np.ndarray, out: np.ndarray) -> int:
-        return np.count_nonzero(self.solve(tiles, out) == self._problem.max_rounds)
+        return int((self.solve(tiles, out) == self._problem.max_rounds).sum())
 
     def solve(self, tiles: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write the tiles' codes to the zeroed `out`. Return the rounds that each took."""

@@ -22,10 +22,10 @@ from dragonfly_env.compiled import kernel
 BLOCK_ROWS = 6
 """Rows that `multiply` takes at a time. Their sums fit the registers of AVX2 and NEON too."""
 
-inner_kernel = numba.njit(
+inner_kernel = numba.njit(  # type: ignore[call-overload]
     forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
-"""For a part of another kernel. With no entry from Python, it compiles in half the time."""
+"""For a part of another kernel. It has no entry from Python, and so compiles sooner."""
 
 
 def padded(length: int) -> int:

@@ -10,11 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16
+
+# Numba's own annotations would have callers pass the typing context, which Numba itself supplies.
+intrinsic: Callable[..., Any] = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
