@@ -26,7 +26,14 @@ _PPO: Settings = {
     "learning_rate": "lin_3e-3",
     "ent_coef": 0.15,
 }
-_PPO_ON_IMAGES = {**_PPO, "n_epochs": 4, "gamma": 0.8, "gae_lambda": 0.5, "ent_coef": 0.05}
+_PPO_ON_IMAGES = {
+    **_PPO,
+    "n_epochs": 4,
+    "gamma": 0.8,
+    "gae_lambda": 0.5,
+    "ent_coef": 0.05,
+    "policy_kwargs": {"optimizer_kwargs": {"fused": True, "eps": 1e-5}},
+}
 
 _DQN: Settings = {
     "buffer_size": 100_000,
@@ -44,21 +51,21 @@ _DQN: Settings = {
 }
 _DQN_ON_IMAGES = {
     **_DQN,
-    "batch_size": 64,
-    "gradient_steps": 1,
-    "gamma": 0.8,
-    "learning_rate": "lin_1e-3",
+    "buffer_size": 4000,
+    "batch_size": 32,
+    "gamma": 0.6,
+    "learning_rate": "lin_2e-3",
     "exploration_fraction": 0.1,
-    "exploration_final_eps": 0.1,
-    "policy_kwargs": {"net_arch": [64, 64]},
+    "exploration_final_eps": 0.03,
+    "policy_kwargs": {"optimizer_kwargs": {"fused": True}},
 }
 
 _A2C: Settings = {
-    "n_steps": 4,
+    "n_steps": 8,
     "gamma": 0.9,
     "gae_lambda": 0.8,
     "learning_rate": "lin_5e-3",
-    "ent_coef": 0.05,
+    "ent_coef": 0.15,
     "normalize_advantage": True,
 }
 _A2C_ON_IMAGES = {**_A2C, "gamma": 0.8, "gae_lambda": 0.5, "learning_rate": "lin_1e-3"}

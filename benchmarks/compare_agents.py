@@ -13,15 +13,15 @@ import typer
 from matplotlib.figure import Figure
 
 from agents.bench import Benchmark, NamedTask, Results, Run, builtin_tasks, clip_tasks, sweep
-from agents.bench.console import print_results, run_with_progress
 from agents.bench.plots import plot_regret
 from agents.bench.table import HEADINGS, caption, tabulate
+from agents.commands.bench_console import print_results, run_with_progress
 
 SEEDS = 3
 PLANNERS = ["greedy", "exact-dp", "rollout"]
 LEARNERS = ["ppo", "maskable-ppo", "dqn", "a2c"]
 
-CLIPS = {"drone_045": (8, [0, 4]), "bird_025": (16, [0, 8])}
+CLIPS = {"drone_045": (8, [0, 4]), "bird_025": (16, [0])}
 """Each clip's stride, and its first frames. Regions are of 40."""
 
 
@@ -50,7 +50,7 @@ def generalization() -> list[Run]:
 def representations(tasks: list[NamedTask]) -> list[Run]:
     """Whether the sparse code helps a learner. Centered pixels and noise are its controls."""
     for_ppo = ["state", "pixels", "centered", "sparse", "overcomplete", "noise"]
-    for_dqn = ["state", "pixels", "centered", "overcomplete"]
+    for_dqn = ["centered", "overcomplete"]
     return [
         *sweep(tasks, agents=["greedy", "ppo"], representations=for_ppo, seeds=SEEDS),
         *sweep(tasks, agents=["dqn"], representations=for_dqn, seeds=SEEDS),

@@ -1,14 +1,17 @@
 """What makes a run's result and its time the same in whichever process it lands."""
 
+import math
 import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+
+from dragonfly_env.frames import Footage, frame_cache
 
 ONE_RUN_AT_A_TIME = threading.Lock()
 """A Dask worker may have several threads, and they would share the global generators."""
@@ -32,6 +35,19 @@ def isolated(seed: int) -> Iterator[None]:
             undo.callback(torch.set_rng_state, torch.get_rng_state())
             torch.default_generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def frames_in_memory(footage: Sequence[Footage]) -> Iterator[None]:
+    """Draw or decode the frames now, and widen the cache for as long as they are needed."""
+    bound = frame_cache.max_bytes
+    frame_cache.max_bytes = bound + sum(math.prod(own.shape) for own in footage)
+    try:
+        for own in footage:
+            own.load()
+        yield
+    finally:
+        frame_cache.max_bytes = bound
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents import Agent, Result, evaluate
-from agents.bench.isolation import ONE_RUN_AT_A_TIME, isolated
+from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
 from agents.bench.meters import StepCounter, Stopwatch, TimedAgent
 from agents.bench.records import Failure, Measures, Outcome, Record
 from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
@@ -38,7 +38,7 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
     """Do the run. `shipped` has the user's agent and encoder by name, where no file does."""
     shipped = shipped or {}
     try:
-        with ONE_RUN_AT_A_TIME:
+        with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage):
             if run.agent in shipped:
                 entry = own_agent(run.agent, shipped[run.agent])
             else:
@@ -68,8 +68,6 @@ class _Trial:
         self._checkpoints_passed = 0
         self._checkpoint_env: gym.Env | None = None
         self.curves: list[list[Measures]] = [[] for _ in run.test]
-        for named in (*run.train, *run.test) if run.reads_frames else ():
-            named.task.footage.load()
 
     def play(self) -> list[Measures]:
         run, settings = self._run, self._run.settings

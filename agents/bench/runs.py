@@ -1,6 +1,7 @@
 """From what the user asks for to a list of runs, each known by all that decides its result."""
 
 import json
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +17,10 @@ from agents.bench.registry import AGENTS, DEFAULT_AGENTS, Entry, find_agent
 from agents.bench.tasks import NamedTask
 from agents.representations import REPRESENTATIONS, import_object, represent
 from dragonfly_env import InputError, Task
+from dragonfly_env.cache import GIB
 from dragonfly_env.errors import whole_number
 from dragonfly_env.features import observer_of
+from dragonfly_env.frames import Footage
 from dragonfly_env.hashing import digest
 
 NO_FEATURES = "none"
@@ -53,6 +56,12 @@ class Run:
     def reads_frames(self) -> bool:
         """Whether its observations are made from the footage."""
         return self.representation not in (NO_FEATURES, "state", "noise")
+
+    @property
+    def footage(self) -> list[Footage]:
+        """The footage whose frames it holds in memory, all at once."""
+        tasks = (*self.train, *self.test) if self.reads_frames else ()
+        return list({named.task.footage.key: named.task.footage for named in tasks}.values())
 
     def __str__(self) -> str:
         tasks = self.train[0].name if len(self.train) == 1 else f"{len(self.train)} tasks"
@@ -140,9 +149,8 @@ def sweep(
                 Run(name, representation, s, (*train,), (*test,), given, {**settings, "seed": s})
                 for s in range(seeds)
             ]
-    for run in runs:
-        for named in {*run.train, *run.test} if run.reads_frames and not run.seed else ():
-            named.task.footage.check_size()
+    for run in runs[::seeds]:
+        _check_memory(run)
     return runs
 
 
@@ -170,6 +178,20 @@ def _check_tasks(tasks: Sequence[NamedTask], test_tasks: Sequence[NamedTask]) ->
         seen[named.task] = named.name
     if test_tasks and len({task.region_size for task in seen}) > 1:
         raise InputError("training and test tasks must share a region_size")
+
+
+def _check_memory(run: Run) -> None:
+    """Episodes draw their tasks at random, so frames that don't fit would be made anew for each."""
+    footage = run.footage
+    for own in footage:
+        own.check_size()
+    needed = sum(math.prod(own.shape) for own in footage)
+    if footage and needed > (limit := footage[0].max_bytes):
+        raise InputError(
+            f"{label(run.agent, run.representation)} needs the frames of {len(footage)} tasks at "
+            f"once, which take {needed / GIB:.3g} GiB, and the limit is {limit / GIB:.3g} GiB. "
+            f"Give at most {len(footage) * limit // needed} training and test tasks in all."
+        )
 
 
 def _given(entry: Entry, is_split: bool, preview: int) -> str:

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from agents.bench import Benchmark, NamedTask, Results, builtin_tasks, clip_tasks, sweep
-from agents.bench.console import print_results, run_with_progress
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS
 from agents.bench.runs import DEFAULT_STEPS
+from agents.commands.bench_console import print_results, run_with_progress
 from agents.commands.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.commands.terminal import show
 from agents.representations import REPRESENTATIONS

@@ -1,10 +1,15 @@
 import json
+import pickle
 import subprocess
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from agents.bench import clip_tasks
+from agents.bench import cluster as sending
+from dragonfly_env import frame_cache
 from dragonfly_env.codes import GaborCode
 
 # Keeps Dask's processes to the loopback address, and off the command's own folder.
@@ -68,8 +73,6 @@ def cluster(tmp_path_factory, start, wait_for):
 def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     cluster, bench, clip, write_module, wait_for, untimed, monkeypatch
 ):
-    from agents.bench import cluster as sending
-
     address, workers, home = cluster
     write_module("helper", "ACTIONS = [4, 3, 2, 1, 0]")
     write_module("mine", AGENT)
@@ -101,17 +104,9 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
 
 
 def test_a_task_that_is_sent_needs_no_file(clip):
-    import pickle
-
-    import numpy as np
-
-    from agents.bench import clip_tasks
-    from agents.bench.cluster import _portable
-    from dragonfly_env import frame_cache
-
     frames = np.load("clip.npy")
     (named,) = clip_tasks("clip.npy", "track.txt", region_size=10)
-    parcel = pickle.dumps(_portable(named, [False]))
+    parcel = pickle.dumps(sending._portable(named, [False]))
     Path("clip.npy").unlink()
     frame_cache.clear()
     arrived = pickle.loads(parcel).task

@@ -126,6 +126,7 @@ def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
         ("--agents greedy --jobs 2 --scheduler tcp://127.0.0.1:1", "either jobs or a scheduler"),
         ("--agents lookahead --preview 0", "preview of at least 1"),
         ("--tasks 0-3 --test-tasks 3", "a test task must be new"),
+        ("--agents ppo --representations pixels --tasks 1-160 --test-tasks 0", "at most 155"),
         ("--difficulty brutal", "difficulty must be one of"),
         ("--video clip.npy", "go together"),
         ("--video clip.npy --track track.txt --tasks 1", "--tasks can only be given for built-in"),

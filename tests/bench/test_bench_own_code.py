@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 
+from agents.bench import Benchmark, clip_tasks, sweep
+from dragonfly_env import frame_cache
 from dragonfly_env.codes import GaborCode
 
 
@@ -91,3 +93,25 @@ def test_global_generators_are_seeded_for_a_run_and_then_put_back(
         assert (random.getstate(), os.environ["OMP_NUM_THREADS"]) == (before, "3")
     assert untimed("first") == untimed("second")
     assert untimed("first")[0]["cost"] != untimed("first")[1]["cost"]
+
+
+def test_frames_are_made_once_even_if_the_cache_is_too_small(clip, write_module, monkeypatch):
+    source = """
+        class Agent:
+            def __init__(self, env):
+                for task_index in (0, 1, 0, 1):
+                    env.reset(options={"task_index": task_index})
+
+            def act(self, observation, info):
+                return 4
+        """
+    write_module("restless", source)
+    *train, test = clip_tasks("clip.npy", "track.txt", region_size=10, starts=[0, 1, 2])
+    kind, streams = type(test.task.footage), []
+    stream = kind.stream
+    monkeypatch.setattr(kind, "stream", lambda *a, **k: streams.append(1) or stream(*a, **k))
+    monkeypatch.setattr(frame_cache, "max_bytes", 10_000)
+    frame_cache.clear()
+    runs = sweep(train, test_tasks=[test], agents=["restless:Agent"], representations=["pixels"])
+    assert not Benchmark(runs).run().failures
+    assert (len(streams), frame_cache.max_bytes) == (3, 10_000)

@@ -81,7 +81,7 @@ def test_maskable_ppo_never_takes_a_blocked_action(clip):
 @pytest.mark.parametrize("representation", ["pixels", "whitened"])
 def test_a_replay_buffer_fits_in_memory(representation):
     env = represent(gym.make("DragonflyTrack-v0"), representation, append="stage")
-    buffer = SB3Agent(env, algorithm="dqn").model.replay_buffer
+    buffer = SB3Agent(env, algorithm="dqn", buffer_size=1_000_000).model.replay_buffer
     size = sum(
         a.nbytes for a in [*buffer.observations.values(), *buffer.next_observations.values()]
     )
