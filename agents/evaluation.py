@@ -12,7 +12,8 @@ from agents.greedy import Greedy
 from agents.planner import Agent, Planner
 from agents.simulation import Policy, expected_cost, shows_plain_observations
 from dragonfly_env import InputError
-from dragonfly_env.envs import ModelEnv, core_of
+from dragonfly_env.envs import ModelEnv, core_of, wrappers_of
+from dragonfly_env.scenario import Scenario
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12
@@ -29,7 +30,8 @@ class Result:
         normalized_regret: the regret over `stages · a²`.
         ratio_to_greedy: the paper's "cost ratio". It is 1 when both costs are 0.
         expected_cost: the mean of `cost` over all draws, exactly. None unless the agent has
-            `depends_on_state_only = True`, as the planners do.
+            `depends_on_state_only = True`, as the planners do, and no other library's wrapper
+            stands between it and the model.
         expected_optimal_cost: the mean of `optimal_cost`, exactly.
         actions: `(stages − 1,)`.
         positions: `(stages, 2)`.
@@ -84,9 +86,11 @@ def evaluate(
     def reference_cost(planner: Planner) -> float:
         return _play(planner, start.fork(), None, info, weights)[0]
 
-    cost, actions, positions = _play(agent, env, observation, info, weights)
     optimal_cost = reference_cost(ExactDP(start, discount=discount))
     greedy_cost = reference_cost(Greedy(start))
+    # A planner may have been given the task under other rules, such as no slip.
+    own = agent.own_form(scenario) if isinstance(agent, Planner) else None
+    cost, actions, positions = _play(agent, env, observation, info, weights)
     regret = cost - optimal_cost
     return Result(
         cost=cost,
@@ -95,7 +99,7 @@ def evaluate(
         regret=regret,
         normalized_regret=regret / float(weights.sum() * model.cost_unit),
         ratio_to_greedy=cost / greedy_cost if greedy_cost else (math.inf if cost else 1.0),
-        expected_cost=_expected_cost(agent, env, start, weights, cost),
+        expected_cost=_expected_cost(agent, env, start, own or scenario, weights, cost),
         expected_optimal_cost=float(model.optimal_values(start.stage, discount)[start.state]),
         task_index=scenario.index,
         actions=actions,
@@ -121,16 +125,14 @@ def _play(
 
 
 def _expected_cost(
-    agent: Agent, env: gym.Env, start: ModelEnv, weights: np.ndarray, cost: float
+    agent: Agent, env: gym.Env, start: ModelEnv, known: Scenario, weights: np.ndarray, cost: float
 ) -> float | None:
-    if not getattr(agent, "depends_on_state_only", False):
+    changes_actions = any(isinstance(wrapper, gym.ActionWrapper) for wrapper in wrappers_of(env))
+    if changes_actions or not getattr(agent, "depends_on_state_only", False):
+        return None
+    if not isinstance(agent, Planner) and not shows_plain_observations(env):
         return None
     if start.model.is_deterministic:
         return cost
-    scenario = start.scenario
-    if not isinstance(agent, Planner) and not shows_plain_observations(env):
-        return None
-    # A planner may have been given the task under other rules, such as no slip.
-    own = agent.find(scenario.key, scenario.index) if isinstance(agent, Planner) else None
-    policy = Policy(agent, env, own or scenario)
-    return expected_cost(policy, scenario, start.stage, start.state, weights)
+    policy = Policy(agent, env, known)
+    return expected_cost(policy, start.scenario, start.stage, start.state, weights)

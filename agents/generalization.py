@@ -14,7 +14,7 @@ import numpy as np
 
 from agents.evaluation import evaluate
 from agents.neuro_dp import NeuroDP
-from dragonfly_env import ConvergenceWarning
+from dragonfly_env import ConvergenceWarning, InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.errors import real_number
 
@@ -58,6 +58,8 @@ def holdout(
 ) -> HoldoutReport:
     """Fit `NeuroDP(env, **options)` twice: without a share `held_out` of each stage, and on all."""
     share = 1 - real_number("held_out", held_out, 0, 0.99, above_minimum=True)
+    if "samples" in options:
+        raise InputError("holdout chooses the samples: give held_out=, the share to leave out")
     with warnings.catch_warnings():
         # How far each fit falls short is what the report is about.
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import gymnasium as gym
@@ -33,13 +34,15 @@ class Planner(ABC):
     tie_tolerance = 0.0
     """Actions whose values differ by less than this, in reward units, are tied."""
 
-    lessons = 0
-    """Goes up whenever learning may have changed the policy."""
-
     def __init__(self, env: gym.Env) -> None:
         self.env = env
         self._core = core_of(env)
         self._indices: dict[int, int] = {}
+
+    @property
+    def lessons(self) -> int:
+        """Goes up whenever learning may have changed the policy."""
+        return 0
 
     @abstractmethod
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
@@ -93,6 +96,21 @@ class Planner(ABC):
             self._indices = {scenario.key: scenario.index for scenario in scenarios}
         return scenarios[self._indices[key]] if key in self._indices else None
 
+    def own_form(self, scenario: Scenario, key: int | None = None) -> Scenario | None:
+        """Another env's task (or the one with `key`) as its own env poses it, if it has it.
+
+        The two may differ in slip or in cost, but not in what the actions mean.
+        """
+        own = self.find(scenario.key if key is None else key, scenario.index)
+        if own is not None and not np.array_equal(
+            own.model.successors[..., 0], scenario.model.successors[..., 0]
+        ):
+            raise InputError(
+                f"{type(self).__name__} was given an env with other controls ({own.rules}) than "
+                f"this one has ({scenario.rules})"
+            )
+        return own
+
     def knows(self, scenario: Scenario) -> bool:
         """Whether it can act on this task now."""
         return True
@@ -135,10 +153,7 @@ class ValuePlanner(Planner):
         """The cost-to-go of `states`, this stage's cost included."""
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        successors = scenario.model.successors[states]
-        distinct, places = np.unique(successors, return_inverse=True)
-        values = self.values(scenario, stage + 1, distinct)
-        return scenario.model.expect(states, values[places].reshape(successors.shape))
+        return scenario.model.look_ahead(states, partial(self.values, scenario, stage + 1))
 
     def cost_to_go(self, info: Mapping[str, Any]) -> float:
         """The cost from this state to the end, in px², this stage's included."""

@@ -24,6 +24,7 @@ class Rollout(Planner):
     Args:
         base: any agent; greedy by default. A planner that learned a task of which this one is a
             `with_targets` goes on playing for the old targets, and is scored on the new ones.
+            In imagined states it gets the env's own `info`, without what wrappers add.
         foresight: know only this many targets ahead, and take `forecast`'s word for the rest.
         forecast: maps the targets known so far, `(k, 2)`, and a count `n` to `(n, 2)`.
         simulations: Monte Carlo runs for each action, on a model with chance in it.
@@ -46,8 +47,10 @@ class Rollout(Planner):
         self.forecast = forecast
         self.simulations = whole_number("simulations", simulations, 1)
         self.seed = whole_number("seed", seed)
-        if not callable(getattr(self.base, "act", None)):
-            raise InputError(f"base must have a method act(observation, info), and {base!r} hasn't")
+        if isinstance(base, type) or not callable(getattr(self.base, "act", None)):
+            raise InputError(f"base must be an object with act(observation, info), not {base!r}")
+        if not callable(forecast):
+            raise InputError(f"forecast must be a function of (known, count), not {forecast!r}")
         if self._core.model.horizon is None:
             raise InputError("Rollout simulates to the end, so the env needs a horizon")
         if foresight is not None and not isinstance(self._core.scenario, TrackScenario):
@@ -55,11 +58,15 @@ class Rollout(Planner):
         self.depends_on_state_only = getattr(self.base, "depends_on_state_only", False)
         self._kept: tuple[Any, Simulator] | None = None
 
+    @property
+    def lessons(self) -> int:
+        return getattr(self.base, "lessons", 0)
+
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
         """Have a base planner learn those of these tasks that it can't play yet."""
         if isinstance(base := self.base, Planner):
             for scenario in self._scenarios(task_indices):
-                own = base.find(scenario.key, scenario.index)
+                own = base.own_form(scenario)
                 if own is not None and _known_form(base, scenario) is None:
                     base.learn([own.index])
         return self
@@ -69,19 +76,19 @@ class Rollout(Planner):
         """The base as it plays this env's tasks unimproved, so that `evaluate` can take it."""
         return _Unimproved(self.env, self.base) if isinstance(self.base, Planner) else self.base
 
+    def knows(self, scenario: Scenario) -> bool:
+        return not isinstance(self.base, Planner) or _known_form(self.base, scenario) is not None
+
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        simulator = self._simulator(scenario, stage)
-        model = scenario.model
-        successors = model.successors[states]
-        distinct, places = np.unique(successors, return_inverse=True)
-        rng = np.random.default_rng([self.seed, stage])
-        costs = simulator.costs(stage + 1, distinct, self.simulations, rng)
-        return model.expect(states, costs[places].reshape(successors.shape))
+        simulator, rng = self._simulator(scenario, stage), np.random.default_rng([self.seed, stage])
+        return scenario.model.look_ahead(
+            states, lambda following: simulator.costs(stage + 1, following, self.simulations, rng)
+        )
 
     def _simulator(self, scenario: Any, stage: int) -> Simulator:
-        """What has been simulated is kept for as long as the task and the base stay the same."""
-        identity = scenario.key, getattr(self.base, "lessons", 0)
-        if self._kept is None or self._kept[0] != identity:
+        """What was simulated is kept while the base is sure to be the same: only a planner says."""
+        identity = scenario.key, self.base, self.lessons
+        if self._kept is None or self._kept[0] != identity or not isinstance(self.base, Planner):
             policy = Policy(self.base, self.env, _as_base_knows(self.base, scenario))
             self._kept = identity, Simulator(scenario, policy)
         simulator = self._kept[1]
@@ -111,12 +118,16 @@ class _Unimproved(Planner):
         self.tie_tolerance = base.tie_tolerance
         self.depends_on_state_only = base.depends_on_state_only
 
+    @property
+    def lessons(self) -> int:
+        return self._base.lessons
+
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         return self._base.action_costs(_as_base_knows(self._base, scenario), stage, states)
 
 
 def _known_form(base: Planner, scenario: Scenario) -> Scenario | None:
-    found = (base.find(key, scenario.index) for key in (scenario.key, *scenario.ancestors))
+    found = (base.own_form(scenario, key) for key in (scenario.key, *scenario.ancestors))
     return next((own for own in found if own is not None and base.knows(own)), None)
 
 

@@ -1,10 +1,13 @@
 """Playing an agent in states that are only imagined."""
 
+from itertools import takewhile
+
 import gymnasium as gym
 import numpy as np
 
 from agents.planner import Agent, Planner
 from dragonfly_env import InputError
+from dragonfly_env.envs import wrappers_of
 from dragonfly_env.features import observer_of
 from dragonfly_env.scenario import Scenario
 
@@ -123,10 +126,7 @@ def expected_cost(
 
 def shows_plain_observations(env: gym.Env) -> bool:
     """Whether the env's observations are those of its outermost Dragonfly wrapper, unchanged."""
-    if env.observation_space != observer_of(env).space:
-        return False
-    while isinstance(env, gym.Wrapper) and not hasattr(env, "observer"):
-        if isinstance(env, gym.ObservationWrapper):
-            return False
-        env = env.env
-    return True
+    outer = takewhile(lambda wrapper: not hasattr(wrapper, "observer"), wrappers_of(env))
+    return env.observation_space == observer_of(env).space and not any(
+        isinstance(wrapper, gym.ObservationWrapper) for wrapper in outer
+    )

@@ -81,7 +81,7 @@ def export_mdp(
     | `successors`, `probabilities` | states, actions, outcomes | the transitions, at any stage |
     | `costs` | stages, states | the expected cost of being there |
     | `cost_to_go` | stages, states | the optimal cost under `discount`, that stage's included |
-    | `reachable` | stages, states | whether play from `start` can get there |
+    | `reachable` | stages, states | whether an episode can get there |
     | `action_masks` | states, actions | 0 where an action is blocked |
     | `start`, `discount`, `task_key` | | |
     | `horizon` | | the number of stages, or 0 for none, and then the tables have one row |

@@ -42,6 +42,11 @@ def real_number(
     return float(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool, or refuse it: the text "false" would count as true."""
+    return bool(one_of(name, value, (True, False)))
+
+
 def one_of(name: str, value: T, choices: Collection[Any]) -> T:
     """Return `value` if it is among `choices`, or refuse it."""
     if value not in list(choices):

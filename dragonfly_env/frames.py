@@ -1,8 +1,10 @@
 """Where a task's frames come from, and the cache that holds them once they are needed."""
 
+import logging
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Generator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,20 @@ from dragonfly_env.cache import GIB, ArrayCache
 from dragonfly_env.errors import InputError
 from dragonfly_env.hashing import digest
 
-frame_cache = ArrayCache(GIB, keep_newest=True)
+frame_cache = ArrayCache(2 * GIB, keep_newest=True)
 """The frames of the tasks that this process used last. Set `max_bytes` to change its bound."""
+
+_times_made: Counter[tuple[str, bool]] = Counter()
+
+
+@cache
+def _advise_a_larger_cache(max_bytes: int) -> None:
+    logging.getLogger(__name__).warning(
+        "The tasks in use have more frames than the cache's %.3g GiB, so frames are being made "
+        "again and again, which is slow. Raise dragonfly_env.frame_cache.max_bytes (a built-in "
+        "task takes 28 MB, or 83 MB in color), or use fewer tasks or envs at once.",
+        max_bytes / GIB,
+    )
 
 
 class Footage(ABC):
@@ -44,6 +58,9 @@ class Footage(ABC):
         frames = frame_cache.get((self.key, color))
         if frames is None:
             self.check_size(color=color)
+            _times_made[self.key, color] += 1
+            if _times_made[self.key, color] > 3:
+                _advise_a_larger_cache(frame_cache.max_bytes)
             frames = np.empty((*self.shape, 3) if color else self.shape, np.uint8)
             for index, frame in enumerate(self.stream(color=color)):
                 frames[index] = frame

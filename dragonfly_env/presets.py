@@ -25,7 +25,7 @@ class _Wrapped:
     def __call__(self, **options: Any) -> gym.Env:
         names = inspect.signature(self._wrapper).parameters
         own = {name: options.pop(name) for name in names if name in options}
-        defaults = {} if "code" in own else self._defaults
+        defaults = self._defaults if own.get("code") is None else {}
         return self._wrapper(TrackEnv(**options), **{**defaults, **own})
 
 

@@ -5,8 +5,9 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -30,14 +31,16 @@ _SAVED_FIT_FIELDS = [field.name for field in fields(StageFit) if field.name != "
 class NeuroDP(ValuePlanner):
     """Fitted value iteration with a linear network, on the features of the env's wrapper.
 
-    A state's cost-to-go is its stage cost, plus `offsets[stage] + weights[stage] @ features`.
+    A state's cost-to-go is its stage cost, plus `offsets[stage] + weights[stage] @ features`
+    where that is positive.
     The paper's own recipe is `baseline=False, step_size="fixed", shuffle=False`.
 
     Args:
         solver: `"incremental"` cycles equation 8. `"direct"` solves equation 6 at once.
         discount: below 1 on an env with no horizon, where there is one set of weights.
         samples: fit each stage on this many reachable states (an int) or this share of them (a
-            float), drawn at random. By default, on all.
+            float), drawn at random. By default, on all that are reachable from the start. `"all"`
+            adds the others, for episodes that start at any position.
         ridge: a penalty on the weights' squared change, in units of the features' mean `‖v‖²`.
         baseline: False leaves out the stage cost and the offset: the weights hold the whole value.
         step_size: η. `"normalized"` is `1/‖v‖²` for each sample, `"fixed"` is the least of those
@@ -65,7 +68,7 @@ class NeuroDP(ValuePlanner):
         *,
         solver: str = "incremental",
         discount: float = 1.0,
-        samples: int | float | None = None,
+        samples: int | float | str | None = None,
         ridge: float = 0.0,
         baseline: bool = True,
         step_size: float | str = "normalized",
@@ -102,6 +105,11 @@ class NeuroDP(ValuePlanner):
         self.weights = np.zeros((0, n_features))
         self.offsets = np.zeros((0, self.partitions.count))
         self.fits: list[StageFit] = []
+        self._lessons = 0
+
+    @property
+    def lessons(self) -> int:
+        return self._lessons
 
     def learn(
         self,
@@ -129,18 +137,19 @@ class NeuroDP(ValuePlanner):
         stages = max(len(self.weights), *(s.model.horizon or 1 for s in scenarios))
         added = ((0, stages - len(self.weights)), (0, 0))
         weights, offsets = np.pad(self.weights, added), np.pad(self.offsets, added)
-        fits = []
+        fits, shortfalls = [], []
         for share, tasks in lessons.values():
             network = self._network(share)
             own = weights[:, network.columns]
-            fits += FittedValueIteration(
-                network, list(tasks.values()), own, offsets[:, share]
-            ).run()
+            iteration = FittedValueIteration(network, [*tasks.values()], own, offsets[:, share])
+            fits += iteration.run()
+            shortfalls.append(iteration.shortfall)
             weights[:, network.columns] = own
 
         self.weights, self.offsets, self.partitions, self.fits = weights, offsets, partitions, fits
-        self.lessons += 1
-        if message := diagnose(fits, self.settings, network.size):
+        self._lessons += 1
+        shortfalls.append(diagnose(fits, self.settings, network.size))
+        if message := " ".join(filter(None, shortfalls)):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -173,8 +182,7 @@ class NeuroDP(ValuePlanner):
         for batch in network.batches(len(states)):
             table[:, batch] = weights @ network.features(scenario, 0, states[batch]).T
         for stage, row in enumerate(table):
-            beyond = 0.0 if network.is_exact(scenario, stage) else row + self.offsets[stage, share]
-            row[:] = beyond + network.known_cost(scenario, stage, states)
+            row[:] = network.to_values(scenario, stage, states, row + self.offsets[stage, share])
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -226,6 +234,17 @@ class NeuroDP(ValuePlanner):
         agent.weights, agent.offsets = saved["weights"], saved["offsets"]
         agent.partitions.order = saved["feature_order"]
         return agent
+
+    def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:
+        scenario, stage, states = super()._locate(info)
+        if self.settings.samples != "all" and states[0] not in scenario.model.reachable(stage):
+            warnings.warn(
+                "neuro-DP was fitted on the states that the task's start leads to, and this isn't "
+                "one, so its answer is a guess. Make it with samples='all'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return scenario, stage, states
 
     def _share(self, scenario: Scenario) -> int:
         if not self.knows(scenario):

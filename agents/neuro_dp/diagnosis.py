@@ -12,28 +12,35 @@ _HARMLESS = 1e-6
 def diagnose(fits: Sequence[StageFit], settings: Settings, n_features: int) -> str | None:
     """One message for all stages, or None if the weights hold the values."""
     limit = max(2 * settings.tolerance, _HARMLESS)
-    # A ridge leaves a residual on purpose.
-    short = [
-        fit for fit in fits if (not fit.has_settled if settings.ridge else fit.residual > limit)
-    ]
+
+    def is_unexplained(fit: StageFit) -> bool:
+        if settings.ridge:  # It leaves a residual on purpose.
+            return not fit.has_settled
+        return fit.residual**2 > fit.unavoidable_residual**2 + limit**2
+
+    confused = [fit for fit in fits if fit.unavoidable_residual > limit]
+    unexplained = list(filter(is_unexplained, fits))
+    short = [fit for fit in fits if fit.unavoidable_residual > limit or is_unexplained(fit)]
     if not short:
         return None
 
     causes = []
-    if lookalikes := max(fit.lookalikes * (fit.unavoidable_residual > limit) for fit in short):
+    if confused:
         causes.append(
-            f"Up to {lookalikes} states of a stage have the same features (flat or repeated "
-            "regions), so they share one value. That misleads the tracker where the flight "
-            "crosses them: try view=3, or a larger region_size."
+            f"Up to {max(fit.lookalikes for fit in confused)} states of a stage have the same "
+            "features, so they share one value. Flat or repeated regions mislead the tracker where "
+            "the flight crosses them: try view=3, or a larger region_size. Tasks that share their "
+            "frames need partitions=."
         )
-    unexplained = [fit for fit in short if fit.residual**2 > fit.unavoidable_residual**2 + limit**2]
-    crowded = any(fit.samples - fit.lookalikes > n_features for fit in unexplained)
-    if crowded or any(fit.has_settled for fit in unexplained):
+    is_crowded = any(fit.samples - fit.lookalikes > n_features for fit in unexplained)
+    if (is_crowded and not settings.ridge) or any(fit.has_settled for fit in unexplained):
         causes.append(
             f"The {n_features:,} features can't hold the values of up to "
             f"{max(fit.samples for fit in unexplained):,} states: try an over-complete sparse "
             "code, fewer partitions, or fewer tasks at once."
         )
+        if settings.solver == "incremental":
+            causes.append("Sweeps never settle on the best fit then, and solver='direct' does.")
     elif unexplained:
         causes.append(
             f"It hasn't converged in {max(fit.sweeps for fit in unexplained):,} sweeps: try "

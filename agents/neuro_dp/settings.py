@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-from dragonfly_env.errors import one_of, real_number, whole_number
+from dragonfly_env.errors import flag, one_of, real_number, whole_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +12,7 @@ class Settings:
 
     solver: str
     discount: float
-    samples: int | float | None
+    samples: int | float | str | None
     ridge: float
     baseline: bool
     step_size: float | str
@@ -29,10 +29,12 @@ class Settings:
         one_of("solver", self.solver, ["incremental", "direct"])
         if isinstance(self.samples, Integral):
             whole_number("samples", self.samples, 1)
-        elif self.samples is not None:
+        elif self.samples not in (None, "all"):
             real_number(
                 "samples, as a share of the states,", self.samples, 0, 1, above_minimum=True
             )
+        flag("baseline", self.baseline)
+        flag("shuffle", self.shuffle)
         real_number("ridge", self.ridge)
         if isinstance(self.step_size, str):
             one_of("step_size, unless a number,", self.step_size, ["normalized", "fixed"])

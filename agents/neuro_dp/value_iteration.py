@@ -1,9 +1,8 @@
 """Fitted value iteration, equations 5 to 7, for the tasks that share one set of weights."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,12 +11,12 @@ import numpy as np
 from agents.neuro_dp.linear import times
 from agents.neuro_dp.regression import Regression, StageFit, check_memory
 from agents.neuro_dp.settings import Settings
-from dragonfly_env import ConvergenceWarning
 from dragonfly_env.features import FeatureSource
 from dragonfly_env.features.regions import to_unit_range
 from dragonfly_env.scenario import Scenario
 
-MAX_ROUNDS = 10_000
+MAX_ROUNDS = 100_000
+_PATIENCE = 20
 _BATCH_ENTRIES = 2**25
 
 
@@ -32,7 +31,8 @@ class Network:
     @property
     def size(self) -> int:
         """The number of features."""
-        return len(np.empty(math.prod(self.source.space.shape), bool)[self.columns])
+        is_whole = isinstance(self.columns, slice)
+        return math.prod(self.source.space.shape) if is_whole else len(self.columns)
 
     def features(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         """The design matrix, float32 `(states, size)`."""
@@ -45,29 +45,37 @@ class Network:
         step = max(1, _BATCH_ENTRIES // math.prod(self.source.space.shape))
         return (slice(first, first + step) for first in range(0, count, step))
 
-    def known_cost(self, scenario: Scenario, stage: int, states: np.ndarray) -> Any:
-        """The part of the cost-to-go that the weights don't have to hold."""
-        return scenario.model.cost(stage, states) if self.settings.baseline else 0.0
-
     def is_exact(self, scenario: Scenario, stage: int) -> bool:
-        """Whether the known cost is all of it."""
+        """Whether the stage's known cost is the whole value, so that there is nothing to fit."""
         return self.settings.baseline and scenario.model.is_last(stage)
+
+    def to_values(
+        self, scenario: Scenario, stage: int, states: np.ndarray, outputs: np.ndarray
+    ) -> np.ndarray:
+        """The cost-to-go that the network's outputs stand for."""
+        if not self.settings.baseline:
+            return outputs
+        # No cost is negative. Equation 5 would seek out an output that said so, and the error
+        # would grow from stage to stage.
+        beyond = 0.0 if self.is_exact(scenario, stage) else np.maximum(outputs, 0)
+        return scenario.model.cost(stage, states) + beyond
 
     def values(
         self, scenario: Scenario, stage: int, states: np.ndarray, weights: np.ndarray, offset: float
     ) -> np.ndarray:
         """The approximate cost-to-go of `states`."""
-        values = np.zeros(len(states)) + self.known_cost(scenario, stage, states)
+        outputs = np.full(len(states), offset)
         if not self.is_exact(scenario, stage):
             for batch in self.batches(len(states)):
-                features = self.features(scenario, stage, states[batch])
-                values[batch] += offset + times(features, weights)
-        return values
+                outputs[batch] += times(self.features(scenario, stage, states[batch]), weights)
+        return self.to_values(scenario, stage, states, outputs)
 
 
 def sampled_states(scenario: Scenario, stage: int, settings: Settings) -> np.ndarray:
     """The states that a stage is fitted on, in ascending order."""
     states, samples = scenario.model.reachable(stage), settings.samples
+    if isinstance(samples, str):
+        return np.arange(scenario.model.n_states)
     if samples is None:
         return states
     count = samples if isinstance(samples, Integral) else max(1, round(samples * len(states)))
@@ -80,6 +88,9 @@ class FittedValueIteration:
 
     It holds the features of one stage at a time. Those that are the same at every stage are
     fetched and factorized once.
+
+    Attributes:
+        shortfall: with no horizon, what to tell the user if the iteration didn't converge.
     """
 
     def __init__(
@@ -94,6 +105,7 @@ class FittedValueIteration:
         self._weights, self._offsets = weights, offsets
         self._rng = np.random.default_rng(self._settings.seed)
         self._next_values = {s.key: np.zeros(s.model.n_states) for s in scenarios}
+        self.shortfall = ""
         self._regression: Regression | None = None
         self._fitted_on: list[tuple[Scenario, np.ndarray]] = []
 
@@ -112,29 +124,28 @@ class FittedValueIteration:
 
     def _iterate_to_fixed_point(self) -> StageFit:
         settings, (values,) = self._settings, self._next_values.values()
-        model = self._scenarios[0].model
-        # No true value can pass this, so an iterate far beyond it is diverging.
-        ceiling = model.cost(0, np.arange(model.n_states)).max() / (1 - settings.discount)
         start, sweeps = self._weights[0].copy(), 0
-        for _ in range(MAX_ROUNDS):
+        least_change, least_at = np.inf, 0
+        for turn in range(MAX_ROUNDS):
             previous = values.copy()
             # Going on from the last round is quickest. A ridge, though, is measured from the start.
             if settings.ridge or settings.solver == "direct":
                 self._weights[0] = start
             record = self._fit_stage(0)
             sweeps += record.sweeps
-            change, size = np.abs(values - previous).max(), np.abs(values).max()
-            if change <= settings.tolerance * size or size > 1e6 * ceiling:
+            change = np.abs(values - previous).max()
+            if change <= settings.tolerance * np.abs(values).max():
+                return replace(record, sweeps=sweeps)
+            # With an exact fit the change shrinks by the discount at every round.
+            if change < least_change:
+                least_change, least_at = change, turn
+            elif turn - least_at >= _PATIENCE:
                 break
-        if change > settings.tolerance * size:
-            warnings.warn(
-                f"neuro-DP's value iteration hasn't converged: its last round moved values by "
-                f"{change:.3g}. With features that can't hold the values it may never do so. Try "
-                "more features, solver='direct', a ridge or a smaller discount.",
-                ConvergenceWarning,
-                stacklevel=5,
-            )
-        return StageFit(**{**vars(record), "sweeps": sweeps})
+        self.shortfall = (
+            f"neuro-DP's value iteration hasn't converged in {turn + 1:,} rounds: the last moved "
+            f"values by {change:.3g}. Try a smaller discount, a ridge, or more features."
+        )
+        return replace(record, sweeps=sweeps)
 
     def _fit_stage(self, stage: int) -> StageFit:
         network = self._network
@@ -153,7 +164,7 @@ class FittedValueIteration:
             ).fit(stage, targets, self._weights[stage])
             parts = np.split(fitted, np.cumsum([len(states) for _, states in samples])[:-1])
             for (scenario, states), part in zip(samples, parts, strict=True):
-                fits[scenario.key] = states, part + network.known_cost(scenario, stage, states)
+                fits[scenario.key] = states, network.to_values(scenario, stage, states, part)
         for scenario in present:
             self._pass_back(scenario, stage, *fits.get(scenario.key, (np.empty(0, int), 0.0)))
         return record
@@ -165,15 +176,15 @@ class FittedValueIteration:
         beyond = self._settings.discount * ahead.min(axis=1)
         return beyond if self._settings.baseline else beyond + model.cost(stage, states)
 
-    def _pass_back(self, scenario: Scenario, stage: int, fitted: np.ndarray, values: Any) -> None:
+    def _pass_back(self, scenario: Scenario, stage: int, states: np.ndarray, values: Any) -> None:
         """Evaluate this stage's fit wherever the samples of the stage before can lead."""
         model, next_values = scenario.model, self._next_values[scenario.key]
-        next_values[fitted] = values
+        next_values[states] = values
         if stage or model.horizon is None:
             earlier = sampled_states(scenario, max(stage - 1, 0), self._settings)
             is_needed = np.zeros(model.n_states, bool)
             is_needed[model.successors[earlier]] = True
-            is_needed[fitted] = False
+            is_needed[states] = False
             rest = np.flatnonzero(is_needed)
             next_values[rest] = self._network.values(
                 scenario, stage, rest, self._weights[stage], self._offsets[stage]

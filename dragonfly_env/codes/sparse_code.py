@@ -12,7 +12,14 @@ from dragonfly_env.archive import load_archive, save_archive
 from dragonfly_env.codes.arrays import finite_array, gray_levels
 from dragonfly_env.codes.threads import map_chunks
 from dragonfly_env.codes.tiles import join_tiles, remove_means, side_of, split_tiles
-from dragonfly_env.errors import ConvergenceWarning, InputError, one_of, real_number, whole_number
+from dragonfly_env.errors import (
+    ConvergenceWarning,
+    InputError,
+    flag,
+    one_of,
+    real_number,
+    whole_number,
+)
 from dragonfly_env.hashing import digest
 
 if TYPE_CHECKING:
@@ -73,7 +80,7 @@ class SparseCode:
     ) -> None:
         self.penalty = real_number("penalty", penalty, above_minimum=True)
         self.method = one_of("method", method, METHODS)
-        self.center = bool(one_of("center", center, (True, False)))
+        self.center = flag("center", center)
         self.tolerance = real_number("tolerance", tolerance, 1e-8, 0.1)
         self.scale = real_number("scale", scale, above_minimum=True)
         self.threads = None if threads is None else whole_number("threads", threads, 1)

@@ -3,13 +3,13 @@
 import copy
 import difflib
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.errors import InputError, one_of, whole_number
+from dragonfly_env.errors import InputError, flag, one_of, whole_number
 from dragonfly_env.features import Observer, StateSource
 from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
@@ -34,7 +34,8 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         self.scenario = scenarios[0]
         self.stage = 0
         self.state = self.model.start
-        self.random_start = random_start
+        self.last_action = 0
+        self.random_start = flag("random_start", random_start)
         self.render_mode = one_of("render_mode", render_mode, [None, "human", "rgb_array"])
         self.observation_space = observation_space
         self.action_space = gym.spaces.Discrete(self.model.n_actions)
@@ -51,7 +52,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
+        super().reset(seed=None if seed is None else whole_number("seed", seed))
         self.scenario, stage, state = self.choose_start(options or {}, self.np_random)
         self._trail = []
         return self._enter(self.scenario.arrival(stage, state, self.np_random))
@@ -61,7 +62,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         model = scenario.model
         if self._info is None or model.is_last(self.stage):
             raise gym.error.ResetNeeded("no episode is under way: call reset()")
-        action = model.check_action(action)
+        self.last_action = action = model.check_action(action)
         observation, info = self._enter(
             scenario.transition(self.stage, self.state, action, self.np_random)
         )
@@ -105,7 +106,9 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         if not options and not self.random_start:
             return scenario, 0, scenario.model.start
         is_given = not options.keys().isdisjoint(("stage", *scenario.start_options))
-        at_random = options.get("random_start", self.random_start and not is_given)
+        at_random = flag(
+            "random_start", options.get("random_start", self.random_start and not is_given)
+        )
         return scenario, *scenario.start(options, rng, at_random)
 
     def fork(self) -> "ModelEnv":
@@ -131,6 +134,8 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         # Other libraries pass options of their own, so only what looks like a slip is refused.
         known = ["task_index", "stage", "random_start", *self.scenario.start_options]
         for name in options.keys() - known:
+            if name in ("position", "offset", "last_move"):
+                raise InputError(f"this env's reset has no option {name!r}, but {', '.join(known)}")
             if close := difflib.get_close_matches(str(name).lower(), known, 1, 0.55):
                 raise InputError(f"reset has no option {name!r}. Did you mean {close[0]!r}?")
 
@@ -143,3 +148,10 @@ def core_of(env: Any) -> ModelEnv:
             f"env must be one Dragonfly env, such as gym.make('DragonflyTrack-v0'), not {env!r}"
         )
     return core
+
+
+def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
+    """The env's wrappers, from the outermost in."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.cache import ArrayCache
-from dragonfly_env.errors import InputError, whole_number
+from dragonfly_env.errors import InputError, flag, whole_number
 from dragonfly_env.features.source import FeatureSource, Place
 from dragonfly_env.hashing import digest
 from dragonfly_env.scenario import Scenario
@@ -33,11 +33,17 @@ def crop(frame: np.ndarray, center: Sequence[int], region_size: int, view: int =
     return padded
 
 
+def check_view(view: int) -> int:
+    """Return the number of regions across a view, or refuse it."""
+    if whole_number("view", view, 1, MAX_VIEW) % 2 == 0:
+        raise InputError(f"view must be odd, to keep the tracker in the middle, not {view}")
+    return int(view)
+
+
 class _RegionSource(FeatureSource):
     def __init__(self, region_size: int, view: int, color: bool = False) -> None:
-        if whole_number("view", view, 1, MAX_VIEW) % 2 == 0:
-            raise InputError(f"view must be odd, to keep the tracker in the middle, not {view}")
-        self._region_size, self._view, self._color = region_size, int(view), bool(color)
+        self._region_size, self._view = region_size, check_view(view)
+        self._color = flag("color", color)
         self._side = view * region_size
         self._framing = f"region_size={region_size} view={view} color={self._color}"
 
@@ -53,7 +59,7 @@ class PixelSource(_RegionSource):
 
     def __init__(self, region_size: int, *, view: int, color: bool, flatten: bool) -> None:
         super().__init__(region_size, view, color)
-        self._flatten = flatten
+        self._flatten = flag("flatten", flatten)
         shape = (self._side, self._side, 3 if color else 1)
         self.space = (
             gym.spaces.Box(0, 1, (int(np.prod(shape)),), np.float32)
@@ -166,8 +172,9 @@ def _check_bounds(bounds: Any) -> tuple[float, float]:
     # Gymnasium's checker warns of infinite bounds, so "none" is float32's whole range.
     if bounds is None:
         return -_LARGEST, _LARGEST
-    if np.shape(bounds) != (2,) or not bounds[0] < bounds[1]:
-        raise InputError(f"bounds must be (low, high) with low < high, not {bounds!r}")
+    pair = np.asarray(bounds)
+    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
+        raise InputError(f"bounds must be two numbers (low, high) with low < high, not {bounds!r}")
     return max(float(bounds[0]), -_LARGEST), min(float(bounds[1]), _LARGEST)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from dragonfly_env.errors import ConvergenceWarning, InputError, real_number
 
 MAX_TABLE_ENTRIES = 1_000_000_000
 MAX_VALUE_ITERATIONS = 100_000
+_SOLUTIONS_KEPT = 3
 
 # Sums of the same costs in another order differ by about this much, relative to their size.
 _ROUNDING = 1e-13
@@ -84,6 +86,12 @@ class Model(ABC):
         """Each action's expected value, from values laid out like `successors[states]`."""
         return (self.probabilities[states] * successor_values).sum(axis=-1)
 
+    def look_ahead(self, states: Any, values_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Each action's expected value. `values_of` is asked once, for the distinct successors."""
+        successors = self.successors[states]
+        distinct, places = np.unique(successors, return_inverse=True)
+        return self.expect(states, values_of(distinct)[places].reshape(successors.shape))
+
     def best_actions(self, action_costs: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
         """The cheapest action along the last axis. Those within `tolerance` of it are tied."""
         ordered = action_costs[..., self.tie_order]
@@ -113,8 +121,10 @@ class Model(ABC):
         return values
 
     def optimal_values(self, stage: int, discount: float = 1.0) -> np.ndarray:
-        """Every state's optimal cost-to-go at `stage`. Each discount is solved once."""
+        """Every state's optimal cost-to-go at `stage`. The last few discounts' tables are kept."""
         if discount not in self._solutions:
+            if len(self._solutions) == _SOLUTIONS_KEPT:
+                del self._solutions[next(iter(self._solutions))]
             self._solutions[discount] = self.solve(discount)
             self._solutions[discount].flags.writeable = False
         return self._solutions[discount][0 if self.horizon is None else stage]

@@ -10,7 +10,7 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from dragonfly_env.envs import TrackEnv, core_of
+from dragonfly_env.envs import TrackEnv, core_of, wrappers_of
 from dragonfly_env.errors import InputError, one_of, whole_number
 from dragonfly_env.features import StateSource, observer_of
 from dragonfly_env.vector.tables import StackedTables
@@ -51,6 +51,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         self.observation_space = batch_space(self.observer.space, self.num_envs)
         self.action_space = batch_space(core.action_space, self.num_envs)
 
+        self.last_actions = np.zeros(self.num_envs, np.int64)
         self._tables = StackedTables()
         self._rngs: list[Any] = [None] * self.num_envs
         self._playing = [core.scenario] * self.num_envs
@@ -91,6 +92,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
             self.autoreset_mode is AutoresetMode.DISABLED and restarting.any()
         ):
             raise gym.error.ResetNeeded("an env has no episode under way: call reset()")
+        self.last_actions = actions
         self._advance(actions)
         restarted = self._restart(restarting)
 
@@ -243,12 +245,11 @@ def _check_template(env: gym.Env) -> TrackEnv:
     core = core_of(env)
     if not isinstance(core, TrackEnv):
         raise InputError(f"the native vector env serves DragonflyTrack, not {core}")
-    while isinstance(env, gym.Wrapper):
-        is_check = isinstance(env, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker)
-        if not is_check and not hasattr(env, "observer"):
+    for wrapper in wrappers_of(env):
+        is_check = isinstance(wrapper, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker)
+        if not is_check and not hasattr(wrapper, "observer"):
             raise InputError(
-                f"the native vector env can't apply {type(env).__name__}. Use its vector "
+                f"the native vector env can't apply {type(wrapper).__name__}. Use its vector "
                 "counterpart on the result, or vectorization_mode='sync'."
             )
-        env = env.env
     return core

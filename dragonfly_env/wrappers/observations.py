@@ -19,7 +19,7 @@ from dragonfly_env.features import (
     PixelSource,
     WhitenedSource,
 )
-from dragonfly_env.features.regions import Encoder
+from dragonfly_env.features.regions import Encoder, check_view
 
 _BATCH_SIZE = 256
 
@@ -195,7 +195,8 @@ class NoiseObservation(RegionObservation):
         view: int = 1,
         append: str | None = None,
     ) -> None:
-        source = NoiseSource((view * _region_size(env)) ** 2 if size is None else size, seed)
+        pixels = (check_view(view) * _region_size(env)) ** 2
+        source = NoiseSource(pixels if size is None else size, seed)
         super().__init__(env, source, size=size, seed=seed, view=view, append=append)
 
 

@@ -23,8 +23,8 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
     """Adds the answer key to every `info`, from `reset` and from `step`.
 
     - `regret`: what the action just taken added to the optimal cost to come, in px².
-    - `episode_regret`: the sum of those so far. With a known target and no discount, it ends as
-      the episode's cost minus the optimal cost. With a random one it does so on average.
+    - `episode_regret`: the sum of those so far, each discounted to the episode's start. It ends as
+      the episode's cost minus the optimal cost: on average, where there is chance.
     - `optimal_action`: the best action to take next.
 
     It works in each env of a `SyncVectorEnv`, an `AsyncVectorEnv` or SB3's vector envs. The native
@@ -39,20 +39,22 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         self._core = core_of(env)
         self._discount = self._core.model.check_discount(discount)
         self._regrets = np.zeros(self._core.model.n_actions)
-        self._total = 0.0
+        self._total, self._weight = 0.0, 1.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._total = 0.0
+        self._total, self._weight = 0.0, 1.0
         return observation, self._annotate(info, 0.0)
 
     def step(self, action: Any) -> Any:
         *outcome, info = self.env.step(action)
-        return *outcome, self._annotate(info, float(self._regrets[action]))
+        self._weight *= self._discount
+        # A wrapper beneath this one may have changed the action.
+        return *outcome, self._annotate(info, float(self._regrets[self._core.last_action]))
 
     def _annotate(self, info: dict[str, Any], regret: float) -> dict[str, Any]:
         core = self._core
-        self._total += regret
+        self._total += self._weight * regret
         self._regrets, best = _answers(core.model, core.stage, core.state, self._discount)
         info.update(regret=regret, episode_regret=self._total, optimal_action=int(best))
         return info
@@ -65,27 +67,28 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         if not isinstance(env.unwrapped, VectorTrackEnv):
             raise InputError(
                 "VectorRegretInfo takes the native vector env. For any other, wrap each env: "
-                "gym.make_vec(..., wrappers=[RegretInfo])"
+                "gym.make_vec(..., vectorization_mode='sync', wrappers=[RegretInfo])"
             )
         super().__init__(env)
-        self._scenarios = env.unwrapped.scenarios
-        model = self._scenarios[0].model
+        self._native = env.unwrapped
+        model = self._native.scenarios[0].model
         self._discount = model.check_discount(discount)
         self._regrets = np.zeros((self.num_envs, model.n_actions))
-        self._totals = np.zeros(self.num_envs)
+        self._totals, self._weights = np.zeros(self.num_envs), np.ones(self.num_envs)
         self._ended = np.zeros(self.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         observations, infos = self.env.reset(seed=seed, options=options)
-        self._totals[infos["_stage"]] = 0
+        self._totals[infos["_stage"]], self._weights[infos["_stage"]] = 0, 1
         self._ended[infos["_stage"]] = False
         self._annotate(infos, np.zeros(self.num_envs))
         return observations, infos
 
     def step(self, actions: Any) -> Any:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        regrets = self._regrets[np.arange(self.num_envs), np.asarray(actions)]
-        self._totals += regrets
+        regrets = self._regrets[np.arange(self.num_envs), self._native.last_actions]
+        self._weights *= self._discount
+        self._totals += self._weights * regrets
         if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
             restarted = terminated
             if restarted.any():
@@ -93,6 +96,7 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         else:
             restarted, self._ended = self._ended, terminated.copy()
         regrets[restarted] = self._totals[restarted] = 0
+        self._weights[restarted] = 1
         self._annotate(infos, regrets)
         return observations, rewards, terminated, truncated, infos
 
@@ -105,7 +109,7 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         best = np.zeros(self.num_envs, np.int64)
         for (index, stage), envs in groups.items():
             self._regrets[envs], best[envs] = _answers(
-                self._scenarios[index].model, stage, infos["state"][envs], self._discount
+                self._native.scenarios[index].model, stage, infos["state"][envs], self._discount
             )
         added = {"regret": regrets, "episode_regret": self._totals, "optimal_action": best}
         put_info(infos, {name: value.copy() for name, value in added.items()}, present)

@@ -68,6 +68,8 @@ def test_wrapped_ids_take_the_wrappers_options(make_task):
     assert env.observation_space["region"].shape == (30, 30, 1)
     env = gym.make("DragonflyTrackOvercomplete-v0", task=make_task(), code=GaborCode(4))
     assert gym.make(env.spec).observation_space.shape == (400,)
+    env = gym.make("DragonflyTrackOvercomplete-v0", task=make_task(), code=None)
+    assert env.observation_space.shape == (225,)
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])

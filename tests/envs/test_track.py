@@ -195,6 +195,7 @@ def test_an_action_outside_the_space_is_refused_and_changes_nothing(make_env, ac
         ({"previews": 2}, "no option 'previews'"),
         ({"preview": -1}, "preview"),
         ({"slip": 1.5}, "slip"),
+        ({"random_start": "false"}, "random_start"),
         ({"controls": [(0.5, 0)]}, "controls"),
         ({"distance": "euclidean"}, "distance"),
     ],
@@ -210,6 +211,7 @@ def test_bad_options_are_named(options, message):
         ({"task_index": 1}, "from 0 to 0"),
         ({"stage": 2}, "from 0 to 1"),
         ({"position": (16, 5)}, "x runs from 5 to 35"),
+        ({"offset": (0, 1)}, "no option 'offset'"),
         ({"task": 0}, "Did you mean 'task_index'"),
     ],
 )

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -50,10 +51,18 @@ def test_it_equals_single_envs_across_episode_ends(tasks, case, mode, with_regre
     assert isinstance(native, VectorTrackEnv)
     assert native.metadata["autoreset_mode"] is mode
     singles = gym.make_vec(
-        env_id, 4, "sync", {"autoreset_mode": mode}, [RegretInfo] * with_regret, **options
+        env_id,
+        4,
+        "sync",
+        {"autoreset_mode": mode},
+        [partial(RegretInfo, discount=0.5)] * with_regret,
+        **options,
     )
     assert native.observation_space == singles.observation_space
-    ours, theirs = play(VectorRegretInfo(native) if with_regret else native), play(singles)
+    ours, theirs = (
+        play(VectorRegretInfo(native, discount=0.5) if with_regret else native),
+        play(singles),
+    )
     assert any(len(step) == 5 and step[2].any() for step in ours)
     for our_step, their_step in zip(ours, theirs, strict=True):
         # A code is the same to rounding, whatever it was batched with.

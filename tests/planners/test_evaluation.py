@@ -72,3 +72,20 @@ def test_the_expected_cost_is_the_mean_of_real_episodes(random_task):
 def test_a_time_limit_is_refused(make_env):
     with pytest.raises(InputError, match="3 steps early"):
         evaluate(STAY, make_env(max_episode_steps=2))
+
+
+def test_an_agent_that_edits_its_info_is_scored_rightly():
+    def act(observation, info):
+        info["cost"], info["state"] = -1, 0
+        return Action.STAY
+
+    env, start = straight([5, 9, 25, 35]), {"position": (45, 5)}
+    editing, plain = (
+        evaluate(a, env, np.int64(1), options=start) for a in (SimpleNamespace(act=act), STAY)
+    )
+    assert (editing.cost, editing.regret) == (plain.cost, plain.regret)
+
+
+def test_no_expected_cost_is_claimed_under_a_wrapper_that_changes_actions(make_env):
+    env = gym.wrappers.StickyAction(make_env(), 0.5)
+    assert evaluate(ExactDP(env), env).expected_cost is None

@@ -168,6 +168,15 @@ def test_held_out_states_tell_features_from_noise():
     assert noise.held_out.value_error > 5 * smooth.held_out.value_error
 
 
+def test_bad_extrapolations_do_not_grow_from_stage_to_stage(data):
+    files = {"video": data / "clips/drone_045.mp4", "track": data / "clips/drone_045.txt"}
+    env = CenteredObservation(
+        gym.make("DragonflyTrack-v0", **files, region_size=40, frame_stride=8)
+    )
+    floored, bare = (holdout(env, solver="direct", baseline=b).held_out for b in (True, False))
+    assert floored.value_error < 2 < 1000 < bare.value_error
+
+
 def test_a_saved_agent_comes_back_whole(make_env, tmp_path):
     agent = NeuroDP(SparseCodeObservation(make_env(0, 1)), discount=0.9, seed=np.int64(3)).learn(
         [1]
@@ -201,3 +210,30 @@ def test_a_saved_agent_comes_back_whole(make_env, tmp_path):
 def test_bad_options_are_named(make_env, options):
     with pytest.raises(InputError, match=next(iter(options))):
         NeuroDP(make_env(), **options)
+
+
+def test_a_start_that_was_not_fitted_is_a_guess_unless_all_states_are(make_env):
+    env = CenteredObservation(make_env())
+    model = env.unwrapped.model
+    elsewhere = {"position": model.positions[(model.start + 7) % model.n_states]}
+    with pytest.warns(ConvergenceWarning, match="samples='all'"):
+        evaluate(NeuroDP(env).learn(), env, options=elsewhere)
+    agent = NeuroDP(env, samples="all").learn()
+    assert evaluate(agent, env, options=elsewhere).regret == 0
+    np.testing.assert_allclose(agent.value_table(), model.solve(), atol=0.01)
+
+
+def test_tasks_on_the_same_frames_are_told_to_take_partitions_whatever_the_ridge(make_task):
+    task = make_task()
+    env = gym.make("DragonflyTrack-v0", task=[task, task.with_targets(task.targets + 9)])
+    with pytest.warns(ConvergenceWarning, match="share their frames need partitions"):
+        NeuroDP(CenteredObservation(env), ridge=1e-3).learn()
+
+
+def test_with_no_horizon_a_hopeless_fit_stops_and_warns_once():
+    env = gym.make("DragonflyChase-v0", size=3, horizon=None)
+    with pytest.warns(
+        ConvergenceWarning, match=r"converged in \d{2,3} rounds.*can't hold"
+    ) as caught:
+        NeuroDP(env, discount=0.9).learn()
+    assert len(caught) == 1

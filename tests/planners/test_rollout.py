@@ -93,3 +93,30 @@ def test_what_cannot_be_simulated_is_refused(make_env):
     with pytest.raises(InputError, match="can't be simulated"):
         evaluate(Rollout(normalized, base=SimpleNamespace(act=lambda *_: 0)), normalized)
     assert evaluate(Rollout(normalized, base=Greedy(normalized)), normalized).regret >= 0
+
+
+def test_a_base_that_changes_between_episodes_is_simulated_anew(make_env):
+    env = make_env(4, stages=9)
+    learner = SimpleNamespace(act=lambda *_: 0, depends_on_state_only=True)
+    rollout = Rollout(env, base=learner)
+    assert evaluate(rollout, env).regret > 0
+    learner.act = ExactDP(env).act
+    assert evaluate(rollout, env).regret == 0
+
+
+def test_rollouts_nest(make_env):
+    env = CenteredObservation(make_env())
+    assert evaluate(Rollout(env, base=Rollout(env, base=NeuroDP(env))).learn(), env).regret == 0
+
+
+def test_a_planner_for_other_controls_is_refused(make_env):
+    env, stranger = make_env(controls=[(0, 0), (1, 0)]), ExactDP(make_env())
+    for agent in (stranger, Rollout(env, base=stranger)):
+        with pytest.raises(InputError, match="other controls"):
+            evaluate(agent, env)
+
+
+@pytest.mark.parametrize("options", [{"base": Greedy}, {"base": 3}, {"forecast": "constant"}])
+def test_bad_options_are_named(make_env, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Rollout(make_env(), **options)

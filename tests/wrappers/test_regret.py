@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import configure
 
-from agents import evaluate
+from agents import ExactDP, evaluate
 from agents.sb3 import RegretCallback
 from dragonfly_env import InputError
 from dragonfly_env.wrappers import RegretInfo
@@ -47,3 +48,13 @@ def test_the_callback_logs_each_episodes_regret(make_env, tmp_path):
     assert log["rolloutep_regret_mean"] == pytest.approx(regrets.mean())
     with pytest.raises(InputError, match="RegretInfo"):
         PPO("MlpPolicy", make_env()).learn(1, RegretCallback())
+
+
+@pytest.mark.parametrize("discount", [1, 0.8])
+def test_it_scores_the_action_that_was_really_taken_under_any_discount(make_env, discount):
+    env = RegretInfo(gym.wrappers.StickyAction(make_env(4, stages=12), 0.5), discount=discount)
+    result = evaluate(ExactDP(env, discount=discount), env, discount=discount)
+    env.reset(seed=0)
+    *_, info = [env.step(action)[4] for action in result.actions]
+    assert info["episode_regret"] == pytest.approx(result.regret)
+    assert result.regret > 0
