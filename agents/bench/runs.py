@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -132,7 +131,6 @@ def sweep(
             env = probe(samples[train[0].task.region_size], representation, entry.append)
             is_image = representation not in (NO_FEATURES, "state")
             settings = {
-                "dragonfly": _own_version(),
                 "agent": name,
                 "agent_code": _code_digest(name),
                 "agent_settings": entry.settings(env.observation_space),
@@ -199,11 +197,6 @@ def _given(entry: Entry, is_split: bool, preview: int) -> str:
     ahead = "the next target" if preview == 1 else f"the next {preview} targets"
     given = entry.given.replace("{flight}", flight).replace("{preview}", ahead)
     return f"{given} (the fair mark)" if is_split and entry is AGENTS["lookahead"] else given
-
-
-@cache
-def _own_version() -> str:
-    return version("dragonfly-env")
 
 
 def _code_digest(name: str) -> str | None:

@@ -1,0 +1,105 @@
+"""What has been released stays as it is. These figures are records, and a change to any of them
+takes a new env id or format version."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from agents import Greedy, NeuroDP, evaluate
+from agents.bench import Benchmark, builtin_tasks, sweep
+from dragonfly_env import Task
+from dragonfly_env.codes import GaborCode, SparseCode
+from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def third_observation(env):
+    env.reset(seed=0)
+    env.step(0)
+    return env.step(2)[0]
+
+
+def fixture_env():
+    """Two tasks made by arithmetic alone, so that they owe nothing to a library's version."""
+    frames = (np.arange(6 * 40 * 50) ** 2 % 251).astype(np.uint8).reshape(6, 40, 50)
+    task = Task(frames, [(5, 5), (8, 8), (16, 16), (24, 24), (32, 32), (40, 33)], region_size=10)
+    tasks = [task, task.with_targets(task.targets[:, ::-1])]
+    return SparseCodeObservation(gym.make("DragonflyTrack-v0", task=tasks), overcompleteness=2.25)
+
+
+@pytest.mark.parametrize(
+    ("index", "difficulty", "key", "targets", "optimal", "greedy"),
+    [
+        (0, "medium", 34343549330980, [[881, 334], [974, 619], [691, 297]], 77688, 116848),
+        (1, "medium", 234222554581206, [[339, 130], [733, 297], [869, 396]], 63937, 125317),
+        (200, "medium", 75382035940434, [[290, 399], [722, 167], [700, 525]], 69229, 95189),
+        (0, "easy", 34928935326850, [[1033, 510], [842, 279], [546, 485]], 50765, 61105),
+        (0, "hard", 106837932113707, [[1160, 620], [517, 231], [582, 270]], 116708, 348808),
+    ],
+)
+def test_the_built_in_tasks(index, difficulty, key, targets, optimal, greedy):
+    env = gym.make("DragonflyTrack-v0", task=index, difficulty=difficulty)
+    task, result = env.unwrapped.task, evaluate(Greedy(env), env)
+    assert (task.key, task.targets[[0, 15, 29]].tolist()) == (key, targets)
+    assert (result.optimal_cost, result.greedy_cost) == (optimal, greedy)
+
+
+def test_the_state_and_the_pixels():
+    state = third_observation(gym.make("DragonflyTrack-v0"))
+    expected = [0.06897, 0.60234, 0.31111, 0.95455, 0.96364, 0.92727, 0.99091]
+    np.testing.assert_allclose(state, expected, atol=1e-5)
+    pixels = third_observation(gym.make("DragonflyTrackPixels-v0"))
+    quarters = pixels.reshape(2, 55, 2, 55).mean(axis=(1, 3))
+    np.testing.assert_allclose(quarters, [[79.5, 94.8], [75.1, 81.3]], atol=0.1)
+    assert pixels.std() == pytest.approx(25.57, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "l1_norm", "projection"),
+    [("Sparse", 12100, 917.5, -2.9), ("Overcomplete", 27225, 640.3, 6.41)],
+)
+def test_the_codes(kind, size, l1_norm, projection):
+    code = third_observation(gym.make(f"DragonflyTrack{kind}-v0"))
+    assert np.abs(code).sum() == pytest.approx(l1_norm, rel=0.002)
+    assert code @ np.cos(np.arange(size)) == pytest.approx(projection, abs=0.2)
+
+
+def test_the_chase():
+    env = gym.make("DragonflyChase-v0")
+    result = evaluate(Greedy(env), env)
+    assert (result.cost, result.optimal_cost) == (143, 57)
+    assert result.expected_optimal_cost == pytest.approx(54.859504)
+    assert third_observation(PixelObservation(env)).mean() == pytest.approx(107.3, abs=0.2)
+
+
+def test_a_version_1_agent_opens_plays_and_learns_on():
+    env = fixture_env()
+    agent = NeuroDP.load(FIXTURES / "agent-v1.npz", env)
+    assert (agent.settings.partitions, len(agent.fits)) == (4, 6)
+    agent.learn([1])
+    results = [evaluate(agent, env, task_index=index) for index in (0, 1)]
+    assert [result.regret for result in results] == [0, 0]
+    assert results[0].ratio_to_greedy < 1
+
+
+def test_a_version_1_dictionary_opens():
+    code = SparseCode.load(FIXTURES / "dictionary-v1.npz")
+    made = GaborCode(2, tile_size=4, penalty=0.05, seed=7)
+    np.testing.assert_allclose(code.dictionary, made.dictionary, atol=1e-12)
+    assert code.options == made.options
+
+
+def test_a_version_1_results_folder_opens_and_resumes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "results-v1", tmp_path / "results")
+    runs = sweep(builtin_tasks([0]), agents=["greedy", "neuro-dp"], representations=["centered"])
+    benchmark = Benchmark(runs, out=folder)
+    assert benchmark.pending == []
+    assert benchmark.write(report=False) is None
+    with (folder / "results.csv").open(encoding="utf-8") as file:
+        costs = {row["agent"]: row["cost"] for row in csv.DictReader(file)}
+    assert costs == {"greedy": "116848", "neuro-dp": "77688"}
