@@ -23,7 +23,7 @@ class Number:
 
 
 class Results:
-    """One experiment's numbers."""
+    """One experiment's numbers, which come in the order of their seeds."""
 
     def __init__(self, numbers: Iterable[Number]) -> None:
         self.numbers = list(numbers)
@@ -38,6 +38,11 @@ class Results:
     ) -> float:
         """Over the seeds."""
         return spread(self._values[quantity, recipe, representation][x])[0]
+
+    def median_seed(self, quantity: str, recipe: str, representation: str) -> int:
+        """The seed whose value is the middle one."""
+        values = self._values[quantity, recipe, representation][None]
+        return int(np.argsort(values)[len(values) // 2])
 
     def curve(self, quantity: str, recipe: str, representation: str) -> np.ndarray:
         """Four rows: x, and there the seeds' median, least and most."""

@@ -104,11 +104,9 @@ class Study:
     def arms(self) -> list[Arm]:
         return list(self._make_arms())
 
-    def arm(self, recipe: Recipe, representation: str) -> Arm:
-        """That of the first seed."""
-        return next(
-            a for a in self.arms if (a.recipe, a.representation) == (recipe, representation)
-        )
+    def arm(self, recipe: Recipe, representation: str, seed: int = 0) -> Arm:
+        wanted = recipe, representation, seed
+        return next(a for a in self.arms if (a.recipe, a.representation, a.seed) == wanted)
 
     def some_tasks(self, count: int) -> list[int]:
         """The indices of up to `count` tasks, evenly spaced."""

@@ -1,6 +1,6 @@
 """Figure 5: neighboring pixels are correlated, and neighboring coefficients aren't.
 
-Neighbors are consecutive features. Each scatter plot shows the pair of median correlation.
+Neighbors are consecutive features. Each scatter plot shows the median seed's median pair.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,8 @@ def draw(study: Study, results: Results) -> dict[str, Figure]:
     for row, recipe in zip(grid, RECIPES, strict=True):
         row[0].set_ylabel(f"the {recipe.name}'s recipe")
         for axes, name in zip(row, results.representations, strict=True):
-            if pairs := neighbors(study, study.arm(recipe, name)):
+            seed = results.median_seed(CORRELATION, recipe.name, name)
+            if pairs := neighbors(study, study.arm(recipe, name, seed)):
                 _, typical = pairs[len(pairs) // 2]
                 axes.scatter(*typical.T, s=3, color=STYLES[name]["color"], linewidths=0)
             mean = results.median(CORRELATION, recipe.name, name)

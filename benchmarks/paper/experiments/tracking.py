@@ -93,6 +93,6 @@ def draw_values(
         place = np.searchsorted(states, task.lattice.state_at(path[stage]))
         top = place, bars[0][2][place]
         axes.annotate(name, top, (0, lift), textcoords="offset points", ha="center", color=color)
-    axes.margins(y=0.15)
+    axes.margins(y=0.25)
     add_legend(figure, axes)
     return figure
