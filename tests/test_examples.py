@@ -20,4 +20,6 @@ def test_a_network_is_compared_at_a_matched_number_of_features(make_task, capsys
     resnet_encoder.compare(stand_in, gym.make("DragonflyTrack-v0", task=make_task(color=True)))
     header, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines())
     assert header[0] == "64 features"
-    assert [row[:3] for row in rows[::2]] == [[name, "0", "0"] for name in ("ResNet", "sparse", "noise")]
+    assert [row[:3] for row in rows[::2]] == [
+        [name, "0", "0"] for name in ("ResNet", "sparse", "noise")
+    ]

@@ -54,6 +54,8 @@ def probe(
     """Measure representations on built-in scenes, a video or a folder of photographs.
 
     No track is needed. With one, the value error on held-out states is measured too.
+
+    Example: dragonfly-track probe --video photos/ --representations centered,learned --out probe
     """
     names = list(dict.fromkeys(filter(None, map(str.strip, representations.split(",")))))
     if not names:

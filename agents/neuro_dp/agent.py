@@ -137,7 +137,8 @@ class NeuroDP(ValuePlanner):
         stages = max(len(self.weights), *(s.model.horizon or 1 for s in scenarios))
         added = ((0, stages - len(self.weights)), (0, 0))
         weights, offsets = np.pad(self.weights, added), np.pad(self.offsets, added)
-        fits, shortfalls = [], []
+        fits = []
+        shortfalls: list[str | None] = []
         for share, tasks in lessons.values():
             network = self._network(share)
             own = weights[:, network.columns]

@@ -1,7 +1,7 @@
 """How much features say about the cost-to-go of states that a linear network hasn't seen.
 
 Each stage is fitted to the exact values. Neuro-DP fits its own earlier estimates instead, so its
-errors compound over the stages (see `agents.holdout`) and would drown what the features offer.
+errors carry from stage to stage (see `agents.holdout`) and would blur what the features offer.
 """
 
 import math
