@@ -10,13 +10,14 @@ then a division, for any step ρ, and a round is:
     u = clip(w, ±τ/ρ),  z = w − u
 
 `Wz` costs only z's non-zeros, and `Wu = Ww − Wz` follows from `Wg = e·θ` with no product at all.
-Scaled until `|g| ≤ τ`, θ gives a lower bound on the optimum, so every round knows its duality gap.
+Scaled until `|g| ≤ τ`, θ gives a lower bound on the optimum, and with it the duality gap.
 
 The gap overstates the excess over the optimum some fiftyfold, since a single atom that oversteps τ
-scales all of θ. The excess is closer to the gap's square, and to the misfit `‖x − Wz − θ‖²`, so a
-tile stops when both are small. The factors in those two tests are fitted, with a margin, to exact
-solutions for natural, flat, saturated and noisy tiles, from ×0.5 to ×4, at penalties of 0.001 to
-0.2. What is proved of each tile is only the gap: at most 1.2·√tolerance of its objective.
+scales all of θ. The excess is closer to three squares: the gap's, the misfit `‖x − Wz − θ‖²`, and
+the overstep `Σ(|g| − τ)₊²`, which shows an atom that the code still lacks. A tile stops when all
+three are small. Their factors are fitted to exact solutions for natural, flat, saturated and noisy
+tiles, with Gabor, random and learned atoms from ×0.3 to ×4, at penalties of 0.001 to 0.5. What is
+proved of each tile is only the gap: at most 1.2·√tolerance of its objective.
 """
 
 from typing import NamedTuple
@@ -52,10 +53,16 @@ from dragonfly_env.compiled import kernel
 
 # These set only the speed, and were tuned on photographs and video. Each round has its α and a
 # factor by which ρ grows first. The last pair goes on for ever, which is plain ADMM.
-RELAXATIONS = (1.95, 1.95, 1.95, 1.95, 1.95, 1.6, 1.6, 1.6, 1.35, 1.35, 1.35, 1.8)
-GROWTHS = (1.0, 1.1, 1.15, 1.2, 1.2, 1.25, 1.25, 1.25, 1.2, 1.15, 1.15, 1.0)
+OVERCOMPLETE_SCHEDULE = (
+    (2.0, 2.0, 1.95, 1.95, 1.95, 1.95, 1.9, 1.85, 1.85, 1.8, 1.8, 1.7, 1.6, 1.6, 1.6, 1.6, 1.8),
+    (1.25, 1.2, 1.12, 1.1, 1.1, 1.1, 1.08, 1.06, 1.06, 1.07, 1.07, 1.1, 1.08, 1.06, 1.05, 1.05, 1),
+)
+COMPLETE_SCHEDULE = (
+    (2.0, 1.85, 1.85, 1.65, 1.5, 1.55, 1.55, 1.55, 1.4, 1.5, 1.8),
+    (1.2, 1.3, 1.25, 1.25, 1.1, 1.05, 1.05, 1.0, 0.95, 0.9, 1),
+)
 FIRST_STEP = 6.0
-"""The first ρ, for unit atoms, in units of τ/‖x‖."""
+"""ρ before the first round, for unit atoms, in units of τ/‖x‖."""
 SPARSE_COST = 2.3
 """A term of the sparse product costs this many of the dense one, since it waits for the cache."""
 
@@ -72,10 +79,12 @@ class Problem(NamedTuple):
     synthesis: np.ndarray
     atoms: np.ndarray
     energies: np.ndarray
+    schedule: np.ndarray
     tau: float
     longest_atom: float
     first_step: float
-    tolerance: float
+    max_misfit: float
+    max_overstep: float
     max_gap: float
     max_rounds: int
 
@@ -89,16 +98,19 @@ class Lasso:
         energies, axes = np.linalg.eigh(dictionary @ dictionary.T)
         turned = axes.T @ dictionary
         norms = np.linalg.norm(dictionary, axis=0)
+        schedule = OVERCOMPLETE_SCHEDULE if len(norms) > 1.5 * len(axes) else COMPLETE_SCHEDULE
         self._axes = pack(axes)
         self._problem = Problem(
             analysis=pack(turned),
             synthesis=pack(turned.T),
             atoms=pad_columns(turned.T),
             energies=pad_columns(energies.clip(0)[None]),
+            schedule=np.array(schedule),
             tau=penalty / 2,
             longest_atom=float(norms.max()),
             first_step=FIRST_STEP * float(norms.mean()) * penalty / 2,
-            tolerance=tolerance,
+            max_misfit=tolerance / 2,
+            max_overstep=tolerance / 50 * float(norms.mean()) ** 2,
             max_gap=1.2 * tolerance**0.5 / max(1, len(norms) / len(axes)) ** 0.75,
             max_rounds=max_rounds,
         )
@@ -117,7 +129,7 @@ class Lasso:
             rounds,
             aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], padded(out.shape[1]))),
             np.full(BLOCK_ROWS, -1),
-            np.zeros((4, BLOCK_ROWS)),
+            np.zeros((2, BLOCK_ROWS)),
             np.empty(out.shape[1], np.uint32),
         )
         return rounds
@@ -129,7 +141,7 @@ def _dual_point(
 ) -> None:
     """Find θ for round k, and carry `Ww` forward."""
     theta, _, _, _, wz, ww = state
-    alpha, growth = RELAXATIONS[k], GROWTHS[k]
+    alpha, growth = p.schedule[0, k], p.schedule[1, k]
     for i in range(0, x.shape[1], LANES):
         energy, fit = load(p.energies, 0, i), load(wz, slot, i)
         dual = (load(ww, slot, i) - fit) * (1 / growth)
@@ -139,12 +151,11 @@ def _dual_point(
 
 
 @inner_kernel
-def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[int, float, float]:
-    """Update z and u. Return `‖z‖₀`, `‖z‖₁` and `max|g|`."""
+def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[int, float]:
+    """Update z and u. Return `‖z‖₀` and `‖z‖₁`."""
     _, g, z, u, _, _ = state
-    alpha, growth = RELAXATIONS[k], GROWTHS[k]
-    active = 0
-    size = steepest = repeat(0)
+    alpha, growth = p.schedule[0, k], p.schedule[1, k]
+    active, size = 0, repeat(0)
     for j in range(0, len(p.atoms), LANES):
         slope, dual = load(g, slot, j), load(u, slot, j) * (1 / growth)
         w = multiply_add(alpha, slope * (1 / rho) - dual, load(z, slot, j) + dual)
@@ -153,21 +164,26 @@ def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[in
         store(z, slot, j, w - dual)
         active += count_bits(nonzero_bits(w - dual))
         size = size + magnitude(w - dual)
-        steepest = maximum(steepest, magnitude(slope))
-    return active, total(size), largest(steepest)
+    return active, total(size)
 
 
 @inner_kernel
-def _lower_bound(x: Rows, tile: int, theta: Rows, slot: int, limit: float) -> float:
-    """The most that the dual objective `2c·θᵀx − c²‖θ‖²` reaches for `0 ≤ c ≤ limit`."""
-    products = squares = repeat(0)
+def _dual_measures(p: Problem, x: Rows, tile: int, state: State, slot: int) -> tuple[float, float]:
+    """The overstep, and the most that the dual `2c·θᵀx − c²‖θ‖²` reaches for `0 ≤ c ≤ τ/max|g|`."""
+    theta, g, _, _, _, _ = state
+    products = squares = oversteps = steepest = repeat(0)
+    for j in range(0, len(p.atoms), LANES):
+        slope = load(g, slot, j)
+        beyond = slope - clip(slope, p.tau)
+        oversteps = multiply_add(beyond, beyond, oversteps)
+        steepest = maximum(steepest, magnitude(slope))
     for i in range(0, x.shape[1], LANES):
         point = load(theta, slot, i)
         products = multiply_add(point, load(x, tile, i), products)
         squares = multiply_add(point, point, squares)
     product, square = total(products), total(squares)
-    c = min(limit, product / square) if product > 0 else 0.0
-    return c * (2 * product - c * square)
+    c = min(p.tau / largest(steepest), product / square) if product > 0 else 0.0
+    return total(oversteps), c * (2 * product - c * square)
 
 
 @inner_kernel
@@ -181,6 +197,17 @@ def _errors(x: Rows, tile: int, state: State, slot: int) -> tuple[float, float]:
         errors = multiply_add(residual, residual, errors)
         misfits = multiply_add(misfit, misfit, misfits)
     return total(errors), total(misfits)
+
+
+@inner_kernel
+def _is_solved(p: Problem, x: Rows, tile: int, state: State, slot: int, size: float) -> bool:
+    """The three tests, for a code of `‖z‖₁ = size`."""
+    error, misfit = _errors(x, tile, state, slot)
+    objective = error + 2 * p.tau * size
+    if not misfit <= p.max_misfit * objective:
+        return False
+    overstep, bound = _dual_measures(p, x, tile, state, slot)
+    return overstep <= p.max_overstep * objective and objective - bound <= p.max_gap * objective
 
 
 @inner_kernel
@@ -213,24 +240,22 @@ def _solve(
     """
     state = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5]
     theta, g, z, _, wz, _ = state
-    rho, bounds, sizes, max_misfits = numbers[0], numbers[1], numbers[2], numbers[3]
+    rho, sizes = numbers[0], numbers[1]
+    last_round = p.schedule.shape[1] - 1
     waiting = finished = 0
     while finished < len(x):
         for slot in range(BLOCK_ROWS):
             while tiles[slot] < 0 and waiting < len(x):
                 norm = np.sqrt(_errors(x, waiting, state, slot)[0])
                 if norm * p.longest_atom > p.tau:
-                    tiles[slot], bounds[slot] = waiting, 0.0
-                    rho[slot] = p.first_step / norm
-                    # The fainter a tile, the more its misfit overstates its excess.
-                    max_misfits[slot] = p.tolerance * (0.45 + 10 * p.tau / (norm * p.longest_atom))
+                    tiles[slot], rho[slot] = waiting, p.first_step / norm
                 else:  # No atom's response can reach τ, so zero is optimal.
                     finished += 1
                 waiting += 1
             tile = tiles[slot]
             if tile >= 0:
-                k = min(rounds[tile], len(GROWTHS) - 1)
-                rho[slot] *= GROWTHS[k]
+                k = min(rounds[tile], last_round)
+                rho[slot] *= p.schedule[1, k]
                 _dual_point(p, x, tile, state, slot, rho[slot], k)
         multiply(theta, p.analysis, g)
 
@@ -238,10 +263,8 @@ def _solve(
         for slot in range(BLOCK_ROWS):
             tile = tiles[slot]
             if tile >= 0:
-                k = min(rounds[tile], len(GROWTHS) - 1)
-                active, sizes[slot], steepest = _shrink(p, state, slot, rho[slot], k)
-                bound = _lower_bound(x, tile, theta, slot, p.tau / steepest)
-                bounds[slot] = max(bounds[slot], bound)
+                k = min(rounds[tile], last_round)
+                active, sizes[slot] = _shrink(p, state, slot, rho[slot], k)
                 nonzeros += active
         is_dense = nonzeros * SPARSE_COST > BLOCK_ROWS * len(p.atoms)
         if is_dense:
@@ -252,13 +275,8 @@ def _solve(
             if tile >= 0:
                 if not is_dense:
                     multiply_sparse(z, slot, p.atoms, wz, places)
-                error, misfit = _errors(x, tile, state, slot)
-                objective = error + 2 * p.tau * sizes[slot]
                 rounds[tile] += 1
-                if rounds[tile] == p.max_rounds or (
-                    objective - bounds[slot] <= p.max_gap * objective
-                    and misfit <= max_misfits[slot] * objective
-                ):
+                if rounds[tile] == p.max_rounds or _is_solved(p, x, tile, state, slot, sizes[slot]):
                     _hand_over(state, slot, out, tile)
                     tiles[slot] = -1
                     finished += 1

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import lars_path
 
-from dragonfly_env.codes import GaborCode, SparseCode, lasso, sample_tiles
+from dragonfly_env.codes import GaborCode, SparseCode, lasso, learn_dictionary, sample_tiles
 from dragonfly_env.codes.products import multiply_sparse, pack, pad_columns, product
 from dragonfly_env.codes.tiles import remove_means
 from dragonfly_env.errors import ConvergenceWarning
@@ -49,6 +49,14 @@ def test_total_objective_is_within_the_tolerance(kind, overcompleteness, tiles, 
     assert -1e-6 < objective(code, x, code.encode(x)).sum() / optimum - 1 < 1e-3
 
 
+@pytest.mark.parametrize("penalty", [0.01, 0.02, 0.05])
+def test_total_objective_when_a_few_like_atoms_explain_a_faint_tile(penalty, pictures, objective):
+    learned = learn_dictionary(sample_tiles(pictures, 2000), 144, batches=60, progress=False)
+    code, x = SparseCode(learned.dictionary, penalty=penalty), hard_tiles("nearly flat")
+    optimum = objective(code, x, by_homotopy(code, x)).sum()
+    assert -1e-6 < objective(code, x, code.encode(x)).sum() / optimum - 1 < 1e-3
+
+
 @pytest.mark.parametrize("clip", ["drone_045", "bird_025"])
 def test_total_objective_on_real_clips(clip, data, objective):
     x = sample_tiles([next(open_video(data / "clips" / f"{clip}.mp4").stream())], 30).astype(float)
@@ -74,14 +82,16 @@ def test_solvers_agree_with_the_quadratic_program(
 def test_kernel_takes_the_steps_of_plain_admm(tiles):
     atoms, tau, x = GaborCode(2.25).dictionary, 0.005, tiles[0].astype(float)
     rho, z, u = lasso.FIRST_STEP * tau / np.linalg.norm(x), np.zeros(225), np.zeros(225)
-    for alpha, growth in zip(lasso.RELAXATIONS, lasso.GROWTHS, strict=True):
+    for alpha, growth in zip(*lasso.OVERCOMPLETE_SCHEDULE, strict=True):
         rho, u = rho * growth, u / growth
         a = np.linalg.solve(atoms.T @ atoms + rho * np.eye(225), atoms.T @ x + rho * (z - u))
         w = alpha * a + (1 - alpha) * z + u
         u = w.clip(-tau / rho, tau / rho)
         z = w - u
     out = np.zeros((1, 225), np.float32)
-    assert lasso.Lasso(atoms, 2 * tau, 0.0, len(lasso.GROWTHS))(tiles[:1], out) == 1
+    assert (
+        lasso.Lasso(atoms, 2 * tau, 0.0, len(lasso.OVERCOMPLETE_SCHEDULE[0]))(tiles[:1], out) == 1
+    )
     np.testing.assert_allclose(out[0], z, atol=1e-4 * np.abs(z).max())
 
 
