@@ -19,6 +19,7 @@ View = Callable[[np.ndarray, int], np.ndarray]
 """Makes a video's picture from a stage's RGB frame and its number."""
 
 _LONGEST_SIDE = 1280
+_SHORTEST_SIDE = 6  # A smaller picture makes a file that no player opens.
 _RATE_IF_UNKNOWN = 10.0
 
 
@@ -78,6 +79,8 @@ def write_videos(task: Task, views: Mapping[Path, View], folder: Path) -> None:
 
 def _even_bgr(picture: np.ndarray) -> np.ndarray:
     """OpenCV would silently crop an odd side, so its last row or column is doubled."""
+    if (zoom := -(-_SHORTEST_SIDE // min(picture.shape[:2]))) > 1:
+        picture = picture.repeat(zoom, axis=0).repeat(zoom, axis=1)
     height, width = picture.shape[:2]
     picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
     return cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)

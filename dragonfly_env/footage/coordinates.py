@@ -29,6 +29,11 @@ def to_pixels(
 ) -> Track:
     """The track, all of whose rows are labeled, in the pixels of `source` with y down."""
     size = np.array([source.width, source.height])
+    if track.sizes is not None and (track.sizes == size).all():
+        raise InputError(
+            f"every box in {path} is {source.width}×{source.height}, as the video is. If those "
+            "columns give the image's size, rename them, as in image_width and image_height."
+        )
     if scale is None:
         _check_stated_units(track, path, source)
     else:

@@ -12,6 +12,12 @@ from dragonfly_env.footage.video.source import Source
 Gap = tuple[int, int]
 """The first and the last of a run of frames with no position."""
 
+_FROM_1 = "It seems to count from 1, for which that is -1."
+_ROWS_ARE_FRAMES = (
+    "That is 0 if they start together. Each row is then the next frame, so rows that skip frames "
+    "need a column named frame instead."
+)
+
 
 def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple[np.ndarray, Track]:
     """The video's frames that have a position, in order, and the track's rows for them."""
@@ -28,10 +34,12 @@ def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple
             track = track.noting("The track counts frames from 1, so frame_offset is -1.")
         elif track.frames is None or track.is_complete:
             if (first, last + 1) != (0, source.count):
-                raise _mismatch(f"{path} has {last + 1 - first} frames", source)
+                hint = _ROWS_ARE_FRAMES if track.frames is None else ""
+                raise _mismatch(f"{path} has {last + 1 - first} frames", source, hint)
         elif first < 0 or last >= source.count:
             span = f"frames {first} to {last}, counted from 0 ({last + 1} frames)"
-            raise _mismatch(f"{path} labels {span},", source)
+            seems_from_1 = track.may_count_from_1 and first > 0 and last == source.count
+            raise _mismatch(f"{path} labels {span},", source, _FROM_1 * seems_from_1)
         elif track.may_count_from_1 and first == 1:
             track = track.noting(
                 "The track starts at frame 1, taken as the video's second. If it counts from 1, "
@@ -53,12 +61,13 @@ def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple
     return frames[rows[~is_repeat]], track.take(rows[~is_repeat])
 
 
-def _mismatch(claim: str, source: Source) -> InputError:
-    return InputError(
-        f"{claim} and {source.path} has {source.count}. {source.damage}{' ' * bool(source.damage)}"
+def _mismatch(claim: str, source: Source, hint: str) -> InputError:
+    counts = f"{claim} and {source.path} has {source.count}."
+    advice = (
         "If they belong together, give frame_offset=: the video frame on which the track's frame "
-        "0 falls (0 if they start together)."
+        "0 falls."
     )
+    return InputError(" ".join(filter(None, [counts, source.damage, advice, hint])))
 
 
 def _settle_blank_rows(track: Track, path: Path, source: Source, offset: int | None) -> Track:

@@ -1,8 +1,10 @@
 import csv
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from imageio_ffmpeg import get_ffmpeg_exe
 
 from dragonfly_env.footage.video import open_video
 from dragonfly_env.models.tracking import CONTROLS
@@ -30,6 +32,21 @@ def test_the_table_is_a_legal_path_in_the_source_frames(command, ball):
     ]
     assert list(map(int, table["cost"])) == np.square(path - targets).sum(axis=1).tolist()
     assert f"The optimum is {total_cost('a')}," in out
+
+
+def test_times_are_a_videos_own_where_its_rate_varies(command):
+    slower_after_frame_2 = "setpts='if(lt(N,2),N,3*N-4)/10/TB'"
+    source = ["-f", "lavfi", "-i", "testsrc=size=64x48:rate=10", "-frames:v", "5"]
+    timing = ["-vf", slower_after_frame_2, "-fps_mode", "vfr"]
+    subprocess.run([get_ffmpeg_exe(), "-v", "error", *source, *timing, "phone.mp4"], check=True)
+    Path("track.csv").write_text("30,20\n" * 5)
+    command("plan", "--video=phone.mp4", "--track=track.csv", "--out=a", "--videos=none")
+    assert read_table("a")["time"] == ["0.0", "0.1", "0.2", "0.5", "0.8"]
+
+
+def test_the_video_of_a_tiny_region_plays(command, ball):
+    command("plan", *ball[:4], "--region-size=3", "--out=a", "--videos=region")
+    assert open_video("a/region.webm").shape == (24, 6, 6)
 
 
 def test_the_videos_are_webm_in_color_and_follow_the_ball(command, ball):

@@ -57,6 +57,8 @@ def test_numbered_frames_align_themselves_but_must_fit(load):
     assert load(numbered(range(1, 11)), 10).targets[0, 0] == 21
     with pytest.raises(InputError, match=r"\(12 frames\), and .* has 10"):
         load(numbered(range(12)), 10)
+    with pytest.raises(InputError, match="seems to count from 1, for which that is -1"):
+        load(numbered(range(4, 11)), 10)
 
 
 def test_two_positions_for_one_frame_are_refused_unless_they_agree(load):

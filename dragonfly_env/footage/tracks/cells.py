@@ -4,11 +4,20 @@ import math
 import re
 import unicodedata
 
-LENGTH_UNITS = ("m", "cm", "mm", "um", "µm", "μm", "micron", "nm", "in")
+LENGTH_UNITS = frozenset(
+    {"m", "cm", "mm", "um", "µm", "μm", "nm", "micron", "microns", "in", "inch", "inches"}
+    | {
+        prefix + name
+        for prefix in ("", "centi", "milli", "micro")
+        for name in ("meter", "meters", "metre", "metres")
+    }
+)
+PIXEL_UNITS = frozenset({"px", "pix", "pixel", "pixels"})
+MIDDLES = ("center", "centre", "centroid", "mid", "middle")
 
 _MISSING = frozenset({"", "-", "--", "?", "#n/a", "<na>", "n/a", "na", "nan", "none", "null"})
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
-_PIXELS = frozenset({"", "px", "pix", "pixel", "pixels"})
+_PLACES = frozenset({*MIDDLES, "left", "top", "right", "bottom"})
 _SYNTAX = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d+|\.)?(e[+-]?\d+)?",
@@ -61,14 +70,30 @@ def plain_name(cell: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def words_of(cell: str) -> list[str]:
+    """The words of a column's name, in lower case. Of those in brackets, only such as "center"."""
+    name = unicodedata.normalize("NFKC", cell)
+    bracketed = _split_words(" ".join(_BRACKETED.findall(name)))
+    return _split_words(_BRACKETED.sub(" ", name)) + [word for word in bracketed if word in _PLACES]
+
+
+def _split_words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+
+
 def is_unit(cell: str) -> bool:
     """Whether `cell` belongs in a row of units: `px`, `mm`, a dash, or anything in brackets."""
     cell = cell.strip().casefold()
-    return cell in {"-", *_PIXELS, *LENGTH_UNITS} or bool(_BRACKETED.fullmatch(cell))
+    return cell in {"", "-", *PIXEL_UNITS, *LENGTH_UNITS} or bool(_BRACKETED.fullmatch(cell))
 
 
 def foreign_unit(cell: str) -> str:
-    """The unit in `cell`'s brackets, unless it is the pixel."""
-    found = _BRACKETED.search(cell)
-    unit = found[1].strip() if found else ""
-    return "" if plain_name(unit) in _PIXELS else unit
+    """The unit in `cell`'s brackets or among its words, unless it is the pixel."""
+    for unit in _BRACKETED.findall(cell):
+        unknown = set(_split_words(unit)) - PIXEL_UNITS - _PLACES - {"in"}
+        if unknown or unit.strip() in ("%", "in"):
+            return unit.strip()
+    words = words_of(cell)
+    # Before another word, "in" is no inch.
+    units = [word for word in words if word in LENGTH_UNITS and (word != "in" or word == words[-1])]
+    return units[-1] if units else ""

@@ -100,16 +100,15 @@ class TrackFile:
         raise InputError(f"{self.path} has no sheet with rows of numbers")
 
     def _as_csv(self, rows: Iterable[tuple[Any, ...]]) -> list[str]:
-        lines: list[str] = []
+        lines: list[tuple[str, int]] = []
         size, width = 0, 2
         for row in rows:
-            # A sheet stores nothing for the empty cells that end a row.
-            width = max(width, len(row))
             line = io.StringIO()
             cells = [" ".join(cell.split()) if isinstance(cell, str) else cell for cell in row]
-            csv.writer(line).writerow(cells + [None] * (width - len(row)))
-            lines.append(line.getvalue())
-            size += len(lines[-1])
+            csv.writer(line, lineterminator="").writerow(cells + [None] * (2 - len(row)))
+            lines.append((line.getvalue(), max(len(row), 2)))
+            size, width = size + len(line.getvalue()) - len(row), max(width, len(row))
             self.check_limit(len(lines), MAX_ROWS, "rows")
-            self.check_limit(size, MAX_BYTES // 8, "characters in a sheet")
-        return lines
+            self.check_limit(size + width * len(lines), MAX_BYTES // 8, "characters in a sheet")
+        # A sheet stores nothing for the empty cells that end a row.
+        return [f"{text}{',' * (width - count)}\n" for text, count in lines]

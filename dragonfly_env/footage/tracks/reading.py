@@ -90,4 +90,5 @@ def _select(path: Path, names: list[str], select: str | int | None) -> str:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s/_:]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s/_:]+|(?<=\w)[-.](?=\w)", " ", name).strip()

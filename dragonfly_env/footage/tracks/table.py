@@ -13,7 +13,6 @@ import numpy as np
 
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks.cells import (
-    LENGTH_UNITS,
     foreign_unit,
     is_missing,
     is_number,
@@ -94,11 +93,10 @@ class Table:
         return self._columns(start, columns, max(columns) + 1, width, keep_blank)
 
     def unit(self, header: Row, column: int) -> str:
-        """The unit other than pixels that a column's name, or a row under it, gives in brackets."""
+        """The unit other than pixels that a column's name, or a row under it, gives."""
         rows = [header, *self._subheaders(header)]
         cells = [row.cells[column].strip() for row in rows if column < len(row.cells)]
-        units = (foreign_unit(f"({cell})" if cell in LENGTH_UNITS else cell) for cell in cells)
-        return next(filter(None, units), "")
+        return next(filter(None, map(foreign_unit, cells)), "")
 
     def is_comment(self, row: Row) -> bool:
         """Whether `row` starts with a `#`, or is the fence around a pasted block."""
@@ -159,9 +157,8 @@ class Table:
         """The rows under `header` that give units, or its names again."""
         for row in self.head:
             if row.line > header.line and not self.is_comment(row):
-                has_words = any(map(is_unit, row.filled)) or set(row.names) & set(header.names) - {
-                    ""
-                }
+                repeated = set(row.names) & set(header.names) - {""}
+                has_words = repeated or any(map(is_unit, row.filled))
                 if any(map(is_number, row.filled)) or not has_words:
                     return
                 yield row

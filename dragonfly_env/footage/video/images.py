@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
 
 import cv2
@@ -30,15 +31,20 @@ def list_images(folder: Path) -> list[Path]:
             if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
         ]
         if images:
-            return sorted(images, key=_natural_order)
+            return _in_natural_order(images)
     raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
 
 
-def _natural_order(file: Path) -> tuple[list[str | float], str]:
-    if _NUMBER.fullmatch(file.stem):
-        return ["", float(file.stem), ""], file.name
-    parts = re.split(r"(\d+)", file.stem.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], file.name
+def _in_natural_order(files: list[Path]) -> list[Path]:
+    """0.25 comes before 0.5. But where there is a 1.10, what follows the point is a count."""
+    is_count = any(re.search(r"\d\.\d+0(?!\d)|\d\.\d+\.\d", file.stem) for file in files)
+    number = re.compile(r"(\d+)") if is_count else _NUMBER
+
+    def key(file: Path) -> tuple[list[str | Decimal], str]:
+        parts = number.split(file.stem.casefold())
+        return [Decimal(part) if i % 2 else part for i, part in enumerate(parts)], file.name
+
+    return sorted(files, key=key)
 
 
 def _pattern(file: Path) -> str:

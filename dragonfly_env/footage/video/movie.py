@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import cv2
+import numpy as np
 
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage.video.source import Frames, Source
@@ -19,12 +20,18 @@ class Movie(Source):
     def survey(self) -> None:
         with self._capture() as capture:
             promised, fps = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-            self.count = 0
+            milliseconds = []
             while capture.grab():
-                self.count += 1
+                milliseconds.append(capture.get(cv2.CAP_PROP_POS_MSEC))
+        self.count = len(milliseconds)
         if not self.count:
             raise InputError(f"no frame of {self.path} decodes. Convert it to H.264 in an MP4.")
         self.fps = fps if 0 < fps < float("inf") else None
+        times = (np.array(milliseconds) - milliseconds[0]) / 1000
+        # Some containers give no times, and others round them to a millisecond.
+        is_timed = self.fps and (np.diff(times) > 0).all()
+        if is_timed and np.abs(times - np.arange(self.count) / fps).max() > 1e-3:
+            self.times = times
         if promised > self.count:
             self.fall_short_of(round(promised))
         self.survey_pixels()

@@ -13,6 +13,9 @@ from dragonfly_env.errors import InputError
 Frames = Generator[np.ndarray, None, None]
 Stamp = tuple[int, int, int]
 
+# Deep frames that would span less of the gray scale, as a thermal camera's do, are stretched.
+_LEAST_CONTRAST = 1 / 8
+
 
 def stamp(file: Path) -> Stamp:
     """What changes when a file is written to."""
@@ -26,6 +29,7 @@ class Source(ABC):
     Attributes:
         count, height, width: of the frames that really decode.
         fps: the frame rate, where the file states one.
+        times: each frame's own time in seconds, where the rate varies.
         names: each frame's file name, for a folder of images.
         notes: what was chosen for the user.
         damage: a sentence on the frames that seem to be missing, if any do.
@@ -36,6 +40,7 @@ class Source(ABC):
     height: int
     width: int
     fps: float | None = None
+    times: np.ndarray | None = None
     names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     damage: str = ""
@@ -71,16 +76,21 @@ class Source(ABC):
         self.height, self.width = first.shape[:2]
         if first.dtype == np.uint8:
             return
-        low, high = 0.0, 0.0
+        low, high, darkest, brightest = 0.0, 0.0, np.inf, -np.inf
         for frame in self.decode(range(self.count)):
-            values = _without_alpha(frame)
-            values = values[np.isfinite(values)]
-            low, high = values.min(initial=low).item(), values.max(initial=high).item()
+            values = np.nan_to_num(_without_alpha(frame).astype(np.float32), posinf=0, neginf=0)
+            low, high = min(low, values.min().item()), max(high, values.max().item())
+            # A median takes out the hot and the dead pixels.
+            smooth = cv2.medianBlur(np.ascontiguousarray(values), 3)
+            darkest = min(darkest, smooth.min().item())
+            brightest = max(brightest, smooth.max().item())
         if first.dtype.kind in "fb" and high < 16:
             high = max(high, 1)
         else:
             # A camera's 10, 12 or 14 bits lie in the low end of a file's 16.
             high = 2 ** max(8, int(high).bit_length()) - 1
+        if 0 < brightest - darkest < _LEAST_CONTRAST * (high - low):
+            low, high = darkest, brightest
         self.levels = (low, high)
         self.notes += (f"The {first.dtype} values {low:g} to {high:g} were scaled to 0 to 255.",)
 
@@ -88,7 +98,8 @@ class Source(ABC):
         """Record that the header promises more frames than there are."""
         self.damage = (
             f"{self.path.name} decodes as far as frame {self.count - 1}, though its header "
-            f"promises {promised} frames. If it was cut short, its last frame may be damaged."
+            f"promises {promised} frames. Trimming or a longer soundtrack can cause that. If the "
+            "file was cut short, its last frame may be damaged."
         )
 
     def _to_bytes(self, frame: np.ndarray) -> np.ndarray:

@@ -30,6 +30,22 @@ from dragonfly_env.footage.tracks import file, read_track
         "x\ty\tnote\n30\t40\tsaw 1000 of 2000\n32\t44\tbird 2\n",
         "x,y,note\n30,40,saw 1000 of 2000 birds\n32,44,\n",
         "1,25,35,10,10\n2,27,39,10,10\n",
+        "filename,width,height,xmin,ymin,xmax,ymax\n9.jpg,200,100,25,35,35,45\n"
+        "10.jpg,200,100,27,39,37,49\n",
+        "center_x_px,center_y_px,width_px,height_px\n30,40,10,10\n32,44,10,10\n",
+        "bbox_center_x,bbox_center_y,bbox_width,bbox_height\n30,40,10,10\n32,44,10,10\n",
+        "x_mid,y_mid,w,h\n30,40,10,10\n32,44,10,10\n",
+        "x (center),y (center),w,h\n30,40,10,10\n32,44,10,10\n",
+        "roi_x,roi_y,roi_w,roi_h\n25,35,10,10\n27,39,10,10\n",
+        "x_pixels,y_pixels,width_pixels,height_pixels\n25,35,10,10\n27,39,10,10\n",
+        "drone_x,drone_y,drone_w,drone_h\n25,35,10,10\n27,39,10,10\n",
+        "headX,headY,width,height\n30,40,10,10\n32,44,10,10\n",
+        "x (in pixels),y (in pixels)\n30,40\n32,44\n",
+        "x_cm,y_cm,x_px,y_px\n3,4,30,40\n3.2,4.4,32,44\n",
+        "video_frame,x,y\n1,32,44\n0,30,40\n",
+        "image_id,x,y\n1,32,44\n0,30,40\n",
+        "time;x;y\n0,25;30;40\n0,5;32;44\n",
+        "time,x,y\n0:59.9,30,40\n1:00.0,32,44\n",
     ],
 )
 def test_layouts_of_a_plain_table(text, load):
@@ -84,12 +100,59 @@ def test_numbers_as_each_country_writes_them(rows, expected, save):
         ("head.x,head.y,tail.x,tail.y\n1,2,3,4\n", "select=: 'head', 'tail'"),
         ("frame,track,x,y\n0,1,5,5\n1,1,5,5\n2,2,9,9\n", "select=: '1', '2'"),
         ("frame,name,x,y\n0,a,5,5\n0,b,9,9\n", "select=: 'a', 'b'"),
+        ("frame,tracker_id,x,y\n0,1,5,5\n1,1,5,5\n2,2,9,9\n", "select=: '1', '2'"),
+        ("frame,Fish ID,x,y\n0,1,5,5\n1,1,5,5\n2,2,9,9\n", "select=: '1', '2'"),
+        ("time,x,y\n0.2,5,5\n0.1,6,6\n", "line 3: 'time' goes backward"),
+        ("file,x,y\nimg10.png,5,5\nimg2.png,6,6\n", "line 3: 'file' goes backward"),
+        (",x,y\n1,5,5\n0,6,6\n", "line 3: 'column 1' goes backward"),
+        ("x1,y1,x2,y2\n5,5,9,9\n8,8,6,9\n", "line 3: the box's second corner"),
+        ("x1,y1,x2,y2,x3,y3\n1,2,3,4,5,6\n", "no columns are named x and y"),
+        ("".join(f"{i},1,50,60\n" for i in range(100, 200)), "looks like a frame number"),
+        ("".join(f"{i},{5 * i},{5 * i},{5 * i + 9},{5 * i + 9}\n" for i in range(9)), "corners"),
+        ("".join(f"{i},1,50,60,0.9\n" for i in range(9)), "looks like a confidence"),
         (b"\0\0\0\x18ftypmp42", "swapped"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_the_cause(text, message, save):
     with pytest.raises(InputError, match=message):
         read_track(save(text))
+
+
+@pytest.mark.parametrize(
+    "name", ["{}_mm", "pos_{}_mm", "head_{}_cm", "{} in mm", "{}_microns", "{}/m", "{} (norm)"]
+)
+def test_a_unit_is_found_anywhere_in_a_columns_name(name, load):
+    text = f"{name.format('x')},{name.format('y')}\n15,20\n16,22\n"
+    with pytest.raises(InputError, match="not in pixels"):
+        load(text, 2)
+    assert load(text, 2, scale=2).targets.tolist() == [[30, 40], [32, 44]]
+
+
+@pytest.mark.parametrize("name", ["Slice", "frame (1-based)"])
+def test_a_header_may_say_that_frames_count_from_1(name, load):
+    assert load(f"{name},X,Y\n3,30,40\n4,32,44\n", 10).frame_numbers.tolist() == [2, 3]
+
+
+def test_each_part_has_its_own_confidence(save):
+    path = save("left-ear_x,left-ear_y,left-ear_score,tail_x,tail_y,tail_score\n1,2,0.5,3,4,0.9\n")
+    assert read_track(path, select="left-ear").track.confidence.tolist() == [0.5]
+    assert read_track(path, select="tail").track.confidence.tolist() == [0.9]
+
+
+def test_an_images_size_is_not_taken_for_a_boxs(load):
+    with pytest.raises(InputError, match=r"every box .* is 200×100, as the video is"):
+        load("width,height,x,y\n200,100,30,40\n200,100,32,44\n", 2)
+
+
+def test_a_column_of_times_is_said_to_be_ignored(load):
+    assert "'time' is ignored" in load("time,x,y\n0,30,40\n0.1,32,44\n", 2).notes[0]
+    with pytest.raises(InputError, match="rows that skip frames need a column named frame"):
+        load("time,x,y\n0,30,40\n0.1,32,44\n", 6)
+
+
+def test_a_remark_beside_a_workbooks_table_is_ignored(workbook, save):
+    sheet = [["x", "y"], [1, 2], [3, 4, None, "mean", 2]]
+    assert read_track(save(workbook(sheet))).track.points.tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_workbook_is_read_from_its_first_sheet_of_numbers(workbook, save):

@@ -76,6 +76,27 @@ def test_twelve_bits_in_a_sixteen_bit_video_file_are_not_left_dark(tmp_path):
     assert open_video(path).load()[:, 5, 20].tolist() == [51, 255]
 
 
+def test_deep_frames_of_little_contrast_are_stretched_past_a_hot_pixel(tmp_path):
+    frames = np.broadcast_to(np.repeat([29_300, 29_400, 29_800], 4), (2, 8, 12)).astype(np.uint16)
+    frames[1, 4, 5] = 65_535
+    np.save(tmp_path / "thermal.npy", frames)
+    assert open_video(tmp_path / "thermal.npy").load()[0, 0, ::4].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["t_0.0", "t_0.125", "t_0.25", "t_0.5", "t_1.0", "t_10.0"],
+        ["1700000000.00000005", "1700000000.0000001", "1700000000.1"],
+        ["take1.8", "take1.9", "take1.10", "take1.11"],
+    ],
+)
+def test_images_go_in_the_order_of_their_times_or_counts(stems, tmp_path):
+    for place, stem in enumerate(stems):
+        cv2.imwrite(str(tmp_path / f"{stem}.png"), np.full((4, 4), place, np.uint8))
+    assert open_video(tmp_path).load()[:, 0, 0].tolist() == list(range(len(stems)))
+
+
 def test_floats_from_0_to_1_span_the_range(tmp_path):
     np.save(tmp_path / "a.npy", np.broadcast_to([0, 0.2, 0.4, np.nan, 1], (2, 5, 5)))
     assert open_video(tmp_path / "a.npy").load()[1, 0].tolist() == [0, 51, 102, 0, 255]

@@ -8,8 +8,8 @@ import numpy as np
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.formats.bare import doubt_of_boxes
 from dragonfly_env.footage.tracks.record import Objects, Track
-from dragonfly_env.footage.tracks.table import counts_frames
 
 _ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
 
@@ -17,25 +17,12 @@ _ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
 def recognizes(file: TrackFile) -> bool:
     if len(file.table.bare_columns) != 4:
         return False
-    rows = file.table.bare_sample
-    rows = rows[(rows[:, 2:] > 0).all(axis=1)]
-    if doubt := len(rows) > 3 and _doubt(rows):
+    if doubt := doubt_of_boxes(file.table.bare_sample):
         raise InputError(
             f"{file.path} has four columns and no header, and {doubt}. Add a header that names "
             "them, or give format='otb' if they are x,y,w,h."
         )
     return True
-
-
-def _doubt(rows: np.ndarray) -> str:
-    if counts_frames(rows[:, 0]):
-        return "the first looks like a frame number"
-    if rows[:, 3].max() <= 1 and rows[:, 2].min() > 2:
-        return "the last looks like a confidence"
-    sides = rows[:, 2:] - rows[:, :2]
-    if (sides > 0).all() and sides.std(axis=0).sum() < rows[:, 2:].std(axis=0).sum() / 2 - 0.1:
-        return "they look like two corners (x1,y1,x2,y2)"
-    return ""
 
 
 def read(file: TrackFile) -> Objects:
