@@ -17,6 +17,7 @@ from dragonfly_env.scenario import Scenario
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12
+_KNOWN_WRAPPERS = ("dragonfly_env.", "gymnasium.wrappers.common")
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Result:
         normalized_regret: the regret over `stages · a²`.
         ratio_to_greedy: the paper's "cost ratio". It is 1 when both costs are 0.
         expected_cost: the mean of `cost` over all draws, exactly. None unless the agent has
-            `depends_on_state_only = True`, as the planners do, and no other library's wrapper
-            stands between it and the model.
+            `depends_on_state_only = True`, as the planners do, and no wrapper might change its
+            actions or, unless it is a planner, what it sees.
         expected_optimal_cost: the mean of `optimal_cost`, exactly.
         actions: `(stages − 1,)`.
         positions: `(stages, 2)`.
@@ -127,8 +128,9 @@ def _play(
 def _expected_cost(
     agent: Agent, env: gym.Env, start: ModelEnv, known: Scenario, weights: np.ndarray, cost: float
 ) -> float | None:
-    changes_actions = any(isinstance(wrapper, gym.ActionWrapper) for wrapper in wrappers_of(env))
-    if changes_actions or not getattr(agent, "depends_on_state_only", False):
+    if not getattr(agent, "depends_on_state_only", False):
+        return None
+    if not all(map(_passes_actions_on, wrappers_of(env))):
         return None
     if not isinstance(agent, Planner) and not shows_plain_observations(env):
         return None
@@ -136,3 +138,10 @@ def _expected_cost(
         return cost
     policy = Policy(agent, env, known)
     return expected_cost(policy, start.scenario, start.stage, start.state, weights)
+
+
+def _passes_actions_on(wrapper: gym.Wrapper) -> bool:
+    """A wrapper with a `step` that we don't know may do anything to an action."""
+    step = type(wrapper).step
+    plain = gym.Wrapper.step, gym.ObservationWrapper.step, gym.RewardWrapper.step
+    return step in plain or step.__module__.startswith(_KNOWN_WRAPPERS)

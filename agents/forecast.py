@@ -17,11 +17,14 @@ def constant_velocity(known: np.ndarray, count: int) -> np.ndarray:
     return known[-1] + np.arange(1, count + 1)[:, np.newaxis] * velocity
 
 
-def foresee(task: Task, known_stages: int, forecast: Forecast) -> np.ndarray:
-    """The task's first `known_stages` targets, and then the forecast, kept inside the frame."""
+def foresee(task: Task, known_stages: int, forecast: Forecast) -> Task:
+    """The task as it is for `known_stages`, and then with the forecast, kept inside the frame."""
     stages, height, width = task.footage.shape
     known, count = task.targets[:known_stages].copy(), stages - known_stages
     guessed = np.asarray(forecast(known.copy(), count), float)
     if guessed.shape != (count, 2):
         raise InputError(f"forecast must return shape ({count}, 2), not {guessed.shape}")
-    return np.vstack([known, guessed.clip(0, (width - 1, height - 1))])
+    outcomes, chances = task.target_outcomes.astype(float), task.target_probabilities.copy()
+    outcomes[known_stages:] = guessed.clip(0, (width - 1, height - 1))[:, np.newaxis]
+    chances[known_stages:] = 1 / chances.shape[1]
+    return task.with_targets(outcomes, probabilities=chances)

@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.forecast import Forecast, constant_velocity, foresee
 from agents.greedy import Greedy
+from agents.neuro_dp import NeuroDP
 from agents.planner import Agent, Planner
 from agents.simulation import Policy, Simulator
 from dragonfly_env import InputError
@@ -63,12 +64,19 @@ class Rollout(Planner):
         return getattr(self.base, "lessons", 0)
 
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
-        """Have a base planner learn those of these tasks that it can't play yet."""
-        if isinstance(base := self.base, Planner):
-            for scenario in self._scenarios(task_indices):
-                own = base.own_form(scenario)
-                if own is not None and _known_form(base, scenario) is None:
-                    base.learn([own.index])
+        """Have a base planner learn those of these tasks that it can't play yet.
+
+        By default neuro-DP fits all of the env's tasks jointly, so that none is forgotten.
+        """
+        if not isinstance(base := self.base, Planner):
+            return self
+        forms = (_known_form(base, s) or base.own_form(s) for s in self._scenarios(task_indices))
+        is_known = {form.index: base.knows(form) for form in forms if form is not None}
+        if missing := [index for index, known in is_known.items() if not known]:
+            if task_indices is None and isinstance(base, NeuroDP):
+                base.learn([*is_known], jointly=True)
+            else:
+                base.learn(missing)
         return self
 
     @property
@@ -100,7 +108,7 @@ class Rollout(Planner):
         known_stages = stage + 1 + self.foresight
         if known_stages >= scenario.model.horizon:
             return simulator
-        imagined = scenario.with_targets(foresee(scenario.task, known_stages, self.forecast))
+        imagined = scenario.posing(foresee(scenario.task, known_stages, self.forecast))
         if sees_the_flight:
             if isinstance(self.base, Planner) and not self.base.knows(imagined):
                 raise InputError(

@@ -45,13 +45,19 @@ class Policy:
         if isinstance(self.agent, Planner):
             return self.agent.actions(scenario, stage, states)
         draws = np.zeros(len(states)) if chances is None else chances
-        actions = [
-            self.agent.act(
-                self._observer.one(scenario, stage, state), scenario.describe(stage, state, draw)
-            )
-            for state, draw in zip(states.tolist(), draws, strict=True)
-        ]
-        return np.array([scenario.model.check_action(action) for action in actions])
+        imagined = zip(states.tolist(), draws, strict=True)
+        return np.array([self._act(stage, state, draw) for state, draw in imagined])
+
+    def _act(self, stage: int, state: int, draw: float) -> int:
+        scenario = self.scenario
+        seen = self._observer.one(scenario, stage, state), scenario.describe(stage, state, draw)
+        try:
+            return scenario.model.check_action(self.agent.act(*seen))
+        except KeyError as error:
+            raise InputError(
+                f"the agent looked for the key {error} in an imagined state, whose info lacks what "
+                "wrappers add. If it needs that, it can't be a base or depend on the state only."
+            ) from error
 
 
 class Simulator:

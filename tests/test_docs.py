@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import cv2
@@ -42,6 +43,8 @@ def test_a_pages_python_runs(page, footage, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     namespace = {"__name__": "__main__"}
     for example in examples(page):
+        if "import minari" in example and sys.version_info < (3, 11):
+            pytest.skip("the last example needs Minari 0.5.4, which needs Python 3.11")
         exec(compile(example, str(page), "exec"), namespace)
     assert len(namespace) > 2
 

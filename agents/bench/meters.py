@@ -62,6 +62,13 @@ class StepCounter(gym.Wrapper):
         self.steps += 1
         return self.env.step(action)
 
+    @contextmanager
+    def standing_for(self, env: gym.Env) -> Iterator[None]:
+        """Show `env` to an agent that looks at its own, while it is scored on that one."""
+        own, self.env = self.env, env
+        yield
+        self.env = own
+
     def action_masks(self) -> np.ndarray:
         """Which actions are not blocked."""
         return self.env.get_wrapper_attr("action_masks")()

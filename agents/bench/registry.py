@@ -102,7 +102,7 @@ def own_agent(name: str, make: Any) -> Entry:
             f"{name} must be a class with a method act(observation, info), or a function that "
             "makes such an agent from an env"
         )
-    plans = is_class and issubclass(make, Planner)
+    plans = not getattr(make, "learns", not (is_class and issubclass(make, Planner)))
     return Entry(
         make,
         str(getattr(make, "given", "the model, {flight}" if plans else "not stated")),

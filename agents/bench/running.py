@@ -30,6 +30,7 @@ from dragonfly_env.wrappers import FeatureObservation
 CHECKPOINTS = 20
 """The points of a learning curve, evenly spaced in steps."""
 
+_UNCOUNTED = "No env step was counted. Those in a vector env count only through progress(steps)."
 _ALWAYS_USED = ("dragonfly-env", "gymnasium", "numpy", "scipy", "numba")
 _USED_IF_LOADED = ("torch", "stable_baselines3", "sb3_contrib")
 
@@ -76,12 +77,15 @@ class _Trial:
         self._agent = _call(self._entry.make, offered, self._env, **settings["agent_settings"])
         _learn(self._agent, settings["steps"], self._checkpoint)
         learning, steps = self._watch.read(), max(self._env.steps, self._reported_steps)
+        if not steps and _names(getattr(self._agent, "learn", None), "steps"):
+            warnings.warn(_UNCOUNTED, stacklevel=1)
 
-        env = self._env if run.test == run.train else self._make_env(run.test)
+        env = self._env.env if run.test == run.train else self._make_env(run.test)
         scores = []
         for index, curve in enumerate(self.curves):
             timed = TimedAgent(self._agent)
-            result = evaluate(timed, env, run.seed, index)
+            with self._env.standing_for(env):
+                result = evaluate(timed, env, run.seed, index)
             curve.append(_point(result, steps, learning + timed.spent))
             scores.append(
                 {
@@ -103,7 +107,8 @@ class _Trial:
         with self._watch.paused():
             self._checkpoint_env = self._checkpoint_env or self._make_env(run.test)
             for index, curve in enumerate(self.curves):
-                result = evaluate(self._agent, self._checkpoint_env, run.seed, index)
+                with self._env.standing_for(self._checkpoint_env):
+                    result = evaluate(self._agent, self._checkpoint_env, run.seed, index)
                 curve.append(_point(result, int(steps), spent))
 
     def _make_env(self, tasks: Sequence[NamedTask]) -> gym.Env:
@@ -126,8 +131,12 @@ class _Trial:
 
 def _call(function: Callable[..., Any], offered: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
     """Call `function`, adding those of the `offered` keywords that it names."""
-    named = inspect.signature(function).parameters
-    return function(*args, **kwargs, **{key: offered[key] for key in offered if key in named})
+    taken = {key: value for key, value in offered.items() if _names(function, key)}
+    return function(*args, **kwargs, **taken)
+
+
+def _names(function: Callable[..., Any] | None, parameter: str) -> bool:
+    return function is not None and parameter in inspect.signature(function).parameters
 
 
 def _learn(agent: Agent, steps: int, progress: Callable[[int], None]) -> None:

@@ -1,6 +1,7 @@
 """Stable-Baselines3's learners as agents."""
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from agents.hyperparameters import settings_for
 from agents.sb3.vec_env import NativeVecEnv
+from dragonfly_env import ConvergenceWarning
 from dragonfly_env.cache import GIB
 from dragonfly_env.errors import one_of, whole_number
 
@@ -32,7 +34,7 @@ class SB3Agent:
     Args:
         env: a `DragonflyTrack-v0`, bare or in one of Dragonfly's observation wrappers.
         algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`.
-        overrides: settings to use in place of the tuned ones, in the same form.
+        overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`.
 
     Attributes:
         model: SB3's own object.
@@ -47,17 +49,16 @@ class SB3Agent:
         settings = {**settings_for(algorithm, env.observation_space), **copy.deepcopy(overrides)}
         self._default_steps = settings.pop("n_timesteps")
         self._envs = NativeVecEnv(env, settings.pop("n_envs"))
-        self._normalizer = VecNormalize(
-            self._envs, gamma=settings["gamma"], **settings.pop("normalize")
-        )
+        if isinstance(normalize := settings.pop("normalize"), bool):
+            normalize = {"norm_obs": normalize, "norm_reward": normalize}
+        self._normalizer = VecNormalize(self._envs, **{"gamma": settings["gamma"], **normalize})
         if isinstance(rate := settings["learning_rate"], str):
             first_rate = float(rate.removeprefix("lin_"))
             settings["learning_rate"] = lambda remaining: first_rate * max(remaining, 0)
         if "buffer_size" in settings:
             settings["buffer_size"] = min(settings["buffer_size"], _replay_capacity(self._envs))
-        self.model = ALGORITHMS[algorithm](
-            env=self._normalizer, seed=seed, device="cpu", **settings
-        )
+        settings.setdefault("device", "cpu")
+        self.model = ALGORITHMS[algorithm](env=self._normalizer, seed=seed, **settings)
         # SB3's default logger makes a temporary folder for each model, and leaves it behind.
         self.model.set_logger(Logger(None, []))
         # SB3 gives env i the seed `seed + i`, so neighboring seeds would share most of their envs.
@@ -68,10 +69,19 @@ class SB3Agent:
     ) -> "SB3Agent":
         """Train for `steps` env steps, rounded up to a multiple of the number of envs.
 
-        `progress` is told the steps taken, as they go by.
+        Each call runs the whole schedule of learning rates, so train in one call. `progress` is
+        told the steps taken as they go by, and may evaluate the agent.
         """
         steps = self._default_steps if steps is None else whole_number("steps", steps)
+        before = self.model.policy.parameters_to_vector()
         self.model.learn(steps, callback=_Budget(steps, progress), log_interval=None)
+        if steps and np.array_equal(before, self.model.policy.parameters_to_vector()):
+            warnings.warn(
+                f"{steps:,} steps changed no weight. They must pass a whole rollout, or DQN's "
+                "learning_starts, in one call of learn().",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         return self
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
@@ -91,7 +101,10 @@ class _Budget(BaseCallback):
     def _on_step(self) -> bool:
         if self._progress:
             self._progress(self.num_timesteps)
-        return self.num_timesteps < self._steps
+        model: Any = self.model
+        rollout = model.train_freq.frequency if hasattr(model, "train_freq") else model.n_steps
+        # SB3 trains on a rollout only if its last step lets it go on.
+        return self.num_timesteps < self._steps or self.n_calls % rollout == 0
 
 
 def _replay_capacity(envs: VecEnv) -> int:

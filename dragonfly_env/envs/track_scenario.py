@@ -46,9 +46,9 @@ class TrackScenario(Scenario):
         self.state_terms[:, 3:] = np.tile(model.positions, preview + 1)
         self.scale = np.array([1, 1, 1] + [task.region_size] * (2 + 2 * preview), np.float32)
 
-    def with_targets(self, targets: Any) -> "TrackScenario":
-        """The same frames, start and rules, with other targets."""
-        return TrackScenario(self.task.with_targets(targets), self.index, **self._options)
+    def posing(self, task: Task) -> "TrackScenario":
+        """Another task under the same rules, in this one's place."""
+        return TrackScenario(task, self.index, **self._options)
 
     def observe(self, stage: int, states: Any) -> np.ndarray:
         return (self.stage_terms[stage] - self.state_terms[states]) / self.scale

@@ -107,8 +107,10 @@ class EncodedSource(_RegionSource):
         cache_bytes: int,
     ) -> None:
         super().__init__(region_size, view, color)
-        if not callable(encoder):
-            raise InputError(f"encoder must be a function of regions, not {encoder!r}")
+        if not callable(encoder) or isinstance(encoder, type):
+            raise InputError(
+                f"encoder must be a function of regions, or an instance to call, not {encoder!r}"
+            )
         self.encoder = encoder
         self.cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
         self._batch_size = whole_number("batch_size", batch_size, 1)

@@ -35,6 +35,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         num_envs: int,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
+        self._cursor = FrameCursor()  # First: Gymnasium 1.1 closes even an env that was refused.
         self._core = core = _check_template(env)
         self.num_envs = whole_number("num_envs", num_envs, 1)
         self.autoreset_mode = _MODES[one_of("autoreset_mode", autoreset_mode, _MODES)]
@@ -65,7 +66,6 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         )
         # A row for each env: NumPy is slow to broadcast over rows this short.
         self._scales = np.tile(core.scenario.scale, (self.num_envs, 1))
-        self._cursor = FrameCursor()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         options = dict(options or {})

@@ -47,10 +47,20 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         return observation, self._annotate(info, 0.0)
 
     def step(self, action: Any) -> Any:
+        stage = self._core.stage
         *outcome, info = self.env.step(action)
+        if self._core.stage != stage + 1:
+            raise InputError(
+                "RegretInfo must see every step and reset. Put it beneath the wrapper that skips "
+                "frames or resets by itself."
+            )
         self._weight *= self._discount
         # A wrapper beneath this one may have changed the action.
         return *outcome, self._annotate(info, float(self._regrets[self._core.last_action]))
+
+    def action_masks(self) -> np.ndarray:
+        """Which actions are not blocked."""
+        return self._core.action_masks()
 
     def _annotate(self, info: dict[str, Any], regret: float) -> dict[str, Any]:
         core = self._core
@@ -99,6 +109,10 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         self._weights[restarted] = 1
         self._annotate(infos, regrets)
         return observations, rewards, terminated, truncated, infos
+
+    def action_masks(self) -> np.ndarray:
+        """Which actions are not blocked, in each env."""
+        return self._native.action_masks()
 
     def _annotate(self, infos: dict[str, Any], regrets: np.ndarray) -> None:
         present = infos["_stage"]

@@ -115,3 +115,52 @@ def test_frames_are_made_once_even_if_the_cache_is_too_small(clip, write_module,
     runs = sweep(train, test_tasks=[test], agents=["restless:Agent"], representations=["pixels"])
     assert not Benchmark(runs).run().failures
     assert (len(streams), frame_cache.max_bytes) == (3, 10_000)
+
+
+def test_an_agent_that_looks_at_its_env_sees_the_one_that_it_plays(
+    bench, clip, write_module, read_rows
+):
+    write_module(
+        "looking",
+        """
+        from agents import ExactDP, Greedy
+
+        class Looker:
+            def __init__(self, env):
+                self.env = env
+
+            def learn(self, steps, progress):
+                self.env.reset()
+                progress(steps // 2)
+
+            def act(self, observation, info):
+                assert (self.env.action_masks() == info["action_mask"]).all()
+                return Greedy(self.env).act(observation, info)
+
+        def exact(env):
+            return ExactDP(env)
+
+        exact.learns = False
+        """,
+    )
+    agents = "greedy,looking:Looker,looking:exact"
+    assert bench("--agents", agents, "--tasks=0,1", "--test-tasks=2", "--out=out").status == 0
+    regrets = {row["agent"]: row["regret"] for row in read_rows()}
+    assert regrets["looking:Looker"] == regrets["greedy"] != regrets["looking:exact"] == "0"
+    curve = [row for row in read_rows("out/curves.csv") if row["agent"] == "looking:Looker"]
+    assert [row["regret"] for row in curve] == [regrets["greedy"]] * 2
+
+
+def test_steps_that_cant_be_counted_are_a_footnote(bench, clip, write_module):
+    write_module(
+        "aside",
+        """
+        class Aside:
+            def __init__(self, env): ...
+            def learn(self, steps): ...
+            def act(self, observation, info): return 4
+        """,
+    )
+    assert "No env step was counted" in bench(*clip, "--agents", "aside:Aside").out
+    ended = bench(*clip, "--agents", "neuro-dp", "--representations", "aside:Aside")
+    assert (ended.status, "an instance to call" in ended.err) == (2, True)

@@ -14,7 +14,7 @@ from agents.representations import represent
 from agents.sb3 import SB3Agent
 from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
 from agents.sb3.vec_env import NativeVecEnv
-from dragonfly_env import Task, load_task
+from dragonfly_env import ConvergenceWarning, Task, load_task
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +107,12 @@ def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
         own = {name: settings[name] for name in settings.keys() - {"env_kwargs", "vec_env_wrapper"}}
         env = gym.make(env_id, **settings.get("env_kwargs", {}))
         assert own == settings_for(algorithm, env.observation_space)
+
+
+def test_a_rollout_that_ends_with_the_budget_is_trained_on(clip):
+    agent = SB3Agent(make("state"), n_steps=8, learning_rate=1e-3, normalize=False, device="cpu")
+    before = agent.model.policy.parameters_to_vector()
+    with pytest.warns(ConvergenceWarning, match="112 steps changed no weight"):
+        agent.learn(112)
+    assert agent.learn(128).model.num_timesteps == 128
+    assert not np.array_equal(agent.model.policy.parameters_to_vector(), before)

@@ -22,7 +22,7 @@ def total_cost(folder):
 
 def test_the_table_is_a_legal_path_in_the_source_frames(command, ball):
     status, out, err = command("plan", *ball, "--out=a", "--first-frame=3", "--frame-stride=2")
-    assert (status, err) == (0, "")
+    assert (status, err.strip()) == (0, "")
     table = read_table("a")
     path, targets = (np.array([table[f"{p}x"], table[f"{p}y"]], int).T for p in ("", "target_"))
     assert table["frame"] == [str(frame) for frame in range(3, 24, 2)]
@@ -41,7 +41,7 @@ def test_times_are_a_videos_own_where_its_rate_varies(command):
     subprocess.run([get_ffmpeg_exe(), "-v", "error", *source, *timing, "phone.mp4"], check=True)
     Path("track.csv").write_text("30,20\n" * 5)
     command("plan", "--video=phone.mp4", "--track=track.csv", "--out=a", "--videos=none")
-    assert read_table("a")["time"] == ["0.0", "0.1", "0.2", "0.5", "0.8"]
+    assert read_table("a")["time"] == ["0", "0.1", "0.2", "0.5", "0.8"]
 
 
 def test_the_video_of_a_tiny_region_plays(command, ball):

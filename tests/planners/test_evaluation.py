@@ -6,6 +6,7 @@ import pytest
 
 from agents import ExactDP, Greedy, evaluate
 from dragonfly_env import Action, InputError, Task
+from dragonfly_env.wrappers import RegretInfo
 
 STAY = SimpleNamespace(act=lambda observation, info: Action.STAY)
 
@@ -89,3 +90,20 @@ def test_an_agent_that_edits_its_info_is_scored_rightly():
 def test_no_expected_cost_is_claimed_under_a_wrapper_that_changes_actions(make_env):
     env = gym.wrappers.StickyAction(make_env(), 0.5)
     assert evaluate(ExactDP(env), env).expected_cost is None
+
+
+def test_nor_under_any_wrapper_whose_step_is_unknown(make_env):
+    class Lazy(gym.Wrapper):
+        def step(self, action):
+            return self.env.step(Action.STAY)
+
+    env = make_env(slip=0.1)
+    assert evaluate(ExactDP(env), Lazy(env)).expected_cost is None
+    result = evaluate(ExactDP(env), gym.wrappers.RecordEpisodeStatistics(RegretInfo(env)))
+    assert result.expected_cost == pytest.approx(result.expected_optimal_cost)
+
+
+def test_an_agent_that_reads_a_wrappers_info_is_told_why_it_cant_be_simulated(make_env):
+    oracle = SimpleNamespace(act=lambda _, info: info["optimal_action"], depends_on_state_only=True)
+    with pytest.raises(InputError, match="optimal_action"):
+        evaluate(oracle, RegretInfo(make_env(slip=0.1)))

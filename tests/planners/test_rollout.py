@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 from agents import ExactDP, Greedy, NeuroDP, Rollout, evaluate
-from agents.forecast import constant_velocity
+from agents.forecast import constant_velocity, foresee
 from dragonfly_env import InputError
 from dragonfly_env.wrappers import CenteredObservation, PixelObservation
 
@@ -120,3 +120,16 @@ def test_a_planner_for_other_controls_is_refused(make_env):
 def test_bad_options_are_named(make_env, options):
     with pytest.raises(InputError, match=next(iter(options))):
         Rollout(make_env(), **options)
+
+
+def test_a_base_that_it_teaches_forgets_no_task(make_env):
+    env = CenteredObservation(make_env(0, 1, 2))
+    rollout = Rollout(env, base=NeuroDP(env, solver="direct")).learn()
+    assert [evaluate(rollout.base, env, task_index=i).regret for i in range(3)] == [0, 0, 0]
+
+
+def test_foresight_keeps_the_chances_of_the_targets_that_it_knows(random_task):
+    seen = foresee(random_task, 4, constant_velocity)
+    assert np.array_equal(seen.target_outcomes[:4], random_task.target_outcomes[:4])
+    assert np.allclose(seen.target_probabilities[:4], random_task.target_probabilities[:4])
+    assert (seen.target_outcomes[4:] == seen.targets[4:, np.newaxis]).all()

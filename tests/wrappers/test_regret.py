@@ -11,7 +11,8 @@ from stable_baselines3.common.logger import configure
 from agents import ExactDP, evaluate
 from agents.sb3 import RegretCallback
 from dragonfly_env import InputError
-from dragonfly_env.wrappers import RegretInfo
+from dragonfly_env.vector import VectorTrackEnv
+from dragonfly_env.wrappers import RegretInfo, VectorRegretInfo
 
 
 @given(st.integers(0, 999), st.lists(st.integers(0, 4), min_size=5, max_size=5), st.booleans())
@@ -58,3 +59,19 @@ def test_it_scores_the_action_that_was_really_taken_under_any_discount(make_env,
     *_, info = [env.step(action)[4] for action in result.actions]
     assert info["episode_regret"] == pytest.approx(result.regret)
     assert result.regret > 0
+
+
+def test_steps_and_resets_that_it_cant_see_are_refused(make_env):
+    skipping = RegretInfo(gym.wrappers.MaxAndSkipObservation(make_env(), 2))
+    restarting = RegretInfo(gym.wrappers.Autoreset(make_env(stages=2)))
+    skipping.reset(), restarting.reset(), restarting.step(0)
+    for env in (skipping, restarting):
+        with pytest.raises(InputError, match="Put it beneath"):
+            env.step(0)
+
+
+def test_it_hands_on_the_action_masks(make_env):
+    env, envs = RegretInfo(make_env()), VectorRegretInfo(VectorTrackEnv(make_env(), num_envs=2))
+    for wrapped in (env, envs):
+        _, info = wrapped.reset(seed=0)
+        assert np.array_equal(wrapped.action_masks(), info["action_mask"])
