@@ -50,7 +50,7 @@ _FILLERS = {
 _NUMBERED = "(idx?|index|n[or]?|num|number)"
 _FRAME = re.compile(rf"frames?{_NUMBERED}?|slice")
 _FRAME_AT_A_PINCH = re.compile(
-    rf"(video|source|original)frame{_NUMBERED}?|framecount(er)?|(image|img){_NUMBERED}|timepoint|f"
+    rf"(video|source|original)frame{_NUMBERED}?|framecount(er)?|(image|img){_NUMBERED}|timepoint"
 )
 _OWNER = re.compile(
     r"(track(er|let)?|trajectory|obj(ect)?|target|particle|individual|animal|subject|person"
@@ -103,7 +103,8 @@ class Headings:
     @property
     def frames(self) -> list[int]:
         """The columns that number the frames."""
-        return self._matching(_FRAME) or self._matching(_FRAME_AT_A_PINCH)
+        likely = self._matching(_FRAME_AT_A_PINCH) or [0] * (self.names[0] == "f")
+        return self._matching(_FRAME) or likely
 
     @property
     def clocks(self) -> list[int]:
@@ -145,7 +146,8 @@ class Headings:
         positions = {}
         for own, place in places.items():
             if own.count("x") == 1 and (y := beside(own, "y")):
-                size = beside(own, "w", "width") + beside(own, "h", "height")
+                width, height = beside(own, "w", "width"), beside(own, "h", "height")
+                size = width + height if width and height else []
                 is_center = not set(own).isdisjoint(MIDDLES)
                 confidence = beside(own, *_CONFIDENCES) or self._shared_confidence()
                 name = "_".join(word for word in own if word != "x")
