@@ -12,6 +12,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def wide_terminal(monkeypatch):
+    """No message is wrapped, whatever the terminal that the tests run in."""
+    monkeypatch.setenv("COLUMNS", "400")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real clips and track files, which aren't part of the project."""

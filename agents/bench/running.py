@@ -56,7 +56,7 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         return Failure(f"{kind}{error}", traceback.format_exc())
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
-    return Record(scores, trial.curves, notes, _versions())
+    return Record(scores, trial.curves, notes + trial.notes, _versions())
 
 
 class _Trial:
@@ -68,6 +68,7 @@ class _Trial:
         self._reported_steps = 0
         self._checkpoints_passed = 0
         self._checkpoint_env: gym.Env | None = None
+        self.notes: list[str] = []
         self.curves: list[list[Measures]] = [[] for _ in run.test]
 
     def play(self) -> list[Measures]:
@@ -78,7 +79,7 @@ class _Trial:
         _learn(self._agent, settings["steps"], self._checkpoint)
         learning, steps = self._watch.read(), max(self._env.steps, self._reported_steps)
         if not steps and _names(getattr(self._agent, "learn", None), "steps"):
-            warnings.warn(_UNCOUNTED, stacklevel=1)
+            self.notes.append(_UNCOUNTED)
 
         env = self._env.env if run.test == run.train else self._make_env(run.test)
         scores = []

@@ -161,6 +161,7 @@ def test_steps_that_cant_be_counted_are_a_footnote(bench, clip, write_module):
             def act(self, observation, info): return 4
         """,
     )
-    assert "No env step was counted" in bench(*clip, "--agents", "aside:Aside").out
+    ended = bench(*clip, "--agents", "aside:Aside")
+    assert (ended.status, "No env step was counted" in ended.out) == (0, True)
     ended = bench(*clip, "--agents", "neuro-dp", "--representations", "aside:Aside")
     assert (ended.status, "an instance to call" in ended.err) == (2, True)

@@ -9,7 +9,6 @@ from agents.cli import main
 def command(capfd, tmp_path, monkeypatch):
     """Runs `dragonfly-track` in an empty folder. Returns its status, its stdout and its stderr."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "400")
 
     def command(*arguments):
         with pytest.raises(SystemExit) as stop:
