@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from agents.bench.isolation import ONE_RUN_AT_A_TIME
 from agents.bench.processes import Outcomes
 from agents.bench.records import Failure, Outcome
 from agents.bench.registry import AGENTS
@@ -79,8 +80,9 @@ def run_on_cluster(runs: Sequence[Run], address: str) -> Outcomes:
 
 def _execute_parcels(run: bytes, train: list[bytes], test: list[bytes], own: bytes) -> Outcome:
     """The parcels are pickled by the command itself, as everything that Dask sends is."""
-    tasks = {"train": tuple(map(pickle.loads, train)), "test": tuple(map(pickle.loads, test))}
-    return execute(replace(pickle.loads(run), **tasks), pickle.loads(own))
+    with ONE_RUN_AT_A_TIME:
+        tasks = {"train": tuple(map(pickle.loads, train)), "test": tuple(map(pickle.loads, test))}
+        return execute(replace(pickle.loads(run), **tasks), pickle.loads(own))
 
 
 class _CarriedFootage(Footage):

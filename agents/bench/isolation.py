@@ -13,8 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from dragonfly_env.frames import Footage, frame_cache
 
-ONE_RUN_AT_A_TIME = threading.Lock()
-"""A Dask worker may have several threads, and they would share the global generators."""
+ONE_RUN_AT_A_TIME = threading.RLock()
+"""A Dask worker may have several threads, and they would share the global generators.
+
+Whatever may import must hold it too: loading a compiled module deadlocks with another thread's
+`threadpool_limits`, which walks the loaded libraries.
+"""
 
 
 @contextmanager

@@ -52,11 +52,12 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
             with isolated(run.seed), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", ConvergenceWarning)
                 scores = trial.play()
+            versions = _versions()
     except (Exception, SystemExit) as error:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         return Failure(f"{kind}{error}", traceback.format_exc())
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
-    return Record(scores, trial.curves, notes + trial.notes, _versions())
+    return Record(scores, trial.curves, notes + trial.notes, versions)
 
 
 class _Trial:

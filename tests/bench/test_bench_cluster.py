@@ -2,13 +2,15 @@ import json
 import pickle
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from agents.bench import clip_tasks
+from agents.bench import clip_tasks, running, sweep
 from agents.bench import cluster as sending
+from agents.bench.isolation import ONE_RUN_AT_A_TIME
 from dragonfly_env import frame_cache
 from dragonfly_env.codes import GaborCode
 
@@ -112,6 +114,30 @@ def test_a_task_that_is_sent_needs_no_file(clip):
     arrived = pickle.loads(parcel).task
     assert arrived.key == named.task.key
     np.testing.assert_array_equal(arrived.frames, frames)
+
+
+def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(clip, monkeypatch):
+    (run,) = sweep(clip_tasks("clip.npy", "track.txt", region_size=10), agents=["greedy"])
+    task, loads, others_may_run = pickle.dumps(run.train[0]), pickle.loads, []
+
+    def watched(function):
+        def call(*arguments):
+            with ThreadPoolExecutor(1) as other:
+                others_may_run.append(other.submit(is_free).result())
+            return function(*arguments)
+
+        return call
+
+    def is_free():
+        if free := ONE_RUN_AT_A_TIME.acquire(blocking=False):
+            ONE_RUN_AT_A_TIME.release()
+        return free
+
+    monkeypatch.setattr(pickle, "loads", watched(loads))
+    monkeypatch.setattr(running, "_versions", watched(dict))
+    sending._execute_parcels(pickle.dumps(run), [task], [task], pickle.dumps({}))
+    assert len(others_may_run) >= 5
+    assert not any(others_may_run)
 
 
 def test_an_address_that_is_none_is_refused(bench):
