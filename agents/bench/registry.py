@@ -102,11 +102,12 @@ def own_agent(name: str, make: Any) -> Entry:
             f"{name} must be a class with a method act(observation, info), or a function that "
             "makes such an agent from an env"
         )
-    plans = not getattr(make, "learns", not (is_class and issubclass(make, Planner)))
+    is_planner = is_class and issubclass(make, Planner)
+    learns = bool(getattr(make, "learns", not is_planner))
     return Entry(
         make,
-        str(getattr(make, "given", "the model, {flight}" if plans else "not stated")),
+        str(getattr(make, "given", "not stated" if learns else "the model, {flight}")),
         ("state",) if getattr(make, "reads_features", True) else (),
-        learns=not plans,
+        learns=learns,
         append=getattr(make, "append", None),
     )

@@ -117,12 +117,14 @@ def _learn(name: AgentName, env: gym.Env, depth: int, features: str) -> tuple[Pl
 def _write_table(file: Path, pairing: "Pairing", result: Result) -> None:
     task, clip = pairing.task, pairing.clip
     numbers, actions = task.frame_numbers, result.actions.tolist()
-    times = numbers / clip.fps if clip.fps else None
+    times: Any = [None] * len(numbers)
     if clip.source.times is not None:
-        times = clip.source.times[numbers]
+        times = clip.source.times[numbers].round(6)
+    elif clip.fps:
+        times = (numbers / clip.fps).round(6)
     columns: dict[str, Any] = {
         "frame": numbers,
-        "time": [None] * len(numbers) if times is None else times.round(6),
+        "time": times,
         "x": result.positions[:, 0],
         "y": result.positions[:, 1],
         "target_x": task.targets[:, 0],

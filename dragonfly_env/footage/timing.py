@@ -39,7 +39,7 @@ def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple
         elif first < 0 or last >= source.count:
             span = f"frames {first} to {last}, counted from 0 ({last + 1} frames)"
             seems_from_1 = track.may_count_from_1 and first > 0 and last == source.count
-            raise _mismatch(f"{path} labels {span},", source, _FROM_1 * seems_from_1)
+            raise _mismatch(f"{path} labels {span},", source, _FROM_1 if seems_from_1 else "")
         elif track.may_count_from_1 and first == 1:
             track = track.noting(
                 "The track starts at frame 1, taken as the video's second. If it counts from 1, "
