@@ -42,9 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             # The commands print a task's notes, which name its gaps.
             warnings.simplefilter("ignore", GapWarning)
             app(args=arguments, prog_name="dragonfly-track")
-    except InputError as error:
-        typer.echo(f"Error: {printable(str(error))}", err=True)
-        sys.exit(2)
     except (OSError, MemoryError) as error:
         typer.echo(f"Error: {printable(str(error)) or 'out of memory'}", err=True)
         sys.exit(1)
+    except InputError as error:
+        typer.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(2)

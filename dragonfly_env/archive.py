@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dragonfly_env._files import atomic_write, user_path
 from dragonfly_env.errors import InputError
 
 
@@ -22,25 +23,16 @@ class Archive(dict[str, np.ndarray]):
 
 def save_archive(path: str | os.PathLike[str], kind: str, version: int, **arrays: Any) -> None:
     """Write the file at exactly `path`. A failed write leaves an earlier file as it was."""
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     plain: dict[str, Any] = {name: np.asarray(array) for name, array in arrays.items()}
     if pickled := [name for name, array in plain.items() if array.dtype.hasobject]:
         raise TypeError(f"{pickled} would be pickled")
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, format=kind, version=version, **plain)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"{path} can't be written: {error.strerror}") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+    with atomic_write(path) as file:
+        np.savez(file, format=kind, version=version, **plain)
 
 
 def load_archive(path: str | os.PathLike[str], kind: str, version: int) -> Archive:
     """Read a file of this `kind`, written in `version` of its format or an earlier one."""
-    path = Path(path)
+    path = user_path("path", path)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             archive = Archive(arrays)

@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dragonfly_env._files import user_path
 from dragonfly_env.errors import InputError
 
 
 def existing_path(role: str, path: str | os.PathLike[str]) -> Path:
     """The absolute path of a file or folder that exists. `role` names it in a refusal."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{role} must be a path, not {type(path).__name__}")
+    found = user_path(role, path)
     try:
-        found = Path(path).expanduser().absolute()
         found.stat()
     except FileNotFoundError as error:
         raise InputError(f"{role} {found} doesn't exist. Check the path.") from error
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise InputError(f"{role} {path} can't be read: {error}") from error
     if not (found.is_file() or found.is_dir()):
         raise InputError(f"{role} {found} is a pipe or a device. Save it as a file first.")
