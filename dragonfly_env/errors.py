@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A file or an argument can't be used. The message names it, and the fix."""
 
 
+class _UnknownKeywordError(InputError, TypeError):
+    """TorchRL tries keywords of its own, and drops one only on Python's usual `TypeError`."""
+
+
 class ConvergenceWarning(UserWarning):
     """An iteration or a fit fell short of its tolerance. The message says what to try."""
 

@@ -20,6 +20,7 @@ class Scenario(ABC):
         index: the task's place in its env's list.
         rules: describes the env's options that change the model.
         region_size: the side of a state's region, in pixels.
+        preview: how many stages ahead of the present one an observation may show.
         centers: `(states, 2)`, the `(x, y)` of each state's region in the frame.
         scenery: equal for two scenarios that show the same regions in the same states.
         is_still: whether every stage has the same frame, and so the same features.
@@ -32,6 +33,7 @@ class Scenario(ABC):
     index: int = 0
     rules: str = ""
     region_size: int
+    preview: int = 0
     centers: np.ndarray
     scenery: Hashable
     is_still: bool = False

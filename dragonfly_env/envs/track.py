@@ -9,7 +9,7 @@ import numpy as np
 
 from dragonfly_env.envs.base import ModelEnv
 from dragonfly_env.envs.track_scenario import TrackScenario, TrackScenarios
-from dragonfly_env.errors import InputError, whole_number
+from dragonfly_env.errors import InputError, _UnknownKeywordError, whole_number
 from dragonfly_env.footage import load_task
 from dragonfly_env.models.tracking import CONTROLS
 from dragonfly_env.task import Task
@@ -42,7 +42,7 @@ class TrackEnv(ModelEnv):
 
     Args:
         task: a built-in task's index, a `Task`, or a list or range of them for `reset` to draw
-            from. By default, built-in task 0.
+            from. They may differ in frame size and region size. By default, built-in task 0.
         video: with `track`, the files of a task. Any option of `load_task` may go with them.
         track: the target's positions in `video`.
         preview: how many targets ahead the observation shows.
@@ -53,6 +53,8 @@ class TrackEnv(ModelEnv):
         difficulty: as for `Task.builtin`.
         scenery: as for `Task.builtin`.
         background: as for `Task.builtin`.
+        distractors: as for `Task.builtin`.
+        shake: as for `Task.builtin`.
         render_mode: `"rgb_array"` or `"human"`.
     """
 
@@ -73,11 +75,19 @@ class TrackEnv(ModelEnv):
         difficulty: str | None = None,
         scenery: int | None = None,
         background: str | os.PathLike[str] | None = None,
+        distractors: int | None = None,
+        shake: float | None = None,
         render_mode: str | None = None,
         **load_options: Any,
     ) -> None:
         preview = whole_number("preview", preview, 0, MAX_PREVIEW)
-        builtin_options = {"difficulty": difficulty, "scenery": scenery, "background": background}
+        builtin_options = {
+            "difficulty": difficulty,
+            "scenery": scenery,
+            "background": background,
+            "distractors": distractors,
+            "shake": shake,
+        }
         scenarios = TrackScenarios(
             _tasks(task, video, track, load_options),
             {name: value for name, value in builtin_options.items() if value is not None},
@@ -111,8 +121,9 @@ def _tasks(task: Any, video: Any, track: Any, load_options: dict[str, Any]) -> A
     known = list(inspect.signature(load_task).parameters)
     if unknown := [name for name in load_options if name not in known]:
         own = list(inspect.signature(TrackEnv).parameters)[:-1]
-        raise InputError(
-            f"the env has no option {unknown[0]!r}. It takes {', '.join(own + known[2:])}."
+        raise _UnknownKeywordError(
+            f"TrackEnv() got an unexpected keyword argument {unknown[0]!r}: the env has no option "
+            f"{unknown[0]!r}. It takes {', '.join(own + known[2:])}."
         )
     if video is None and track is None:
         if load_options:

@@ -30,7 +30,7 @@ class TrackScenario(Scenario):
             task.lattice, task.target_outcomes, task.target_probabilities, **rules
         )
         self.rules = f"controls={model.controls.tolist()} power={model.power} slip={model.slip}"
-        self.region_size = task.region_size
+        self.region_size, self.preview = task.region_size, preview
         self.centers = model.positions
         self.scenery = f"{task.footage.key} {task.lattice.origin} {task.region_size}"
         self._options = {"preview": preview, **rules}
@@ -82,6 +82,9 @@ class TrackScenarios(Sequence[TrackScenario]):
 
     Attributes:
         reach: the farthest, in regions along either axis, that a target can be from a tracker.
+        region_sizes: the tasks' distinct region sizes, in ascending order.
+        sample_tasks: every task that was given as a `Task`, and one built-in task that stands
+            for those given by index.
     """
 
     def __init__(self, tasks: Any, builtin_options: dict[str, Any], **options: Any) -> None:
@@ -98,8 +101,8 @@ class TrackScenarios(Sequence[TrackScenario]):
             samples.append(Task.builtin(index, **builtin_options))
         elif builtin_options:
             raise InputError(f"{', '.join(builtin_options)} can only be given for built-in tasks")
-        if len(sizes := sorted({task.region_size for task in samples})) > 1:
-            raise InputError(f"the tasks of one env must share a region_size, not have {sizes}")
+        self.sample_tasks = tuple(samples)
+        self.region_sizes = tuple(sorted({task.region_size for task in samples}))
         self.reach = max(map(_reach, samples))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -113,13 +116,18 @@ class TrackScenarios(Sequence[TrackScenario]):
             self._posed.move_to_end(index)
             return self._posed[index]
         index = range(len(self))[index]
-        task = self._tasks[index]
-        if not isinstance(task, Task):
-            task = Task.builtin(task, **self._builtin_options)
-        self._posed[index] = scenario = TrackScenario(task, index, **self._options)
+        self._posed[index] = scenario = TrackScenario(self.task_at(index), index, **self._options)
         if len(self._posed) > _SCENARIOS_KEPT:
             self._posed.popitem(last=False)
         return scenario
+
+    def task_at(self, index: int) -> Task:
+        """The task at this place in the list. No scenario or model is built for it."""
+        task = self._tasks[index]
+        if isinstance(task, Task):
+            return task
+        posed = self._posed.get(index)
+        return Task.builtin(task, **self._builtin_options) if posed is None else posed.task
 
 
 def _as_list(tasks: Any) -> Sequence[Any]:

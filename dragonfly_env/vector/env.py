@@ -10,7 +10,8 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from dragonfly_env.envs import TrackEnv, core_of, wrappers_of
+from dragonfly_env.envs import TrackEnv
+from dragonfly_env.envs._stack import stack_of
 from dragonfly_env.errors import InputError, one_of, whole_number
 from dragonfly_env.features import StateSource, observer_of
 from dragonfly_env.vector.tables import StackedTables
@@ -64,8 +65,6 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         self._has_one_start = (
             len(self.scenarios) == 1 and core.model.is_deterministic and not core.random_start
         )
-        # A row for each env: NumPy is slow to broadcast over rows this short.
-        self._scales = np.tile(core.scenario.scale, (self.num_envs, 1))
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         options = dict(options or {})
@@ -97,7 +96,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         restarted = self._restart(restarting)
 
         values = self._describe()
-        rewards = values["cost"] / -self._core.model.cost_unit
+        rewards = values["cost"] / -self._tables.stages.columns["cost_unit"].take(self._stage_rows)
         if restarted:
             rewards[restarting] = 0.0
         terminated = self._tables.stages.columns["is_last"].take(self._stage_rows)
@@ -194,7 +193,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         if isinstance(self.observer.source, StateSource):
             terms = stages["terms"].take(stage_rows, axis=0)
             terms -= states["terms"].take(state_rows, axis=0)
-            terms /= self._scales[: len(terms)]
+            terms /= stages["scale"].take(stage_rows, axis=0)
             return terms
         places = zip(
             [self._playing[env] for env in np.arange(self.num_envs)[envs]],
@@ -242,14 +241,15 @@ def put_info(
 
 
 def _check_template(env: gym.Env) -> TrackEnv:
-    core = core_of(env)
+    stack = stack_of(env)
+    core = stack.core
     if not isinstance(core, TrackEnv):
         raise InputError(f"the native vector env serves DragonflyTrack, not {core}")
-    for wrapper in wrappers_of(env):
-        is_check = isinstance(wrapper, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker)
-        if not is_check and not hasattr(wrapper, "observer"):
-            raise InputError(
-                f"the native vector env can't apply {type(wrapper).__name__}. Use its vector "
-                "counterpart on the result, or vectorization_mode='sync'."
-            )
+    if stack.others or stack.max_episode_steps:
+        name = type(stack.others[0]).__name__ if stack.others else "TimeLimit"
+        raise InputError(
+            f"the native vector env can't apply {name}: it never calls a wrapper's own "
+            "observation(), step() or reset(). Use a vector wrapper on the result, or "
+            "vectorization_mode='sync'."
+        )
     return core

@@ -57,4 +57,6 @@ class StackedTables:
             task_index=np.full_like(stages, scenario.index),
             task_key=np.full_like(stages, scenario.key),
             terms=scenario.stage_terms,
+            scale=np.tile(scenario.scale, (len(stages), 1)),
+            cost_unit=np.full(len(stages), model.cost_unit),
         )

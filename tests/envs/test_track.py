@@ -187,7 +187,6 @@ def test_an_action_outside_the_space_is_refused_and_changes_nothing(make_env, ac
         ({"task": -1}, "task must be a whole number"),
         ({"task": []}, "task must be"),
         ({"task": "clip.mp4"}, "give video="),
-        ({"task": [0, HAND_TASK]}, r"share a region_size.*\[10, 110\]"),
         ({"task": HAND_TASK, "difficulty": "hard"}, "built-in tasks"),
         ({"task": 1, "video": "a", "track": "b"}, "not both"),
         ({"video": "clip.mp4"}, "give both"),
@@ -218,3 +217,25 @@ def test_bad_options_are_named(options, message):
 def test_bad_reset_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         gym.make("DragonflyTrack-v0", task=HAND_TASK).reset(options=options)
+
+
+def test_tasks_of_different_region_sizes_play_as_each_does_alone():
+    env = gym.make("DragonflyTrack-v0", task=[3, HAND_TASK, 4], preview=2)
+    scenarios = env.unwrapped.scenarios
+    assert scenarios.region_sizes == (10, 110)
+    assert scenarios.sample_tasks == (HAND_TASK, Task.builtin(3))
+    assert (scenarios.task_at(2), scenarios[1].preview) == (Task.builtin(4), 2)
+    for index, task in enumerate([3, HAND_TASK]):
+        alone = gym.make("DragonflyTrack-v0", task=task, preview=2)
+        alone.reset()
+        env.reset(options={"task_index": index})
+        (observation, reward, *_), (expected, expected_reward, *_) = env.step(1), alone.step(1)
+        assert (observation.tolist(), reward) == (expected.tolist(), expected_reward)
+        assert observation in env.observation_space
+
+
+@pytest.mark.parametrize("env_id", ["DragonflyTrack-v0", "DragonflyTrackPixels-v0"])
+def test_an_unknown_keyword_is_also_pythons_usual_type_error(env_id):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'") as caught:
+        gym.make(env_id, frameskip=1)
+    assert isinstance(caught.value, InputError)

@@ -10,7 +10,12 @@ from gymnasium.vector import AutoresetMode
 
 from dragonfly_env import InputError
 from dragonfly_env.vector import VectorTrackEnv
-from dragonfly_env.wrappers import FeatureObservation, RegretInfo, VectorRegretInfo
+from dragonfly_env.wrappers import (
+    FeatureObservation,
+    PixelObservation,
+    RegretInfo,
+    VectorRegretInfo,
+)
 
 CASES = {
     "one task": ("DragonflyTrack-v0", "one", {}),
@@ -18,6 +23,7 @@ CASES = {
     "random starts": ("DragonflyTrack-v0", "one", {"random_start": True}),
     "slip": ("DragonflyTrack-v0", "several", {"slip": 0.3, "distance": "absolute"}),
     "known and random targets": ("DragonflyTrack-v0", "mixed", {}),
+    "several region sizes": ("DragonflyTrack-v0", "scales", {"preview": 2}),
     "pixels": ("DragonflyTrackPixels-v0", "several", {"view": 3, "append": "stage"}),
     "codes": ("DragonflyTrackOvercomplete-v0", "several", {"append": "state"}),
 }
@@ -26,7 +32,12 @@ CASES = {
 @pytest.fixture
 def tasks(make_task, random_task):
     several = [make_task(1, stages=3), make_task(2, width=90), make_task(3, stages=4, height=20)]
-    return {"one": make_task(), "several": several, "mixed": [*several, random_task]}
+    return {
+        "one": make_task(),
+        "several": several,
+        "mixed": [*several, random_task],
+        "scales": [*several, make_task(4, region_size=7), make_task(5, region_size=3)],
+    }
 
 
 def play(envs):
@@ -112,3 +123,11 @@ def test_misuse_is_refused(make_env):
             envs.step(actions)
     with pytest.raises(InputError, match="can't apply TimeLimit"):
         VectorTrackEnv(make_env(max_episode_steps=3), num_envs=2)
+
+
+@pytest.mark.parametrize("method", ["observation", "step", "reset"])
+def test_a_subclass_whose_own_method_would_be_skipped_is_refused(make_env, method):
+    own = type("Own", (PixelObservation,), {method: lambda self, *_: None})
+    with pytest.raises(InputError, match="can't apply Own"):
+        VectorTrackEnv(own(make_env()), num_envs=2)
+    VectorTrackEnv(type("Renamed", (PixelObservation,), {})(make_env()), num_envs=2)

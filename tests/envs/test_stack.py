@@ -1,0 +1,34 @@
+from gymnasium import wrappers
+
+from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.wrappers import PixelObservation, RegretInfo
+
+
+class Inverted(PixelObservation):
+    def observation(self, observation):
+        return 255 - super().observation(observation)
+
+
+def test_plain_wrappers_change_nothing(make_env):
+    pixels = PixelObservation(make_env(max_episode_steps=3))
+    regret = RegretInfo(pixels)
+    stack = stack_of(wrappers.TimeLimit(regret, 4))
+    assert (stack.core, stack.observer) == (pixels.unwrapped, pixels.observer)
+    assert stack.observation_changers == stack.action_changers == ()
+    assert (stack.others, stack.max_episode_steps) == ((regret,), 3)
+
+
+def test_changes_to_the_observation_count_only_above_the_observer(make_env):
+    doubled = wrappers.TransformObservation(make_env(), lambda x: 2 * x, None)
+    assert stack_of(doubled).observation_changers == (doubled,)
+    assert stack_of(PixelObservation(doubled)).observation_changers == ()
+    inverted = Inverted(make_env())
+    stacked = wrappers.FrameStackObservation(inverted, 2)
+    assert stack_of(stacked).observation_changers == (stacked, inverted)
+
+
+def test_wrappers_that_may_change_actions_are_listed(make_env):
+    mirrored = wrappers.TransformAction(make_env(), lambda action: 4 - action, None)
+    sticky = wrappers.StickyAction(wrappers.ClipReward(mirrored, -1, 0), 0.5)
+    skipping = wrappers.MaxAndSkipObservation(sticky, 2)
+    assert stack_of(skipping).action_changers == (skipping, sticky, mirrored)
