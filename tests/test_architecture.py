@@ -39,6 +39,8 @@ PUBLIC_PACKAGES = [
 
 def rank(module):
     parts = module.split(".")
+    if module.startswith("dragonfly_env._") and parts[1] != "__init__":
+        return RANKS.get(".".join(parts[:2]), 0)  # Private helpers are at the bottom by default.
     return RANKS.get(".".join(parts[:2]), RANKS.get(parts[0], -1))
 
 
@@ -66,7 +68,7 @@ def test_every_part_of_the_library_has_a_layer():
     parts = {
         path.stem for path in (ROOT / "dragonfly_env").glob("[a-z]*") if path.suffix != ".typed"
     }
-    assert parts == {name for layer in LAYERS for name in layer}
+    assert parts == {name for layer in LAYERS for name in layer if not name.startswith("_")}
 
 
 @pytest.mark.parametrize("name", PUBLIC_PACKAGES)

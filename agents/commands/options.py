@@ -51,6 +51,25 @@ def _scale(text: str) -> float | tuple[float, ...]:
     return factors[0] if len(factors) == 1 else factors
 
 
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, re.sub(r"[(),;]", " ", text).split()))
+    except ValueError:
+        return ()
+
+
+def _origin(text: str) -> tuple[float, ...]:
+    if len(point := _numbers(text)) != 2:
+        raise typer.BadParameter(f"give x and y in pixels, such as 40,30, not {text!r}")
+    return point
+
+
+def _missing(text: str) -> float | tuple[float, ...]:
+    if len(point := _numbers(text)) not in (1, 2):
+        raise typer.BadParameter(f"give one number (0) or x and y (-1,-1), not {text!r}")
+    return point[0] if len(point) == 1 else point
+
+
 _VIDEO = _flag("PATH", "A video file, a folder of images, a TIFF stack or a .npy array.")
 _TRACK = _flag("PATH", "The target's positions, as your annotation tool exported them.")
 Video = Annotated[Path, _VIDEO]
@@ -65,6 +84,12 @@ _FLAGS: dict[str, tuple[type, Any]] = {
     "stop_frame": (int, _flag("N", "Keep the frames before this one.")),
     "select": (str, _flag("NAME", "The object or body part, where the track has several.")),
     "format": (str, _flag("NAME", "The track's format. Default: told from its content.")),
+    "columns": (
+        str,
+        _flag("ROLE=COLUMN,...", "Which column is which, by name or number: x=east,y=north."),
+    ),
+    "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_origin)),
+    "missing": (str, _flag("N|X,Y", "The position that means 'not seen'.", parser=_missing)),
     "y_axis": (str, _flag("down|up", "The way that the track's y grows.")),
     "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
     "scale": (
