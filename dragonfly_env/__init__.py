@@ -3,10 +3,13 @@
 Importing this package registers its envs with Gymnasium.
 """
 
+import dragonfly_env.footage.scenes  # noqa: F401 (it supplies Task.builtin)
+from dragonfly_env._disk_cache import disk_cache
 from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states
 from dragonfly_env.errors import ConvergenceWarning, InputError
+from dragonfly_env.features._thumbnails import scene_cache
 from dragonfly_env.footage import load_task
-from dragonfly_env.frames import frame_cache
+from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.models import Action
 from dragonfly_env.registration import register_envs
 from dragonfly_env.task import Task
@@ -14,13 +17,16 @@ from dragonfly_env.task import Task
 __all__ = [
     "Action",
     "ConvergenceWarning",
+    "FrameCacheWarning",
     "InputError",
     "LabeledStates",
     "Task",
+    "disk_cache",
     "export_mdp",
     "frame_cache",
     "labeled_states",
     "load_task",
+    "scene_cache",
 ]
 
 register_envs()

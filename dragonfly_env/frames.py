@@ -1,9 +1,10 @@
 """Where a task's frames come from, and the cache that holds them once they are needed."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,6 +16,11 @@ from dragonfly_env.hashing import digest
 
 frame_cache = ArrayCache(2 * GIB, keep_newest=True)
 """The frames of the tasks that this process used last. Set `max_bytes` to change its bound."""
+
+
+class FrameCacheWarning(UserWarning):
+    """An env's tasks have more frames than `frame_cache` can hold. The message names the fixes."""
+
 
 _times_made: Counter[tuple[str, bool]] = Counter()
 
@@ -49,6 +55,12 @@ class Footage(ABC):
     def key(self) -> str:
         """Identifies the pixels, whatever the process, the machine or a file's name."""
 
+    @property
+    def renderer(self) -> str:
+        """The library and version that draw the frames, whose pixels may differ slightly from
+        another version's. It is empty for footage that isn't drawn."""
+        return ""
+
     @abstractmethod
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
         """Yield the kept frames from `start` on, in constant memory: uint8, gray or RGB."""
@@ -70,13 +82,33 @@ class Footage(ABC):
     def check_size(self, *, color: bool = False) -> None:
         """Refuse, without making a frame, footage that `load` couldn't hold."""
         count, height, width = self.shape
-        needed = count * height * width * (3 if color else 1)
+        needed = Footage._cached_bytes(self, color)
         if needed > self.max_bytes:
             raise InputError(
                 f"{count} frames of {width}×{height} take {needed / GIB:.3g} GiB, and max_bytes "
                 f"is {self.max_bytes / GIB:.3g} GiB. Keep fewer (frame_stride, first_frame, "
                 "stop_frame), shrink them (downscale), or raise max_bytes."
             )
+
+    @property
+    def _batch_key(self) -> Hashable:
+        """Equal for footage that `_stream_batch` makes more quickly together than apart."""
+        return self.key
+
+    def _stream_batch(
+        self, batch: Sequence[Any], *, color: bool, shrink: float
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield a place in `batch` and that footage's next frame, until all have ended.
+
+        The frames are about to be shrunk `shrink` times, so finer detail may be left out.
+        """
+        for frame in self.stream(color=color):
+            for number in range(len(batch)):
+                yield number, frame
+
+    def _cached_bytes(self, color: bool) -> int:
+        """What `load` adds to the frame cache."""
+        return math.prod(self.shape) * (3 if color else 1)
 
 
 class ArrayFootage(Footage):
@@ -113,3 +145,6 @@ class ArrayFootage(Footage):
             return super().load(color=color)
         self._frames.flags.writeable = False
         return self._frames
+
+    def _cached_bytes(self, color: bool) -> int:
+        return 0 if color == (self._frames.ndim == 4) else super()._cached_bytes(color)

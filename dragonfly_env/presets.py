@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 from dragonfly_env.envs import TrackEnv
 from dragonfly_env.vector import VectorTrackEnv
-from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
+from dragonfly_env.wrappers import PixelObservation, SceneObservation, SparseCodeObservation
 
 
 class _Wrapped:
@@ -34,15 +34,27 @@ def _vector(
     *,
     num_envs: int,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    max_episode_steps: int | None = None,
     **options: Any,
 ) -> VectorTrackEnv:
-    return VectorTrackEnv(make_env(**options), num_envs=num_envs, autoreset_mode=autoreset_mode)
+    env = make_env(**options)
+    if max_episode_steps is not None:
+        env = gym.wrappers.TimeLimit(env, max_episode_steps)
+    return VectorTrackEnv(env, num_envs=num_envs, autoreset_mode=autoreset_mode)
 
 
 pixels = _Wrapped(PixelObservation)
 sparse = _Wrapped(SparseCodeObservation)
 overcomplete = _Wrapped(SparseCodeObservation, overcompleteness=2.25)
 
+
+def _scene(*, preview: int = 5, **options: Any) -> gym.Env:
+    return _Wrapped(SceneObservation)(preview=preview, **options)
+
+
+_scene.metadata = TrackEnv.metadata  # type: ignore[attr-defined]
+
+_scene_vector = partial(_vector, _scene)
 state_vector = partial(_vector, TrackEnv)
 pixels_vector = partial(_vector, pixels)
 sparse_vector = partial(_vector, sparse)

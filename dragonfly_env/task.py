@@ -1,9 +1,9 @@
 """A task: frames, and the target to follow through them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -44,6 +44,9 @@ class Task:
     notes: tuple[str, ...]
     ancestors: tuple[int, ...]
 
+    # Supplied by `dragonfly_env.footage`, which is built on this module.
+    _make_builtin: ClassVar[Callable[..., "Task"]]
+
     def __init__(
         self,
         frames: Any,
@@ -83,18 +86,31 @@ class Task:
         difficulty: str = "medium",
         scenery: int | None = None,
         background: str | os.PathLike[str] | None = None,
+        distractors: int = 0,
+        shake: float = 0.0,
     ) -> "Task":
         """A drawn dragonfly over a riverbank: 30 frames of 1280×720, with regions of 110.
+
+        The index and the difficulty set the flight. The other options set its *look*: they change
+        the frames and the key, and never the targets or the Q-values.
 
         Args:
             index: any whole number from 0. It seeds the flight.
             difficulty: `"easy"`, `"medium"` or `"hard"`: how far greedy play falls behind.
             scenery: seeds the riverbank. By default it is `index`.
-            background: a photograph or a video to fly over, in place of the riverbank.
+            background: a photograph or a video to fly over, in place of the riverbank. From a
+                folder of videos, `scenery` picks one.
+            distractors: the number of other flying things, up to 100: insects and leaves.
+            shake: how far the camera sways, in regions (root mean square), up to 2.
         """
-        from dragonfly_env.footage.scenes import builtin_task
-
-        return builtin_task(index, difficulty=difficulty, scenery=scenery, background=background)
+        return Task._make_builtin(
+            index,
+            difficulty=difficulty,
+            scenery=scenery,
+            background=background,
+            distractors=distractors,
+            shake=shake,
+        )
 
     def with_targets(self, targets: Any, *, probabilities: Any = None) -> "Task":
         """The same frames and start, with other targets. They may be random, as for `Task`."""

@@ -12,6 +12,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_disk_cache(tmp_path_factory):
+    """The tests leave the user's cache alone. Parallel workers share one of their own."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRAGONFLY_CACHE", str(folder / "cache"))
+        patch.delenv("DRAGONFLY_CACHE_GIB", raising=False)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def wide_terminal(monkeypatch):
     """No message is wrapped, whatever the terminal that the tests run in."""

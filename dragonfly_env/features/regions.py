@@ -1,22 +1,28 @@
 """Feature sources that look at the tracker's region of the frame."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.cache import ArrayCache
 from dragonfly_env.errors import InputError, flag, whole_number
+from dragonfly_env.features._encoding import CachedEncoding, Encoder, frame_key, to_unit_range
 from dragonfly_env.features.source import FeatureSource, Place
-from dragonfly_env.hashing import digest
 from dragonfly_env.scenario import Scenario
 
-Encoder = Callable[[np.ndarray], Any]
-"""Maps float32 regions `(n, a, a)` in [0, 1] to features `(n, p)`."""
+__all__ = [
+    "MAX_VIEW",
+    "EncodedSource",
+    "Encoder",
+    "PixelSource",
+    "WhitenedSource",
+    "check_view",
+    "crop",
+    "to_unit_range",
+]
 
 MAX_VIEW = 15
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def crop(frame: np.ndarray, center: Sequence[int], region_size: int, view: int = 1) -> np.ndarray:
@@ -44,7 +50,7 @@ class _RegionSource(FeatureSource):
     def __init__(self, region_size: int, view: int, color: bool = False) -> None:
         self._region_size, self._view = region_size, check_view(view)
         self._color = flag("color", color)
-        self._side = view * region_size
+        self._side, self.span = view * region_size, view
         self._framing = f"region_size={region_size} view={view} color={self._color}"
 
     def _crop(self, frame: np.ndarray, scenario: Scenario, state: int) -> np.ndarray:
@@ -83,7 +89,7 @@ class WhitenedSource(_RegionSource):
         self.fingerprint = f"whitened {self._framing}"
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        key = _frame_key(scenario, stage)
+        key = frame_key(scenario, stage)
         frame = self.cache.get(key)
         if frame is None:
             from dragonfly_env.codes import whiten
@@ -92,8 +98,10 @@ class WhitenedSource(_RegionSource):
         return self._crop(frame, scenario, state).ravel()
 
 
-class EncodedSource(_RegionSource):
+class EncodedSource(_RegionSource, CachedEncoding):
     """An encoder's features of the region, computed in batches when first asked for."""
+
+    _input_name = "region"
 
     def __init__(
         self,
@@ -106,83 +114,16 @@ class EncodedSource(_RegionSource):
         batch_size: int,
         cache_bytes: int,
     ) -> None:
-        super().__init__(region_size, view, color)
-        if not callable(encoder) or isinstance(encoder, type):
-            raise InputError(
-                f"encoder must be a function of regions, or an instance to call, not {encoder!r}"
-            )
-        self.encoder = encoder
-        self.cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
-        self._batch_size = whole_number("batch_size", batch_size, 1)
-        self._bounds = _check_bounds(bounds)
+        _RegionSource.__init__(self, region_size, view, color)
+        CachedEncoding.__init__(
+            self,
+            encoder,
+            (self._side, self._side, *((3,) if color else ())),
+            self._framing,
+            bounds=bounds,
+            batch_size=batch_size,
+            cache_bytes=cache_bytes,
+        )
 
-        shape = (min(2, batch_size), self._side, self._side, *((3,) if color else ()))
-        response = self._encode(np.random.default_rng(0).random(shape, np.float32))[0]
-        self.space = gym.spaces.Box(*self._bounds, response.shape, np.float32)
-        identity = getattr(encoder, "fingerprint", None) or _sketch(response)
-        self.fingerprint = f"encoder={identity} size={len(response)} {self._framing}"
-
-    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        features = self.cache.get((_frame_key(scenario, stage), state))
-        return self.gather([(scenario, stage, state)])[0] if features is None else features.copy()
-
-    def gather(self, places: Sequence[Place]) -> np.ndarray:
-        features = np.empty((len(places), *self.space.shape), np.float32)
-        missing: dict[tuple[Hashable, int], list[int]] = {}
-        for row, (scenario, stage, state) in enumerate(places):
-            key = (_frame_key(scenario, stage), state)
-            if (cached := self.cache.get(key)) is None:
-                missing.setdefault(key, []).append(row)
-            else:
-                features[row] = cached
-
-        keys = list(missing)
-        for first in range(0, len(keys), self._batch_size):
-            batch = keys[first : first + self._batch_size]
-            regions = np.stack([self._pixels(*places[missing[key][0]]) for key in batch])
-            encoded = self._encode(to_unit_range(regions), self.space.shape[0])
-            for key, code in zip(batch, encoded, strict=True):
-                features[missing[key]] = self.cache.put(key, code.copy())
-        return features
-
-    def _encode(self, regions: np.ndarray, size: int | None = None) -> np.ndarray:
-        features = np.asarray(self.encoder(regions), np.float32)
-        if features.ndim != 2 or len(features) != len(regions) or not features.size:
-            raise InputError(
-                f"encoder must map regions of shape {regions.shape} to features of shape "
-                f"({len(regions)}, p), not {features.shape}"
-            )
-        if size is not None and features.shape[1] != size:
-            raise InputError(f"encoder gave {size} features a region, then {features.shape[1]}")
-        least, most = features.min(), features.max()
-        if not self._bounds[0] <= least <= most <= self._bounds[1]:
-            fault = f"outside bounds={self._bounds}" if np.isfinite(least + most) else "not finite"
-            raise InputError(f"encoder gave features from {least:g} to {most:g}: {fault}")
-        return features
-
-
-def to_unit_range(pixels: np.ndarray) -> np.ndarray:
-    """uint8 pixels as float32 in [0, 1]."""
-    return np.divide(pixels, 255, dtype=np.float32)
-
-
-def _frame_key(scenario: Scenario, stage: int) -> Hashable:
-    return scenario.scenery, 0 if scenario.is_still else stage
-
-
-def _check_bounds(bounds: Any) -> tuple[float, float]:
-    # Gymnasium's checker warns of infinite bounds, so "none" is float32's whole range.
-    if bounds is None:
-        return -_LARGEST, _LARGEST
-    pair = np.asarray(bounds)
-    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
-        raise InputError(f"bounds must be two numbers (low, high) with low < high, not {bounds!r}")
-    return max(float(bounds[0]), -_LARGEST), min(float(bounds[1]), _LARGEST)
-
-
-def _sketch(response: np.ndarray) -> str:
-    """Identifies an encoder by what it does, coarsely enough to survive another CPU's rounding."""
-    norm = np.linalg.norm(response.astype(float))
-    directions = np.random.default_rng(0).random((6, len(response))) - 0.5
-    projections = np.round(directions @ response / (norm or 1), 3) + 0.0
-    return digest(f"{norm:.3g}", projections)[:12]
+    def _inputs(self, places: Sequence[Place]) -> np.ndarray:
+        return np.stack([self._pixels(*place) for place in places])

@@ -21,10 +21,20 @@ class FeatureSource(ABC):
     Attributes:
         space: what one state's features lie in.
         fingerprint: equal for two sources that give the same features, on any machine.
+        shows_future: whether the features show the env's `preview` stages ahead.
+        span: the side, in regions, of the square around the tracker that the features show. It is
+            None if they come from no picture.
     """
 
     space: gym.spaces.Box
     fingerprint: str
+    shows_future: bool = False
+    span: float | None = None
+
+    @property
+    def legacy_fingerprint(self) -> str:
+        """The fingerprint as version 1 of the stored formats has it."""
+        return self.fingerprint
 
     @abstractmethod
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
@@ -48,6 +58,8 @@ class FeatureSource(ABC):
 
 class StateSource(FeatureSource):
     """The env's own observation."""
+
+    shows_future = True
 
     def __init__(self, space: gym.spaces.Box) -> None:
         self.space = space

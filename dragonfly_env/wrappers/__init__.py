@@ -1,5 +1,6 @@
-"""Wrappers that show the tracker's region, and that add the answer key to `info`."""
+"""Wrappers that show the scene or the tracker's region, and that add true Q-values to `info`."""
 
+from dragonfly_env.wrappers._scene import SceneObservation
 from dragonfly_env.wrappers.observations import (
     CenteredObservation,
     FeatureObservation,
@@ -18,6 +19,7 @@ __all__ = [
     "PixelObservation",
     "RegionObservation",
     "RegretInfo",
+    "SceneObservation",
     "SparseCodeObservation",
     "VectorRegretInfo",
     "WhitenedObservation",

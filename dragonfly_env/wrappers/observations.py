@@ -1,6 +1,7 @@
 """One wrapper for each representation of the tracker's region."""
 
 import os
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from dragonfly_env.cache import GIB
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles
-from dragonfly_env.envs import core_of
+from dragonfly_env.envs import ModelEnv, TrackEnv, core_of
 from dragonfly_env.errors import InputError
 from dragonfly_env.features import (
     EncodedSource,
@@ -20,6 +21,7 @@ from dragonfly_env.features import (
     WhitenedSource,
 )
 from dragonfly_env.features.regions import Encoder, check_view
+from dragonfly_env.frames import FrameCacheWarning, frame_cache
 
 _BATCH_SIZE = 256
 
@@ -41,6 +43,8 @@ class RegionObservation(gym.ObservationWrapper, RecordConstructorArgs):
         self.source = source
         self.observer = Observer(source, self._core.observation_space, options.get("append"))
         self.observation_space = self.observer.space
+        if isinstance(source, PixelSource | WhitenedSource | EncodedSource):
+            _check_frames_fit(self._core, source._color)
 
     def observation(self, observation: Any) -> Any:
         core = self._core
@@ -147,7 +151,7 @@ class FeatureObservation(RegionObservation):
         encoder: maps float32 regions `(n, a, a)` in [0, 1] to `(n, p)`, always in the same way,
             since its results are cached. It is called once here, on noise, to learn `p`. Its
             attribute `fingerprint`, if it has one, identifies it to saved agents and results.
-            Otherwise its response to that noise does.
+            Otherwise its features for 128 test pictures of every brightness and contrast do.
         batch_size: the most regions that it is given at once.
         bounds: `(low, high)` of the observation space. A feature outside them is an error.
         color: give it RGB regions, `(n, a, a, 3)`.
@@ -208,4 +212,30 @@ class _Centered:
 
 
 def _region_size(env: gym.Env) -> int:
-    return core_of(env).scenario.region_size
+    core = core_of(env)
+    if isinstance(core, TrackEnv) and len(sizes := core.scenarios.region_sizes) > 1:
+        raise InputError(
+            f"to be shown as regions, the tasks of one env must share a region_size, not have "
+            f"{list(sizes)}. SceneObservation takes tasks of any region sizes."
+        )
+    return core.scenario.region_size
+
+
+def _check_frames_fit(core: ModelEnv, color: bool) -> None:
+    """Regions are cut from whole frames, which are slow to make again."""
+    if not isinstance(core, TrackEnv) or len(core.scenarios) == 1:
+        return
+    samples = core.scenarios.sample_tasks
+    sizes = {task.footage.key: task.footage._cached_bytes(color) for task in samples}
+    # The last sample stands for all the tasks that were given by their index.
+    needed = sum(sizes.values())
+    needed += (len(core.scenarios) - len(samples)) * samples[-1].footage._cached_bytes(color)
+    if needed > frame_cache.max_bytes and (len(sizes) > 1 or len(samples) < len(core.scenarios)):
+        warnings.warn(
+            f"The frames of these {len(core.scenarios):,} tasks take {needed / GIB:.3g} GiB, and "
+            f"the frame cache holds {frame_cache.max_bytes / GIB:.3g} GiB, so they will be made "
+            "again and again, which is very slow. Use SceneObservation, which keeps no whole "
+            "frames, or use fewer tasks, or raise dragonfly_env.frame_cache.max_bytes.",
+            FrameCacheWarning,
+            stacklevel=4,
+        )

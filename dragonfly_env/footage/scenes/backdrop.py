@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator
 from functools import cached_property
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,17 +11,22 @@ import numpy as np
 from dragonfly_env.footage.files import existing_path
 from dragonfly_env.footage.scenes.flights import FRAME_SHAPE
 from dragonfly_env.footage.video import Clip, open_video
+from dragonfly_env.footage.video.images import SUFFIXES
 from dragonfly_env.frames import Footage
 from dragonfly_env.hashing import digest
 
 _STAGES, _HEIGHT, _WIDTH = FRAME_SHAPE
+_VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
 
 
 class Backdrop(Footage):
-    """A file's first frames, as many as a built-in task can show, made to cover its frame."""
+    """A file's first frames, as many as a built-in task can show, made to cover its frame.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        source = open_video(existing_path("background", path)).source
+    From a folder of videos, `scenery` picks one.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], scenery: int = 0) -> None:
+        source = open_video(_pick(existing_path("background", path), scenery)).source
         self._clip = Clip(source, range(min(source.count, _STAGES)))
         self.frame_numbers = self._clip.frame_numbers
         self.shape = (len(self.frame_numbers), _HEIGHT, _WIDTH)
@@ -32,6 +38,14 @@ class Backdrop(Footage):
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
         for picture in self._clip.stream(color=color, start=start):
             yield _cover(picture)
+
+
+def _pick(path: Path, scenery: int) -> Path:
+    """One of a folder's videos. A folder that has mostly images is itself one video."""
+    files = [file for file in path.glob("[!.]*") if file.is_file()]
+    videos = sorted((f for f in files if f.suffix.lower() in _VIDEO_SUFFIXES), key=lambda f: f.name)
+    images = sum(file.suffix.lower() in SUFFIXES for file in files)
+    return videos[scenery % len(videos)] if len(videos) > images else path
 
 
 def _cover(picture: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """A built-in task: a flight, and the footage that shows it over some scenery."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import one_of, whole_number
+from dragonfly_env.errors import one_of, real_number, whole_number
 from dragonfly_env.footage.scenes.flights import (
     DIFFICULTIES,
     FRAME_SHAPE,
@@ -20,6 +21,9 @@ from dragonfly_env.task import Task
 # Part of every key. Raise it with any change to the pixels, so that stored features go stale.
 _DRAWING_VERSION = 1
 
+_MAX_DISTRACTORS = 100
+_MAX_SHAKE = 2.0
+
 
 def builtin_task(
     index: int,
@@ -27,18 +31,26 @@ def builtin_task(
     difficulty: str = "medium",
     scenery: int | None = None,
     background: str | os.PathLike[str] | None = None,
+    distractors: int = 0,
+    shake: float = 0.0,
 ) -> Task:
     """The task that `Task.builtin` describes. No pixel is drawn until one is needed."""
     index = whole_number("index", index)
     difficulty = one_of("difficulty", difficulty, DIFFICULTIES)
     scenery = index if scenery is None else whole_number("scenery", scenery)
+    distractors = whole_number("distractors", distractors, 0, _MAX_DISTRACTORS)
+    shake = real_number("shake", shake, 0, _MAX_SHAKE)
     backdrop = None
     if background is not None:
         from dragonfly_env.footage.scenes.backdrop import Backdrop
 
-        backdrop = Backdrop(background)
+        backdrop = Backdrop(background, scenery)
     flight = draw_flight(index, difficulty)
-    return Task(SceneFootage(flight, scenery, backdrop), flight, region_size=REGION_SIZE)
+    footage = SceneFootage(flight, scenery, backdrop, distractors=distractors, shake=shake)
+    return Task(footage, flight, region_size=REGION_SIZE)
+
+
+Task._make_builtin = staticmethod(builtin_task)
 
 
 class SceneFootage(Footage):
@@ -47,17 +59,47 @@ class SceneFootage(Footage):
     shape = FRAME_SHAPE
     frame_numbers = np.arange(FRAME_SHAPE[0])
 
-    def __init__(self, flight: np.ndarray, scenery: int, backdrop: Footage | None) -> None:
+    def __init__(
+        self,
+        flight: np.ndarray,
+        scenery: int,
+        backdrop: Footage | None,
+        *,
+        distractors: int = 0,
+        shake: float = 0.0,
+    ) -> None:
         self._flight = flight
         self._scenery = scenery
         self._backdrop = backdrop
+        self._looks: dict[str, Any] = {"distractors": distractors, "shake": shake}
 
     @cached_property
     def key(self) -> str:
-        background = None if self._backdrop is None else self._backdrop.key
-        return digest("scene", _DRAWING_VERSION, self._flight.tolist(), self._scenery, background)
+        # Looks at their defaults add nothing, so that a plain task keeps its released key.
+        looks = [look for look in self._looks.items() if look[1]]
+        return digest("scene", _DRAWING_VERSION, self._flight.tolist(), *self._batch_key, *looks)
+
+    @property
+    def renderer(self) -> str:
+        import cv2
+
+        return f"OpenCV {cv2.__version__}"
 
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
         from dragonfly_env.footage.scenes.camera import film
 
-        return film(self._flight, self._scenery, self._backdrop, color=color, start=start)
+        scenery, backdrop = self._scenery, self._backdrop
+        return film(self._flight, scenery, backdrop, color=color, start=start, **self._looks)
+
+    @property
+    def _batch_key(self) -> tuple[int, str | None]:
+        return self._scenery, None if self._backdrop is None else self._backdrop.key
+
+    def _stream_batch(
+        self, batch: Sequence[Any], *, color: bool, shrink: float
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        from dragonfly_env.footage.scenes._take import Take
+        from dragonfly_env.footage.scenes.camera import _film_together
+
+        takes = [Take(each._flight, self._scenery, **each._looks) for each in batch]
+        return _film_together(takes, self._scenery, self._backdrop, color=color, sharp=shrink < 4)

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-import cv2
 import numpy as np
 
-from dragonfly_env.footage.scenes.canvas import Canvas, Layer, ellipse, mix
+from dragonfly_env.footage.scenes._sprites import CENTER, REACH, both_sides, paint_sprite
+from dragonfly_env.footage.scenes.canvas import Canvas, ellipse, mix
 from dragonfly_env.footage.scenes.seasons import Color
 
 # Body and eyes of a scarlet darter, a blue emperor and a golden skimmer.
@@ -18,11 +18,7 @@ _DARK = (20, 16, 20)
 _MEMBRANE = (240, 246, 252)
 _VEIN = (96, 88, 84)
 
-_REACH = 64
 _POSES = 5
-# Sprites are kept at twice their size, so that turning them costs no sharpness.
-_SPRITE_SIZE = 4 * _REACH
-_CENTER = complex(_REACH, _REACH)
 
 
 def headings(flight: np.ndarray) -> np.ndarray:
@@ -34,31 +30,31 @@ def headings(flight: np.ndarray) -> np.ndarray:
 
 
 def paint_dragonfly(
-    frame: np.ndarray, target: np.ndarray, heading: float, *, stage: int, seed: int
+    frame: np.ndarray,
+    target: np.ndarray,
+    heading: float,
+    *,
+    stage: int,
+    seed: int,
+    sharp: bool = True,
 ) -> None:
-    """Paint the species that `seed` picks on an RGB frame, at least 64 pixels from its edges."""
-    sprite = _sprite(seed % len(_SPECIES), 2 * stage % _POSES)
-    middle = (_SPRITE_SIZE - 1) / 2
-    turn = cv2.getRotationMatrix2D((middle, middle), -np.degrees(heading), 1)
-    turned = cv2.warpAffine(sprite, turn, (_SPRITE_SIZE, _SPRITE_SIZE))
-    x, y = target
-    patch = frame[y - _REACH : y + _REACH, x - _REACH : x + _REACH]
-    patch[:] = Layer(cv2.resize(turned, patch.shape[:2], interpolation=cv2.INTER_AREA)).over(patch)
+    """Paint the species that `seed` picks on an RGB or gray frame.
+
+    With `sharp`, the sprite is turned at twice its size. A frame to be shrunk doesn't need that.
+    """
+    sprite = _sprite(seed % len(_SPECIES), 2 * stage % _POSES, scale=1 + sharp)
+    paint_sprite(frame, sprite, target, heading)
 
 
 @cache
-def _sprite(species: int, pose: int) -> np.ndarray:
-    canvas = Canvas(2 * _REACH, 2 * _REACH, zoom=4)
+def _sprite(species: int, pose: int, scale: int) -> np.ndarray:
+    canvas = Canvas(2 * REACH, 2 * REACH, zoom=4)
     phase = 2 * np.pi * pose / _POSES
     # The hind wings are the broader pair, and beat out of step with the forewings.
     _paint_wings(canvas, root=16, sweep=1.88, chord=0.54, phase=phase + 1.6)
     _paint_wings(canvas, root=22, sweep=1.35, chord=0.44, phase=phase)
     _paint_body(canvas, *_SPECIES[species])
-    return canvas.finish(scale=2)
-
-
-def _both_sides(points: np.ndarray) -> np.ndarray:
-    return _CENTER + np.stack([points, points.conj()])
+    return canvas.finish(scale=scale)
 
 
 def _paint_wings(canvas: Canvas, *, root: float, sweep: float, chord: float, phase: float) -> None:
@@ -66,7 +62,7 @@ def _paint_wings(canvas: Canvas, *, root: float, sweep: float, chord: float, pha
 
     def placed(shape: np.ndarray, lag: float = 0.0) -> np.ndarray:
         length, angle = 45 + 2 * np.cos(phase - lag), sweep + 0.16 * np.sin(phase - lag)
-        return _both_sides(root + 2j + shape * length * np.exp(1j * angle))
+        return both_sides(root + 2j + shape * length * np.exp(1j * angle))
 
     span = (1 - np.cos(np.linspace(0, np.pi, 16))) / 2
     girth = np.sqrt(span * (1 - span))
@@ -87,15 +83,15 @@ def _paint_wings(canvas: Canvas, *, root: float, sweep: float, chord: float, pha
 
 def _paint_body(canvas: Canvas, color: Color, eye_color: Color) -> None:
     legs_and_claspers = [[26, 32 + 8j, 38 + 8j], [23, 27 + 9j, 32 + 11j], [-48, -52 + 2j, -54 + 1j]]
-    canvas.trace(_both_sides(np.array(legs_and_claspers)), _DARK, width=0.7)
+    canvas.trace(both_sides(np.array(legs_and_claspers)), _DARK, width=0.7)
     segments = np.linspace(-46, 9, 9)
     girths = np.array([2.2, 3.0, 3.1, 2.8, 2.7, 2.8, 3.0, 3.4, 4.2])
     _paint_parts(canvas, segments, np.full(9, 4.8), girths, color)
     joints = (segments[:-1] + 3.4)[:, np.newaxis] + np.outer(girths[:-1], [-1j, 1j])
-    canvas.trace(_CENTER + joints, _DARK, width=0.7)
+    canvas.trace(CENTER + joints, _DARK, width=0.7)
     face_and_thorax = np.array([36.5, 21])
     _paint_parts(canvas, face_and_thorax, np.array([3.5, 10]), np.array([3.2, 6.2]), color)
-    canvas.trace(_both_sides(np.array([14 + 2j, 21 + 3j, 28 + 2j])), _DARK, width=0.7)
+    canvas.trace(both_sides(np.array([14 + 2j, 21 + 3j, 28 + 2j])), _DARK, width=0.7)
     _paint_parts(canvas, 34 + np.array([-3.3j, 3.3j]), np.full(2, 4), np.full(2, 3.7), eye_color)
 
 
@@ -103,6 +99,6 @@ def _paint_parts(
     canvas: Canvas, middles: np.ndarray, lengths: np.ndarray, girths: np.ndarray, color: Color
 ) -> None:
     """Rounded parts with a dark rim and a highlight, one of which shows on any background."""
-    canvas.fill(_CENTER + ellipse(middles, lengths + 0.8, girths + 0.8), _DARK)
+    canvas.fill(CENTER + ellipse(middles, lengths + 0.8, girths + 0.8), _DARK)
     for size, paint in ((1, mix(color, _DARK, 0.3)), (0.78, color), (0.36, mix(color, 255, 0.55))):
-        canvas.fill(_CENTER + ellipse(middles, size * lengths, size * girths), paint)
+        canvas.fill(CENTER + ellipse(middles, size * lengths, size * girths), paint)

@@ -69,13 +69,19 @@ def greedy_ratio(flight: np.ndarray) -> float:
     """Greedy play's cost on a flight, over the optimum."""
     lattice = Lattice.through(flight[0], region_size=REGION_SIZE, width=_WIDTH, height=_HEIGHT)
     model = TrackingModel(lattice, flight)
-    state = model.start
-    cost = model.cost(0, state)
-    for stage in range(1, len(flight)):
-        action_costs = model.expect(state, model.cost(stage, model.successors[state]))
-        action = model.best_actions(action_costs)
-        state, cost = model.successors[state, action, 0], cost + action_costs[action]
-    return float(cost / model.solve()[0, model.start])
+    # Every task pays for this when it is made, so all stages' costs come from one call.
+    offsets = model.positions - flight[:, np.newaxis]
+    costs = model.distance(offsets[..., 0], offsets[..., 1])
+    successors = model.successors[:, model.tie_order, 0].T.copy()
+    state, greedy_cost = model.start, costs[0, model.start]
+    for stage_costs in costs[1:]:
+        choices = successors[:, state]
+        state = choices[stage_costs[choices].argmin()]
+        greedy_cost += stage_costs[state]
+    values = costs[-1]
+    for stage_costs in costs[-2::-1]:
+        values = stage_costs + np.minimum.reduce(values[successors])
+    return float(greedy_cost / values[model.start])
 
 
 class _Flier:

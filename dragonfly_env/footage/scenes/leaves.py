@@ -58,13 +58,15 @@ def scatter(
     offsets, shapes = rows * width + columns, rng.integers(0, _SHAPES, len(points))
     paints = np.full((len(points), 4), 255, np.uint8)
     paints[:, :3] = colors.clip(0, 255)
-    area = offsets.shape[1]
+    area, pixels = offsets.shape[1], canvas.view(np.uint32).reshape(-1)
     batch = 1 + _PIXELS_AT_ONCE // area
     for first in range(0, len(points), batch):
         leaves = slice(first, first + batch)
         covered = offsets.take(shapes[leaves], axis=0)
         covered += centers[leaves, np.newaxis]
-        canvas.view(np.uint32).put(covered, paints[leaves].view(np.uint32).repeat(area), "wrap")
+        if covered.max() >= len(pixels) or covered.min() < 0:
+            covered %= len(pixels)
+        pixels[covered.ravel()] = paints[leaves].view(np.uint32).repeat(area)
 
 
 @lru_cache(maxsize=32)

@@ -1,0 +1,165 @@
+"""A task's frames at the scene's resolution, and the caches that hold them.
+
+The scene is cut from these, so no frame is ever kept at full size.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env._disk_cache import disk_cache
+from dragonfly_env._progress import progress
+from dragonfly_env.cache import GIB, ArrayCache
+from dragonfly_env.errors import InputError
+from dragonfly_env.frames import Footage
+from dragonfly_env.hashing import digest
+
+scene_cache = ArrayCache(GIB // 2, keep_newest=True)
+"""The shrunk frames that this process used last for scenes. Set `max_bytes` to change its bound."""
+
+# Part of every key. Raise it with any change to how frames are read, drawn or shrunk.
+_VERSION = 1
+_CHUNK_BYTES = 2**23
+_MAX_FRAME_BYTES = 2**27
+_BATCH_TASKS = 32
+
+
+class Thumbnails:
+    """The frames of `footage`, each side divided by `factor`. They are kept in chunks, of shape
+    `(frames, channels, rows, columns)`, so that a long video needn't fit in memory."""
+
+    def __init__(self, footage: Footage, factor: float, color: bool) -> None:
+        self.footage, self.factor, self.color = footage, factor, color
+        self.count, height, width = footage.shape
+        self.rows, self.columns = math.ceil(height / factor), math.ceil(width / factor)
+        self.frame_shape = (3 if color else 1, self.rows, self.columns)
+        frame_bytes = math.prod(self.frame_shape)
+        if frame_bytes > _MAX_FRAME_BYTES:
+            raise InputError(
+                f"this scene would enlarge frames of {width}×{height} to {self.columns}×"
+                f"{self.rows}. Give a smaller size, a larger span or a larger region_size."
+            )
+        self.chunk_length = min(self.count, max(1, _CHUNK_BYTES // frame_bytes))
+        self.name = f"{footage.key} {factor!r} {color}"
+
+    def key(self, chunk: int) -> str:
+        """A chunk's key in the disk cache, which covers all that its pixels depend on."""
+        return digest("thumbnails", _VERSION, self.name, self.chunk_length, chunk, _versions())
+
+    def find(self, chunk: int) -> np.ndarray | None:
+        """A chunk from memory, or else from the disk, if either has it."""
+        frames = scene_cache.get((self.name, chunk))
+        if frames is None and (frames := disk_cache.get(self.key(chunk))) is not None:
+            scene_cache.put((self.name, chunk), frames)
+        return frames
+
+    def make(self, chunk: int, others: Iterable["Thumbnails"]) -> np.ndarray:
+        """Make a chunk. The rest of this footage goes to the caches on the way, and so do those
+        of `others` that are missing there."""
+        missing = [other for other in others if other.name != self.name and not other.is_stored()]
+        batch = [self, *missing[: _BATCH_TASKS - 1]]
+        total = sum(each.count for each in batch)
+        wanted = np.empty(0)
+        for owner, number, frames in progress(_make(batch), "Preparing scenes", total):
+            if frames is not None:
+                scene_cache.put((owner.name, number), frames)
+                if owner is self and number == chunk:
+                    wanted = frames
+        return scene_cache.put((self.name, chunk), wanted)
+
+    def is_stored(self) -> bool:
+        """Whether the disk cache has every chunk."""
+        chunks = range(math.ceil(self.count / self.chunk_length))
+        return all(self.key(chunk) in disk_cache for chunk in chunks)
+
+
+def group(thumbnails: Iterable[Thumbnails]) -> dict[Hashable, list[Thumbnails]]:
+    """The distinct thumbnails, by `batch_key`."""
+    groups = defaultdict(list)
+    for each in {each.name: each for each in thumbnails}.values():
+        groups[batch_key(each.footage)].append(each)
+    return groups
+
+
+def batch_key(footage: Footage) -> Hashable:
+    """Equal for tasks over one scenery, and for tasks from one video."""
+    from dragonfly_env.footage.video import Clip
+
+    if isinstance(footage, Clip):
+        return footage.source.digest, footage.shape[1:]
+    return type(footage), footage._batch_key
+
+
+def store(thumbnails: Iterable[Thumbnails], workers: int) -> None:
+    """Put whatever the disk cache lacks into it, with several processes if that is worth it."""
+    batches = [
+        members[first : first + _BATCH_TASKS]
+        for members in group(each for each in thumbnails if not each.is_stored()).values()
+        for first in range(0, len(members), _BATCH_TASKS)
+    ]
+    # A process takes as long to start as a few batches take to make.
+    workers = min(workers, len(batches) // 4)
+    done: Iterable[None] = map(_store, batches)
+    if workers > 1:
+        from joblib import Parallel, delayed, parallel_config
+
+        with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=2):
+            pool = Parallel(workers, return_as="generator_unordered")
+            done = pool(delayed(_store)(batch) for batch in batches)
+    for _ in progress(done, "Preparing scenes", len(batches)):
+        pass
+
+
+def _store(batch: Sequence[Thumbnails]) -> None:
+    for _ in _make(batch):
+        pass
+
+
+def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.ndarray | None]]:
+    """For each frame, yield its owner, its chunk's number, and the chunk if that is now whole."""
+    from dragonfly_env.features._shrinking import shrink
+
+    stages, chunks = [0] * len(batch), {}
+    for place, frame in _stream(batch):
+        owner = batch[place]
+        number, row = divmod(stages[place], owner.chunk_length)
+        if row == 0:
+            length = min(owner.chunk_length, owner.count - stages[place])
+            chunks[place] = np.empty((length, *owner.frame_shape), np.uint8)
+        shrink(frame, owner.factor, chunks[place][row])
+        stages[place] += 1
+        whole = chunks.pop(place) if row + 1 == len(chunks[place]) else None
+        if whole is not None:
+            disk_cache.put(owner.key(number), whole)
+        yield owner, number, whole
+
+
+def _stream(batch: Sequence[Thumbnails]) -> Iterator[tuple[int, np.ndarray]]:
+    from dragonfly_env.footage.video import Clip
+
+    footages: list[Any] = [each.footage for each in batch]
+    first, color = footages[0], batch[0].color
+    if not isinstance(first, Clip):
+        yield from first._stream_batch(footages, color=color, shrink=batch[0].factor)
+        return
+    # Video is decoded from its start, so one pass serves all the tasks that were cut from it.
+    users = defaultdict(list)
+    for place, clip in enumerate(footages):
+        for number in clip.frame_numbers.tolist():
+            users[number].append(place)
+    numbers = sorted(users)
+    frames = Clip(first.source, numbers, downscale=first.downscale).stream(color=color)
+    for number, frame in zip(numbers, frames, strict=True):
+        yield from ((place, frame) for place in users[number])
+
+
+@cache
+def _versions() -> tuple[str, str]:
+    """OpenCV decodes and draws the frames, and NumPy's generators lay out the riverbanks."""
+    import cv2
+
+    return cv2.__version__, np.__version__

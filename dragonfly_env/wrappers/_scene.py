@@ -1,0 +1,72 @@
+"""The wrapper that shows the scene."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from dragonfly_env.cache import GIB
+from dragonfly_env.envs import TrackEnv, core_of
+from dragonfly_env.errors import InputError
+from dragonfly_env.features import EncodedSceneSource, FeatureSource, SceneSource
+from dragonfly_env.features.regions import Encoder
+from dragonfly_env.wrappers.observations import RegionObservation
+
+
+class SceneObservation(RegionObservation):
+    """Shows the *scene*: the tracker's surroundings in this frame and the next `preview` frames.
+
+    The observation is uint8, of shape `(past + 1 + preview, size, size)`, oldest frame first, where
+    `preview` is the env's. Every frame shows the same square, centered on the tracker's present
+    position to within half a pixel. It is area-averaged, and black beyond the footage. Before the
+    first frame and past the last, the nearest frame repeats.
+
+    Args:
+        size: the side of the picture, in pixels.
+        span: the side of the square that it shows, in regions. A region is one move long.
+        past: the number of earlier frames to show.
+        color: show three channels a frame: R, G and B of the first frame, then of the next.
+        encoder: maps float32 scenes `(n, channels, size, size)` in [0, 1] to features `(n, p)`,
+            which are then the observation. Its results are cached, so it must always give the
+            same. `FeatureObservation` says how it is identified.
+        batch_size: the most scenes that the encoder is given at once.
+        bounds: `(low, high)` of the encoder's features.
+        cache_bytes: the bound on the cache of the encoder's features.
+        append: `"stage"` or `"state"` makes the observation a Dict of that key and `region`,
+            which holds the scene.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        *,
+        size: int = 64,
+        span: float = 8,
+        past: int = 0,
+        color: bool = False,
+        encoder: Encoder | None = None,
+        batch_size: int = 256,
+        bounds: tuple[float, float] | None = None,
+        cache_bytes: int = GIB,
+        append: str | None = None,
+    ) -> None:
+        core = core_of(env)
+        if not isinstance(core, TrackEnv):
+            raise InputError(f"the scene shows a DragonflyTrack env's footage, and {core} has none")
+        framing: dict[str, Any] = {"size": size, "span": span, "past": past, "color": color}
+        encoding = {"batch_size": batch_size, "bounds": bounds, "cache_bytes": cache_bytes}
+        self._scene = SceneSource(core.scenarios, **framing)
+        source: FeatureSource = self._scene
+        if encoder is not None:
+            source = EncodedSceneSource(self._scene, encoder, **encoding)
+        super().__init__(env, source, encoder=encoder, append=append, **framing, **encoding)
+
+    def prepare(self, workers: int | None = None) -> "SceneObservation":
+        """Put all tasks' scenes in the disk cache now, and return this env.
+
+        Without this call, each task's scenes are made on one core when they are first needed.
+
+        Args:
+            workers: the number of processes. By default, one for each available core.
+        """
+        self._scene.prepare(workers)
+        return self
