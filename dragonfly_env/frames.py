@@ -47,6 +47,9 @@ class Footage(ABC):
     fps: float | None = None
     """The source's frame rate, before any stride, where it is known."""
 
+    clip_name: str | None = None
+    """The name of the clip that the frames are from, in a data set. It is no part of the key."""
+
     max_bytes: int = 4 * GIB
     """The most that `load` will hold."""
 

@@ -135,6 +135,14 @@ class Task:
         """Each stage's frame number in the source."""
         return self.footage.frame_numbers.copy()
 
+    @property
+    def clip(self) -> str | None:
+        """The name of the clip that `load_tasks` cut this task from, or None.
+
+        Split tasks by it, so that no clip is both trained and tested on.
+        """
+        return self.footage.clip_name
+
     @cached_property
     def key(self) -> int:
         """Identifies the frames, the targets, the start and the region size, in any process."""
