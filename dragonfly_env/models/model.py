@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.errors import ConvergenceWarning, InputError, real_number
+from dragonfly_env.models._value_cache import value_cache
 
 MAX_TABLE_ENTRIES = 1_000_000_000
 MAX_VALUE_ITERATIONS = 100_000
-_SOLUTIONS_KEPT = 3
 
 # Sums of the same costs in another order differ by about this much, relative to their size.
 _ROUNDING = 1e-13
@@ -52,7 +52,7 @@ class Model(ABC):
         self.n_states: int = successors.shape[0]
         self.n_actions: int = successors.shape[1]
         self.is_deterministic: bool = successors.shape[2] == 1
-        self._reached = [np.packbits(np.arange(self.n_states) == start)]
+        self._reached = {0: np.packbits(np.arange(self.n_states) == start)}
         self._solutions: dict[float, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -68,15 +68,16 @@ class Model(ABC):
 
     def reachable(self, stage: int) -> np.ndarray:
         """The states that some sequence of actions can reach at `stage`, in ascending order."""
+        # Keyed by stage, so threads that work out the same stage only store it twice.
         reached = self._reached
-        while len(reached) <= stage and not (
-            len(reached) > 1 and np.array_equal(reached[-1], reached[-2])
+        while (last := len(reached) - 1) < stage and not (
+            last and np.array_equal(reached[last], reached[last - 1])
         ):
-            states = np.flatnonzero(np.unpackbits(reached[-1]))
+            states = np.flatnonzero(np.unpackbits(reached[last]))
             following = np.zeros(self.n_states, bool)
             following[self.successors[states][self.probabilities[states] > 0]] = True
-            reached.append(np.packbits(following))
-        return np.flatnonzero(np.unpackbits(reached[min(stage, len(reached) - 1)]))
+            reached[last + 1] = np.packbits(following)
+        return np.flatnonzero(np.unpackbits(reached[min(stage, last)]))
 
     def sample_successors(self, states: Any, actions: Any, chance: Any) -> np.ndarray:
         """The states that follow when `chance`, uniform on [0, 1), picks each outcome."""
@@ -121,13 +122,8 @@ class Model(ABC):
         return values
 
     def optimal_values(self, stage: int, discount: float = 1.0) -> np.ndarray:
-        """Every state's optimal cost-to-go at `stage`. The last few discounts' tables are kept."""
-        if discount not in self._solutions:
-            if len(self._solutions) == _SOLUTIONS_KEPT:
-                del self._solutions[next(iter(self._solutions))]
-            self._solutions[discount] = self.solve(discount)
-            self._solutions[discount].flags.writeable = False
-        return self._solutions[discount][0 if self.horizon is None else stage]
+        """Every state's optimal cost-to-go at `stage`. The table is kept in `value_cache`."""
+        return value_cache.table(self, discount)[0 if self.horizon is None else stage]
 
     def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
         """The cost to come after each action in `states`, if play is optimal from there on."""

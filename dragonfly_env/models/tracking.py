@@ -24,6 +24,7 @@ CONTROLS = ((-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))
 """Each `Action`'s move `(dx, dy)`, in regions."""
 
 _POWERS = {"squared": 2, "absolute": 1}
+_METHODS = ("cost", "distance", "backup", "expect")
 
 # Below this many values, NumPy is done long before Numba has loaded.
 _WORTH_COMPILING = 20_000
@@ -85,12 +86,22 @@ class TrackingModel(Model):
         """The cost of being `(dx, dy)` from the target, for numbers or arrays."""
         return dx * dx + dy * dy if self.power == 2 else abs(dx) + abs(dy)
 
+    def _axis_cost(self, offsets: np.ndarray) -> np.ndarray:
+        return offsets * offsets if self.power == 2 else np.abs(offsets)
+
     def cost(self, stage: int, states: Any) -> np.ndarray:
         offsets = self.positions[states][..., np.newaxis, :] - self.target_outcomes[stage]
         return self.distance(offsets[..., 0], offsets[..., 1]) @ self.target_probabilities[stage]
 
+    def _is_standard(self) -> bool:
+        """Whether the compiled stencil and the vector env's tables, which call no method, apply.
+
+        A subclass may have changed the costs, the successors or the backup.
+        """
+        return type(self) is TrackingModel and vars(self).keys().isdisjoint(_METHODS)
+
     def _backward_induction(self, values: np.ndarray, discount: float) -> None:
-        if values.size < _WORTH_COMPILING or not self._can_stay:
+        if values.size < _WORTH_COMPILING or not self._can_stay or not self._is_standard():
             super()._backward_induction(values, discount)
             return
         from dragonfly_env.models.stencil import backward_induction

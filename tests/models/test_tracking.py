@@ -1,12 +1,17 @@
 import itertools
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dragonfly_env import Action, InputError
-from dragonfly_env.models import Lattice, TrackingModel
+from dragonfly_env.models import Lattice, TrackingModel, value_cache
+from dragonfly_env.vector import VectorTrackEnv
 
 moves = st.tuples(st.integers(-3, 3), st.integers(-3, 3))
 
@@ -72,3 +77,90 @@ def test_a_table_past_the_limit_is_refused():
     lattice = Lattice.through((0, 0), region_size=4, width=1000, height=1000)
     with pytest.raises(InputError, match=r"20,000 stages of 62,500 states.*frame_stride"):
         TrackingModel(lattice, np.zeros((20_000, 2))).solve()
+
+
+class Toll(TrackingModel):
+    def cost(self, stage, states):
+        return super().cost(stage, states) + 500 * (np.asarray(states) % 2)
+
+
+class Chebyshev(TrackingModel):
+    def distance(self, dx, dy):
+        return np.maximum(abs(dx), abs(dy))
+
+
+class Pessimist(TrackingModel):
+    def expect(self, states, successor_values):
+        return successor_values.max(axis=-1) + 1
+
+
+class Wall(TrackingModel):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.successors[:, Action.RIGHT, 0] = np.arange(self.n_states)
+
+
+def patched(*arguments):
+    model = TrackingModel(*arguments)
+    model.cost = Toll(*arguments).cost
+    return model
+
+
+@pytest.mark.parametrize("make", [Toll, Chebyshev, Pessimist, Wall, patched])
+def test_a_long_task_is_solved_with_whatever_a_subclass_changed(make):
+    lattice = Lattice.through((0, 0), region_size=5, width=55, height=50)
+    targets = np.random.default_rng(0).integers(0, 50, (200, 2))
+    model, values = make(lattice, targets), np.zeros(len(lattice))
+    for stage in reversed(range(200)):
+        values = model.backup(stage, values)
+    assert np.array_equal(model.solve()[0], values)
+    assert not np.array_equal(TrackingModel(lattice, targets).solve()[0], values)
+
+
+def test_envs_charge_a_subclasss_own_cost(make_env):
+    env = make_env().unwrapped
+    env.scenario.model = model = Toll(env.task.lattice, env.task.targets)
+    envs = VectorTrackEnv(env, num_envs=1)
+    env.reset(), envs.reset()
+    infos = [(env.step(action)[4], envs.step([action])[4]) for action in (0, 1, 2, 3)]
+    assert any(info["state"] % 2 for info, _ in infos)
+    for info, batched in infos:
+        assert info["cost"] == batched["cost"][0] == model.cost(info["stage"], info["state"])
+
+
+def test_value_tables_are_bounded_in_bytes_over_all_models(make_task, monkeypatch):
+    task = make_task()
+    models = [TrackingModel(task.lattice, task.targets + shift) for shift in range(5)]
+    size = models[0].solve().nbytes
+    monkeypatch.setattr(value_cache, "max_bytes", 3 * size)
+    value_cache.clear()
+    tables = [weakref.ref(models[i].optimal_values(0).base) for i in (0, 1, 2, 0, 3, 4)]
+    assert [table() is not None for table in tables] == [True, False, False, True, True, True]
+    assert np.array_equal(models[1].optimal_values(2), models[1].solve()[2])
+    assert value_cache.nbytes == 3 * size
+    del models
+    assert (value_cache.nbytes, [table() for table in tables]) == (0, [None] * 6)
+
+
+def test_threads_that_fill_the_same_tables_get_what_one_thread_does(monkeypatch):
+    monkeypatch.setattr(value_cache, "max_bytes", 100_000)
+    monkeypatch.setattr("dragonfly_env.envs.track_scenario._MAX_SCENARIO_BYTES", 60_000)
+    lattice = Lattice.through((0, 0), region_size=2, width=120, height=120)
+
+    def fill(model, scenarios):
+        sizes = [len(model.reachable(stage)) for stage in range(60)]
+        return sizes, [scenarios[i % 7].model.optimal_values(0).sum() for i in range(21)]
+
+    def fresh():
+        env = gym.make("DragonflyTrack-v0", task=range(7))
+        return TrackingModel(lattice, np.zeros((60, 2))), env.unwrapped.scenarios
+
+    expected, shared, interval = fill(*fresh()), fresh(), sys.getswitchinterval()
+    assert expected[0] == [(stage + 1) * (stage + 2) // 2 for stage in range(60)]
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(lambda _: fill(*shared), range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert [*results, fill(*shared)] == [expected] * 5
