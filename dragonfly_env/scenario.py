@@ -1,4 +1,4 @@
-"""A task as an env poses it: its model, and what the agent is shown in each of its states."""
+"""A task under an env's options: its model, and what the agent is shown in each state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
@@ -11,12 +11,14 @@ from dragonfly_env.models import Model
 
 
 class Scenario(ABC):
-    """Holds no episode, so envs, vector envs and planners can all ask it about any state.
+    """A model, together with the observation, `info` and frame of each of its states.
+
+    It holds no episode, so envs, vector envs and planners can all ask it about any state.
 
     Attributes:
         model: the MDP.
         key: identifies the task. It is `info["task_key"]`.
-        ancestors: keys of the tasks that this one is a `with_targets` of, nearest first.
+        ancestors: the keys of the tasks that `with_targets()` derived this one from, nearest first.
         index: the task's place in its env's list.
         rules: describes the env's options that change the model.
         region_size: the side of a state's region, in pixels.
@@ -62,10 +64,15 @@ class Scenario(ABC):
         """The stage and state that have this state observation."""
         last = (self.model.horizon or 1) - 1
         stage = round(float(np.nan_to_num(observation[0]).clip(0, 1)) * last)
-        gaps = np.abs(self.observe(stage, np.arange(self.model.n_states)) - observation).max(axis=1)
+        states = self._candidates(observation)
+        gaps = np.abs(self.observe(stage, states) - observation).max(axis=1)
         if not gaps.min() < 1e-4:
             raise InputError(f"no state of this task has the observation {observation}")
-        return stage, int(gaps.argmin())
+        return stage, int(states[gaps.argmin()])
+
+    def _candidates(self, observation: np.ndarray) -> np.ndarray:
+        """The states that `locate` compares with `observation`."""
+        return np.arange(self.model.n_states)
 
     def start(
         self, options: Mapping[str, Any], rng: np.random.Generator, at_random: bool = False

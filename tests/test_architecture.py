@@ -14,7 +14,7 @@ LAYERS = [
     ["task", "footage", "scenario", "viewer"],
     ["features"],
     ["envs"],
-    ["vector", "answer_key"],
+    ["vector", "answer_key", "_q_values"],
     ["wrappers"],
     ["presets", "registration"],
 ]

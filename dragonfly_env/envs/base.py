@@ -1,7 +1,6 @@
 """The Gymnasium env that plays episodes on any list of scenarios."""
 
 import copy
-import difflib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,9 +14,19 @@ from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.window import Window
 
+_OTHER_WORDS = {
+    "task_index": ("task", "taskid", "taskidx", "index"),
+    "stage": ("startstage",),
+    "position": ("pos", "startpos", "startposition"),
+    "random_start": ("random",),
+}
+
 
 class ModelEnv(gym.Env[np.ndarray, Any]):
-    """An episode is a scenario, a stage and a state. All else is the scenario's to say."""
+    """The base of Dragonfly's envs. It keeps an episode's current scenario, stage and state.
+
+    The scenario supplies the dynamics, the observations and `info`.
+    """
 
     metadata: dict[str, Any] = {"render_modes": ["human", "rgb_array"], "render_fps": 8}  # noqa: RUF012
     observation_space: gym.spaces.Box
@@ -89,7 +98,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         self._window.close()
 
     def scenario_at(self, task_index: int) -> Scenario:
-        """The task at this place in the env's list, as the env poses it."""
+        """The scenario of the task at this place in the env's list."""
         return self.scenarios[whole_number("task_index", task_index, 0, len(self.scenarios) - 1)]
 
     def choose_start(
@@ -112,7 +121,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         return scenario, *scenario.start(options, rng, at_random)
 
     def fork(self) -> "ModelEnv":
-        """A twin that goes on from this point with the same draws to come, and draws nothing."""
+        """A copy that continues from here with the same random numbers, and doesn't render."""
         twin = copy.copy(self)
         twin.render_mode = None
         twin.np_random = copy.deepcopy(self.np_random)
@@ -131,13 +140,26 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         return self.scenario.observe(self.stage, self.state), info
 
     def _check_options(self, options: Mapping[str, Any]) -> None:
-        # Other libraries pass options of their own, so only what looks like a slip is refused.
+        # Other libraries pass options of their own, so only what looks like a typo is refused.
         known = ["task_index", "stage", "random_start", *self.scenario.start_options]
         for name in options.keys() - known:
             if name in ("position", "offset", "last_move"):
                 raise InputError(f"this env's reset has no option {name!r}, but {', '.join(known)}")
-            if close := difflib.get_close_matches(str(name).lower(), known, 1, 0.55):
-                raise InputError(f"reset has no option {name!r}. Did you mean {close[0]!r}?")
+            for option in known:
+                if _is_typo(str(name), option):
+                    raise InputError(f"reset has no option {name!r}. Did you mean {option!r}?")
+
+
+def _is_typo(name: str, option: str) -> bool:
+    """Whether `name` is a usual other word for `option`, or one keystroke away from it."""
+    typed, meant = ("".join(filter(str.isalnum, word.lower())) for word in (name, option))
+    if typed in _OTHER_WORDS.get(option, ()):
+        return True
+    while typed and typed[:1] == meant[:1]:
+        typed, meant = typed[1:], meant[1:]
+    while typed and typed[-1:] == meant[-1:]:
+        typed, meant = typed[:-1], meant[:-1]
+    return max(len(typed), len(meant)) <= 1 or (len(typed) == 2 and typed == meant[::-1])
 
 
 def core_of(env: Any) -> ModelEnv:

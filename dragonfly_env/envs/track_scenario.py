@@ -1,11 +1,14 @@
 """A `Task` as `DragonflyTrack-v0` poses it, and the env's list of them."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dragonfly_env.errors import InputError, whole_number
 from dragonfly_env.models import TrackingModel
@@ -13,8 +16,15 @@ from dragonfly_env.models.model import pick
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
 
-# A built-in task's scenario takes about 30 kB, and a few milliseconds to make again.
-_SCENARIOS_KEPT = 2048
+# A built-in task's scenario takes about 20 kB, and a few milliseconds to make again.
+_MAX_SCENARIO_BYTES = 2**29
+# Among more tasks than this, one seldom comes up again, so far fewer are kept.
+_MANY_TASKS = 20_000
+_MAX_BYTES_AMONG_MANY = 2**26
+_KEEPING = threading.Lock()
+
+# Up to this preview, it is cheap and faster to store a state's position once for each target.
+_SHORT_PREVIEW = 8
 
 
 class TrackScenario(Scenario):
@@ -35,23 +45,49 @@ class TrackScenario(Scenario):
         self.scenery = f"{task.footage.key} {task.lattice.origin} {task.region_size}"
         self._options = {"preview": preview, **rules}
 
-        stages, height, width = task.footage.shape
-        expected = (task.target_outcomes * task.target_probabilities[..., np.newaxis]).sum(axis=1)
-        ahead = np.minimum(np.add.outer(np.arange(stages), np.arange(preview + 1)), stages - 1)
-        self.stage_terms = np.zeros((stages, 5 + 2 * preview), np.float32)
-        self.stage_terms[:, 0] = np.arange(stages) / (stages - 1)
-        self.stage_terms[:, 3:] = expected[ahead].reshape(stages, -1)
-        self.state_terms = np.zeros((model.n_states, 5 + 2 * preview), np.float32)
-        self.state_terms[:, 1:3] = -model.positions / (width, height)
-        self.state_terms[:, 3:] = np.tile(model.positions, preview + 1)
         self.scale = np.array([1, 1, 1] + [task.region_size] * (2 + 2 * preview), np.float32)
 
+    @cached_property
+    def stage_terms(self) -> np.ndarray:
+        """A row for each stage: the time, and the targets that the observation shows."""
+        task, stages = self.task, len(self.task.targets)
+        expected = (task.target_outcomes * task.target_probabilities[..., np.newaxis]).sum(axis=1)
+        terms = np.zeros((stages, len(self.scale)), np.float32)
+        terms[:, 0] = np.arange(stages) / (stages - 1)
+        padded = np.concatenate([expected, np.tile(expected[-1], (self.preview, 1))]).ravel()
+        terms[:, 3:] = sliding_window_view(padded, 2 + 2 * self.preview)[::2]
+        return terms
+
+    @property
+    def state_terms(self) -> np.ndarray:
+        """A row for each state: its position, scaled and then once for each target shown."""
+        return self._widen(self._state_terms)
+
+    @cached_property
+    def _state_terms(self) -> np.ndarray:
+        _, height, width = self.task.footage.shape
+        copies = self.preview + 1 if self.preview <= _SHORT_PREVIEW else 1
+        terms = np.zeros((self.model.n_states, 3 + 2 * copies), np.float32)
+        terms[:, 1:3] = -self.centers / (width, height)
+        terms[:, 3:] = np.tile(self.centers, copies)
+        return terms
+
+    def _widen(self, terms: np.ndarray) -> np.ndarray:
+        """Rows of `_state_terms`, as wide as the observation."""
+        if self.preview <= _SHORT_PREVIEW:
+            return terms
+        return np.concatenate([terms, np.tile(terms[..., 3:], self.preview)], axis=-1)
+
     def posing(self, task: Task) -> "TrackScenario":
-        """Another task under the same rules, in this one's place."""
+        """A scenario for another task, with this one's options and index."""
         return TrackScenario(task, self.index, **self._options)
 
     def observe(self, stage: int, states: Any) -> np.ndarray:
-        return (self.stage_terms[stage] - self.state_terms[states]) / self.scale
+        return (self.stage_terms[stage] - self._widen(self._state_terms[states])) / self.scale
+
+    def _candidates(self, observation: np.ndarray) -> np.ndarray:
+        gaps = np.abs(self._state_terms[:, 1:3] + observation[1:3]).max(axis=1)
+        return gaps.argmin(keepdims=True)
 
     def describe(self, stage: int, state: int, chance: float = 0.0) -> dict[str, Any]:
         model = self.model
@@ -59,12 +95,16 @@ class TrackScenario(Scenario):
         position = model.positions[state].copy()
         target = model.target_outcomes[stage, outcome].copy()
         (x, y), (target_x, target_y) = position.tolist(), target.tolist()
+        has_own_cost = type(model).cost is not TrackingModel.cost
+        cost = (
+            model.cost(stage, state) if has_own_cost else model.distance(x - target_x, y - target_y)
+        )
         return {
             "stage": stage,
             "state": state,
             "position": position,
             "target": target,
-            "cost": float(model.distance(x - target_x, y - target_y)),
+            "cost": float(cost),
             "task_index": self.index,
             "task_key": self.key,
             "action_mask": model.action_masks[state].copy(),
@@ -92,6 +132,7 @@ class TrackScenarios(Sequence[TrackScenario]):
         self._builtin_options = builtin_options
         self._options = options
         self._posed: OrderedDict[int, TrackScenario] = OrderedDict()
+        self._nbytes = 0
 
         distinct = self._tasks[:1] if isinstance(self._tasks, range) else self._tasks
         samples = [task for task in distinct if isinstance(task, Task)]
@@ -106,20 +147,26 @@ class TrackScenarios(Sequence[TrackScenario]):
         self.reach = max(map(_reach, samples))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_posed": OrderedDict()}
+        return {**self.__dict__, "_posed": OrderedDict(), "_nbytes": 0}
 
     def __len__(self) -> int:
         return len(self._tasks)
 
     def __getitem__(self, index: Any) -> Any:
-        if index in self._posed:
+        try:
             self._posed.move_to_end(index)
             return self._posed[index]
-        index = range(len(self))[index]
-        self._posed[index] = scenario = TrackScenario(self.task_at(index), index, **self._options)
-        if len(self._posed) > _SCENARIOS_KEPT:
-            self._posed.popitem(last=False)
-        return scenario
+        except KeyError:
+            index = range(len(self))[index]
+        scenario = TrackScenario(self.task_at(index), index, **self._options)
+        limit = _MAX_SCENARIO_BYTES if len(self) <= _MANY_TASKS else _MAX_BYTES_AMONG_MANY
+        with _KEEPING:
+            # Another thread may have made it meanwhile.
+            if (kept := self._posed.setdefault(index, scenario)) is scenario:
+                self._nbytes += _nbytes(scenario)
+            while self._nbytes > limit and len(self._posed) > 1:
+                self._nbytes -= _nbytes(self._posed.popitem(last=False)[1])
+        return kept
 
     def task_at(self, index: int) -> Task:
         """The task at this place in the list. No scenario or model is built for it."""
@@ -142,6 +189,14 @@ def _as_list(tasks: Any) -> Sequence[Any]:
         whole_number("task", min(tasks[0], tasks[-1]))
         return tasks
     return [task if isinstance(task, Task) else whole_number("task", task) for task in tasks]
+
+
+def _nbytes(scenario: TrackScenario) -> int:
+    """About the most memory that a scenario takes, Python's objects included."""
+    model, width = scenario.model, len(scenario.scale)
+    terms = len(scenario.task.targets) * width + model.n_states * min(width, 5 + 2 * _SHORT_PREVIEW)
+    arrays = model.successors, model.positions, model.action_masks
+    return 8000 + 4 * terms + sum(array.nbytes for array in arrays)
 
 
 def _reach(task: Task) -> float:

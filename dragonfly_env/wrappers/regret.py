@@ -7,37 +7,40 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode
 
+from dragonfly_env._q_values import group_rows
 from dragonfly_env.envs import core_of
-from dragonfly_env.errors import InputError
+from dragonfly_env.errors import InputError, flag
 from dragonfly_env.models import Model
 from dragonfly_env.vector.env import VectorTrackEnv, put_info
 
 
-def _answers(model: Model, stage: int, states: Any, discount: float) -> tuple[Any, Any]:
-    """Each action's regret in `states`, and the optimal action."""
-    action_costs = model.optimal_action_costs(stage, states, discount)
+def _answers(model: Model, action_costs: np.ndarray) -> tuple[Any, Any]:
+    """Each action's regret, and the optimal action."""
     return action_costs - action_costs.min(axis=-1, keepdims=True), model.best_actions(action_costs)
 
 
 class RegretInfo(gym.Wrapper, RecordConstructorArgs):
-    """Adds the answer key to every `info`, from `reset` and from `step`.
+    """Adds the exact regret and the optimal action to every `info`, from `reset` and from `step`.
 
     - `regret`: what the action just taken added to the optimal cost to come, in px².
     - `episode_regret`: the sum of those so far, each discounted to the episode's start. It ends as
       the episode's cost minus the optimal cost: on average, where there is chance.
     - `optimal_action`: the best action to take next.
+    - `q_values`, with `q_values=True`: the true Q-value of each action that can be taken next, in
+      the env's reward units.
 
     It works in each env of a `SyncVectorEnv`, an `AsyncVectorEnv` or SB3's vector envs. The native
     vector env takes `VectorRegretInfo`.
     """
 
-    def __init__(self, env: gym.Env, *, discount: float = 1.0) -> None:
-        RecordConstructorArgs.__init__(self, discount=discount)
+    def __init__(self, env: gym.Env, *, discount: float = 1.0, q_values: bool = False) -> None:
+        RecordConstructorArgs.__init__(self, discount=discount, q_values=q_values)
         if isinstance(env, gym.vector.VectorEnv):
             raise InputError("RegretInfo takes a single env. Give this one to VectorRegretInfo.")
         gym.Wrapper.__init__(self, env)
         self._core = core_of(env)
         self._discount = self._core.model.check_discount(discount)
+        self._adds_q_values = flag("q_values", q_values)
         self._regrets = np.zeros(self._core.model.n_actions)
         self._total, self._weight = 0.0, 1.0
 
@@ -65,15 +68,20 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
     def _annotate(self, info: dict[str, Any], regret: float) -> dict[str, Any]:
         core = self._core
         self._total += self._weight * regret
-        self._regrets, best = _answers(core.model, core.stage, core.state, self._discount)
+        costs = core.model.optimal_action_costs(core.stage, core.state, self._discount)
+        self._regrets, best = _answers(core.model, costs)
         info.update(regret=regret, episode_regret=self._total, optimal_action=int(best))
+        if self._adds_q_values:
+            info["q_values"] = 0.0 - costs / core.model.cost_unit
         return info
 
 
 class VectorRegretInfo(gym.vector.VectorWrapper):
     """`RegretInfo` for the native vector env, with the same values as it gives in each env."""
 
-    def __init__(self, env: gym.vector.VectorEnv, *, discount: float = 1.0) -> None:
+    def __init__(
+        self, env: gym.vector.VectorEnv, *, discount: float = 1.0, q_values: bool = False
+    ) -> None:
         if not isinstance(env.unwrapped, VectorTrackEnv):
             raise InputError(
                 "VectorRegretInfo takes the native vector env. For any other, wrap each env: "
@@ -81,7 +89,8 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
             )
         super().__init__(env)
         self._native = env.unwrapped
-        model = self._native.scenarios[0].model
+        self._adds_q_values = flag("q_values", q_values)
+        self._model = model = self._native.scenarios[0].model
         self._discount = model.check_discount(discount)
         self._regrets = np.zeros((self.num_envs, model.n_actions))
         self._totals, self._weights = np.zeros(self.num_envs), np.ones(self.num_envs)
@@ -100,11 +109,11 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         self._weights *= self._discount
         self._totals += self._weights * regrets
         if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
-            restarted = terminated
+            restarted = terminated | truncated
             if restarted.any():
                 self._annotate(infos["final_info"], regrets)
         else:
-            restarted, self._ended = self._ended, terminated.copy()
+            restarted, self._ended = self._ended, terminated | truncated
         regrets[restarted] = self._totals[restarted] = 0
         self._weights[restarted] = 1
         self._annotate(infos, regrets)
@@ -116,14 +125,20 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
 
     def _annotate(self, infos: dict[str, Any], regrets: np.ndarray) -> None:
         present = infos["_stage"]
-        groups: dict[tuple[int, int], list[int]] = {}
-        for env in np.flatnonzero(present).tolist():
-            place = infos["task_index"].item(env), infos["stage"].item(env)
-            groups.setdefault(place, []).append(env)
-        best = np.zeros(self.num_envs, np.int64)
-        for (index, stage), envs in groups.items():
-            self._regrets[envs], best[envs] = _answers(
-                self._native.scenarios[index].model, stage, infos["state"][envs], self._discount
-            )
-        added = {"regret": regrets, "episode_regret": self._totals, "optimal_action": best}
-        put_info(infos, {name: value.copy() for name, value in added.items()}, present)
+        envs = np.flatnonzero(present)
+        costs, units = np.zeros_like(self._regrets), np.ones((self.num_envs, 1))
+        for index, stage, rows in group_rows(infos["task_index"][envs], infos["stage"][envs]):
+            model, group = self._native.scenarios[index].model, envs[rows]
+            costs[group] = model.optimal_action_costs(stage, infos["state"][group], self._discount)
+            units[group] = model.cost_unit
+        # All tasks have the same actions and order of ties.
+        self._regrets[envs], best = _answers(self._model, costs[envs])
+        added = {
+            "regret": regrets.copy(),
+            "episode_regret": self._totals.copy(),
+            "optimal_action": np.zeros(self.num_envs, np.int64),
+        }
+        added["optimal_action"][envs] = best
+        if self._adds_q_values:
+            added["q_values"] = 0.0 - costs / units
+        put_info(infos, added, present)

@@ -2,6 +2,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import gymnasium as gym
 import numpy as np
@@ -239,3 +240,29 @@ def test_an_unknown_keyword_is_also_pythons_usual_type_error(env_id):
     with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'") as caught:
         gym.make(env_id, frameskip=1)
     assert isinstance(caught.value, InputError)
+
+
+def test_reset_refuses_typos_and_lets_other_libraries_options_pass(make_env):
+    env = make_env()
+    for name in ("Stage", "stgae", "stages", "state", "task-index", "postion", "randomStart"):
+        with pytest.raises(InputError, match="Did you mean"):
+            env.reset(options={name: 1})
+    for name in ("target", "message", "usage", "storage", "rotation", "random_seed", "", 7):
+        assert env.reset(options={name: 1})[1]["stage"] == 0
+
+
+def test_a_long_preview_takes_no_memory_for_each_lattice_point():
+    targets = [(100, 100), (900, 40), (17, 600)]
+    task = Task(np.zeros((3, 700, 1000), np.uint8), targets, region_size=5)
+    tracemalloc.start()
+    env = gym.make("DragonflyTrack-v0", task=task, preview=1000)
+    envs = gym.make_vec("DragonflyTrack-v0", 2, task=task, preview=1000)
+    env.reset(), envs.reset()
+    observation, *_, info = env.step(1)
+    assert np.array_equal(envs.step([1, 1])[0][0], observation)
+    assert env.unwrapped.scenario.locate(observation) == (1, info["state"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * len(task.lattice)  # One dense table takes 8,000 bytes a point.
+    offsets = (np.array([targets[1], *[targets[2]] * 1000]) - (105, 100)) / 5
+    np.testing.assert_allclose(observation, [0.5, 0.105, 1 / 7, *offsets.ravel()], rtol=1e-6)
