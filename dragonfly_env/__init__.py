@@ -5,13 +5,15 @@ Importing this package registers its envs with Gymnasium.
 
 import dragonfly_env.footage.scenes  # noqa: F401 (it supplies Task.builtin)
 from dragonfly_env._disk_cache import disk_cache
+from dragonfly_env._q_values import q_values
 from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states
 from dragonfly_env.errors import ConvergenceWarning, InputError
 from dragonfly_env.features._thumbnails import scene_cache
 from dragonfly_env.footage import load_task
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
-from dragonfly_env.models import Action
+from dragonfly_env.models import Action, value_cache
 from dragonfly_env.registration import register_envs
+from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
 
 __all__ = [
@@ -20,13 +22,16 @@ __all__ = [
     "FrameCacheWarning",
     "InputError",
     "LabeledStates",
+    "Scenario",
     "Task",
     "disk_cache",
     "export_mdp",
     "frame_cache",
     "labeled_states",
     "load_task",
+    "q_values",
     "scene_cache",
+    "value_cache",
 ]
 
 register_envs()
