@@ -25,37 +25,68 @@ def check_scale(scale: Any) -> np.ndarray:
 
 
 def to_pixels(
-    track: Track, path: Path, source: Source, scale: np.ndarray | None, y_axis: str | None
+    track: Track,
+    path: Path,
+    source: Source,
+    scale: np.ndarray | None,
+    y_axis: str | None,
+    origin: np.ndarray | None = None,
 ) -> Track:
-    """The track, all of whose rows are labeled, in the pixels of `source` with y down."""
+    """The track, all of whose rows are labeled, in the pixels of `source` with y down.
+
+    `origin` is the pixel at which the track's (0, 0) lies. By default that is the frame's top left
+    corner, or its bottom left corner if y grows upward.
+    """
     size = np.array([source.width, source.height])
     if track.sizes is not None and (track.sizes == size).all():
+        advice = track.advice if track.is_guess else track.advice and f"Or give {track.advice}"
         raise InputError(
             f"every box in {path} is {source.width}×{source.height}, as the video is. If those "
-            "columns give the image's size, rename them, as in image_width and image_height."
+            "columns give the image's size, rename them, as in image_width and image_height. "
+            f"{advice}".strip()
         )
     if scale is None:
-        _check_stated_units(track, path, source)
+        # A crop has a size of its own.
+        _check_stated_units(
+            track if origin is None else replace(track, resolution=None), path, source
+        )
     else:
         sizes = None if track.sizes is None else track.sizes * scale
         track = replace(track, points=track.points * scale, sizes=sizes)
     y_axis = y_axis or track.y_axis
     if y_axis is None:
         raise InputError(
-            f"{path} doesn't say which way y grows. Give y_axis='up' (as in DLTdv 5 to 7) or "
-            "y_axis='down', and check the result with `dragonfly-track inspect`."
+            f"{path} doesn't say which way y grows. Give y_axis='up' (as in Argus and "
+            "DLTdv 5 to 7) or y_axis='down', and check the result with "
+            "`dragonfly-track inspect`."
         )
-    reach = _MARGIN * size + (0 if track.sizes is None else np.nan_to_num(track.sizes) / 2)
-    beyond = np.maximum(-track.points, track.points - size) - reach
+    if origin is None:
+        origin = np.array([0, source.height if y_axis == "up" else 0])
+    points = track.points * (1, -1 if y_axis == "up" else 1) + origin
+    halves = np.zeros_like(points) if track.sizes is None else np.nan_to_num(track.sizes) / 2
+    overhang = np.maximum(-points, points - size) - _MARGIN * size
+    beyond = overhang - halves
+    if track.is_guess:
+        _check_guessed_boxes(track, path, size, 2 * halves, overhang + halves)
     if scale is None or (scale != 1).any():
         _check_extent(track, path, size, beyond)
     if outside := int((beyond > 0).any(axis=1).sum()):
         track = track.noting(f"Positions that lie outside the frame were kept: {outside}.")
     if (track.points == 0).all(axis=1).any():
-        track = track.noting("Some positions are exactly (0, 0). If that means missing, write nan.")
-    if y_axis == "up":
-        track = replace(track, points=track.points * (1, -1) + (0, source.height))
-    return track
+        track = track.noting("Some positions are exactly (0, 0). missing=(0, 0) makes them gaps.")
+    return replace(track, points=points)
+
+
+def _check_guessed_boxes(
+    track: Track, path: Path, size: np.ndarray, sides: np.ndarray, overhang: np.ndarray
+) -> None:
+    """A second position that is read as a size makes huge boxes that hang over the frame."""
+    share = np.median(sides.prod(axis=1)) / size.prod()
+    if 1 / 4 < share < 1 and (overhang > 0).any(axis=1).mean() > 1 / 2:
+        raise InputError(
+            f"{path} has no header, and its boxes would cover {share:.0%} of the frame and mostly "
+            f"reach outside it. They may be two objects, or two corners. {track.advice}"
+        )
 
 
 def _check_stated_units(track: Track, path: Path, source: Source) -> None:
@@ -69,7 +100,8 @@ def _check_stated_units(track: Track, path: Path, source: Source) -> None:
         raise InputError(
             f"{path} was made on a {width:g}×{height:g} video, and {source.path} is "
             f"{source.width}×{source.height}. If that is a resized copy, give "
-            f"scale=({source.width / width:.6g}, {source.height / height:.6g})."
+            f"scale=({source.width / width:.6g}, {source.height / height:.6g}). If the track was "
+            "made on a crop, give origin=, the crop's top left corner."
         )
 
 
@@ -94,5 +126,6 @@ def _check_extent(track: Track, path: Path, size: np.ndarray, beyond: np.ndarray
     if (beyond > 0).any(axis=1).mean() > _MOST_OUTSIDE or (beyond > size / 2).any():
         raise InputError(
             f"{found} If they were made at another resolution or in another unit, give scale=, "
-            f"the factor that turns them into this video's pixels ({_AS_WRITTEN})."
+            f"the factor that turns them into this video's pixels ({_AS_WRITTEN}). If their (0, 0) "
+            "is not the frame's corner, give origin=."
         )

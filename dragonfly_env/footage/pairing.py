@@ -1,14 +1,17 @@
 """A video and a track, put together: the task, and an account of what was read."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dragonfly_env.errors import InputError, one_of, real_number, whole_number
+from dragonfly_env.footage._doubts import doubt_zeros, meets_lost_frames
 from dragonfly_env.footage.choices import choose_region_size, choose_stride
 from dragonfly_env.footage.coordinates import check_scale, to_pixels
+from dragonfly_env.footage.files import existing_path
 from dragonfly_env.footage.timing import Gap, align, check_gaps, describe_gaps, find_gaps
 from dragonfly_env.footage.tracks import Reading, Track, read_track
 from dragonfly_env.footage.video import Clip, open_video
@@ -18,6 +21,12 @@ from dragonfly_env.task import Task
 
 _GAP_AT_UNKNOWN_RATE = 15
 _MAX_OFFSET = 10**9
+_WITHOUT_A_TRACK = (
+    "Dragonfly doesn't track objects itself. Label the target in a few keyframes (a table with "
+    "the columns frame, x and y), and give max_gap=, the most frames between two of them, to join "
+    "them with straight lines. Or fly the built-in dragonfly over your video, which needs no "
+    "track: Task.builtin(0, background=video)."
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,8 @@ class Pairing:
         clip: the task's footage.
         frames: the source's frames from the first to the last that is labeled, before any stride.
         points: the target in each of `frames`, in the task's pixels.
-        gaps: those that were interpolated.
+        gaps: the runs of frames whose positions were interpolated.
+        warnings: what may be wrong and can't be told from the files. Each is also in `task.notes`.
     """
 
     task: Task
@@ -37,11 +47,12 @@ class Pairing:
     frames: range
     points: np.ndarray
     gaps: list[Gap]
+    warnings: tuple[str, ...] = ()
 
 
 def pair(
     video: str | os.PathLike[str],
-    track: str | os.PathLike[str],
+    track: str | os.PathLike[str] | None = None,
     *,
     region_size: int | None = None,
     frame_stride: int | str = 1,
@@ -56,8 +67,12 @@ def pair(
     max_gap: int | None = None,
     downscale: float = 1.0,
     max_bytes: int = Footage.max_bytes,
+    columns: Mapping[str, str | int | None] | str | None = None,
+    origin: tuple[float, float] | None = None,
+    missing: float | tuple[float, float] | str | None = None,
 ) -> Pairing:
-    """The work of `load_task`, which says what the options mean."""
+    """Do the work of `load_task`, which explains the options, but return any warnings."""
+    settled = {"select": select, "scale": scale, "frame_offset": frame_offset}
     # Surveying a video is slow, so everything that can be refused without it comes first.
     region_size = _optional("region_size", region_size, 1)
     first_frame = _optional("first_frame", first_frame, 0) or 0
@@ -69,8 +84,16 @@ def pair(
     downscale = real_number("downscale", downscale, 1)
     max_bytes = int(real_number("max_bytes", max_bytes, 1))
     one_of("y_axis", y_axis, ("down", "up", None))
-    reading = read_track(track, format=format, select=select)
+    corner = None if origin is None else _check_origin(origin)
+    reading = read_track(
+        _existing_track(track), format=format, select=select, columns=columns, missing=missing
+    )
     rows, path = _confident(reading, min_confidence), reading.path
+    if reading.track.is_labeled.sum() == 1:
+        whose = f" for {reading.selected!r}" if reading.selected else ""
+        raise InputError(
+            f"{path} has only one position{whose}, and a task needs at least 2. {_WITHOUT_A_TRACK}"
+        )
 
     source = open_video(video).source
     labeled, rows = align(rows, path, source, frame_offset)
@@ -78,10 +101,15 @@ def pair(
     is_wanted = (labeled >= wanted.start) & (labeled < wanted.stop)
     if is_wanted.sum() < 2:
         raise InputError(_too_few(reading, labeled, source))
+    rows = doubt_zeros(rows, labeled, is_wanted, path, scale)
+    if meets_lost_frames(reading.track, source, frame_offset, stop_frame):
+        rows = rows.doubting(source.damage)
     labeled = labeled[is_wanted]
-    rows = to_pixels(rows.take(is_wanted), path, source, scale, y_axis)
+    rows = to_pixels(rows.take(is_wanted), path, source, scale, y_axis, corner)
+    doubts = tuple(doubt for doubt, option in rows.doubts if settled.get(option) is None)
     frames = range(labeled[0], labeled[-1] + 1)
     notes = [*source.notes, *filter(None, [source.damage]), *rows.notes]
+    notes += [doubt for doubt in doubts if doubt not in notes]
     if frames != wanted:
         notes.append(f"Unlabeled ends were trimmed, which leaves frames {frames[0]}–{frames[-1]}.")
 
@@ -108,7 +136,27 @@ def pair(
         notes.append(f"Missing positions were interpolated in frames {describe_gaps(gaps)}.")
     clip = Clip(source, frames[::stride], downscale=downscale, max_bytes=max_bytes)
     task = Task(clip, points[::stride], region_size=region_size, notes=notes)
-    return Pairing(task, reading, clip, frames, points, gaps)
+    return Pairing(task, reading, clip, frames, points, gaps, doubts)
+
+
+def _existing_track(track: str | os.PathLike[str] | None) -> os.PathLike[str]:
+    if track is None:
+        raise InputError(
+            f"a video needs a track, which says where the target is. {_WITHOUT_A_TRACK}"
+        )
+    try:
+        return existing_path("track", track)
+    except InputError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise InputError(f"{error} If you have no track yet: {_WITHOUT_A_TRACK}") from error
+        raise
+
+
+def _check_origin(origin: Any) -> np.ndarray:
+    values = origin.tolist() if isinstance(origin, np.ndarray) else origin
+    if not isinstance(values, tuple | list) or len(values) != 2:
+        raise InputError(f"origin must be a position (x, y) in the video's pixels, not {origin!r}")
+    return np.array([real_number("origin", value, -1e6, 1e6) for value in values])
 
 
 def _optional(name: str, value: Any, minimum: int, maximum: int | None = None) -> int | None:
@@ -125,7 +173,8 @@ def _confident(reading: Reading, min_confidence: float | None) -> Track:
     track = reading.track
     if not track.is_labeled.any():
         whose = f" for {reading.selected!r}" if reading.selected else ""
-        raise InputError(f"{reading.path}, read as {reading.format}, has no position{whose}")
+        problem = f"{reading.path}, read as {reading.format}, has no position{whose}."
+        raise InputError(" ".join([problem, *track.notes]))
     if min_confidence is None:
         return track
     min_confidence = real_number("min_confidence", min_confidence)

@@ -21,6 +21,13 @@ _ROWS_ARE_FRAMES = (
 
 def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple[np.ndarray, Track]:
     """The video's frames that have a position, in order, and the track's rows for them."""
+    if offset is None and track.default_offset:
+        implied, reason = track.default_offset
+        track = track.noting(f"frame_offset is {implied}: {reason}.")
+        if track.frames is None:
+            offset = implied
+        else:
+            track = replace(track, frames=track.frames + implied)
     if track.frames is None:
         track = _settle_blank_rows(track, path, source, offset)
     frames = np.arange(len(track.points)) if track.frames is None else track.frames
@@ -56,7 +63,8 @@ def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple
     if (is_repeat & moves).any():
         raise InputError(
             f"{path} gives more than one position for frame {frames[rows][is_repeat & moves][0]} "
-            "of the video. Give each object an id of its own, or delete the extra rows."
+            "of the video. Delete the extra rows or, if they are other objects, name the column "
+            "that tells them apart, as in columns={'id': 'animal'}"
         )
     return frames[rows[~is_repeat]], track.take(rows[~is_repeat])
 

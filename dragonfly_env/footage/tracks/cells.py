@@ -15,7 +15,10 @@ LENGTH_UNITS = frozenset(
 PIXEL_UNITS = frozenset({"px", "pix", "pixel", "pixels"})
 MIDDLES = ("center", "centre", "centroid", "mid", "middle")
 
-_MISSING = frozenset({"", "-", "--", "?", "#n/a", "<na>", "n/a", "na", "nan", "none", "null"})
+_MISSING = frozenset(
+    {"", "-", "--", "?", "#n/a", "<na>", "n/a", "na", "nan", "-nan", "none", "null"}
+    | {sign + name for sign in ("", "+", "-", "−") for name in ("inf", "infinity", "∞")}
+)
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _PLACES = frozenset({*MIDDLES, "left", "top", "right", "bottom"})
 _SYNTAX = {

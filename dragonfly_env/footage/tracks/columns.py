@@ -12,6 +12,8 @@ from dragonfly_env.footage.tracks.cells import is_missing, readings
 
 MAX_NUMBER = 1e9
 
+_IF_NOT_SEEN = "If it means that the target wasn't seen, give it as missing="
+
 # As a coordinate, only a number of this shape is as likely to be thousands as to be a decimal.
 _THOUSANDS_OR_DECIMAL = re.compile(r"\s*-?[1-9][.,]\d{3}\s*")
 
@@ -39,14 +41,15 @@ class Columns:
         return [names[cell] for cell in self.cells[column]]
 
     def numbers(self, *columns: int) -> np.ndarray:
-        """Floats `(rows, columns)`, NaN where a cell is empty or says that it is missing."""
+        """Floats `(rows, columns)`, NaN where a cell is empty, infinite or marked as missing."""
         cells = [cell for column in columns for cell in self.cells[column]]
         values = None
         with suppress(ValueError):
             values = np.array([float(cell or "nan") for cell in cells])
         if values is None or (self.separator != "," and _may_hide_thousands(cells, values)):
             values = self._local_numbers(cells)
-        self._refuse(np.abs(values) > MAX_NUMBER, cells, "is too large. Write nan where unknown")
+        values[np.isinf(values)] = np.nan
+        self._refuse(np.abs(values) > MAX_NUMBER, cells, f"is too large. {_IF_NOT_SEEN}")
         return values.reshape(len(columns), -1).T
 
     def frames(self, column: int, *, first: int = 0) -> np.ndarray:
@@ -60,7 +63,7 @@ class Columns:
         found = {cell: readings(cell) for cell in set(cells) if not is_missing(cell)}
         if not all(found.values()):
             is_bad = [found.get(cell) == {} for cell in cells]
-            self._refuse(is_bad, cells, "is not a number. Correct it, or write nan")
+            self._refuse(is_bad, cells, f"is not a number. {_IF_NOT_SEEN}")
         unsure = {cell for cell, values in found.items() if len(set(values.values())) > 1}
         marks = {mark for values in found.values() if len(values) == 1 for mark in values}
         if not marks:

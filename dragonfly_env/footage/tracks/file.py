@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import threading
 import warnings
 import zipfile
 from collections.abc import Iterable
@@ -15,6 +16,12 @@ from charset_normalizer import from_bytes
 
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage.files import reading
+from dragonfly_env.footage.tracks._kinds import (
+    MASKS,
+    check_signature,
+    refuse_archive,
+    refuse_folder,
+)
 from dragonfly_env.footage.tracks.table import Table
 
 MAX_BYTES = 512 * 2**20
@@ -24,29 +31,35 @@ MAX_LINE_CHARACTERS = 250_000
 # A track is nearly all digits, which is too little to tell a hundred code pages apart by.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+# A row of MOTS: frame, id, class, height, width and a run-length code.
+_MASK_ROW = re.compile(r"(\d+ ){5}(?=\S*[:-o])[0-o]{8,}\s")
+# Python's warning filters are global, so two threads must not change them at once.
+_FILTERS_LOCK = threading.Lock()
 
 
 class TrackFile:
     """What a reader is handed.
+
+    Args:
+        missing: the user's marker for "not seen".
 
     Attributes:
         signature: the first bytes.
         notes: what was chosen for the user in opening it.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, missing: tuple[float, float] | str | None = None) -> None:
         self.path = path
+        self._missing = missing
         self.notes: list[str] = []
-        if path.is_dir():
-            raise InputError(f"track {path} is a folder. Give the file in it that holds the track.")
-        with reading(path, "a track"), path.open("rb") as stream:
-            self.signature = stream.read(8)
+        with reading(path, "a track"):
+            if path.is_dir():
+                refuse_folder(path, [file.name for file in islice(path.iterdir(), 100)])
+            with path.open("rb") as stream:
+                self.signature = stream.read(8)
         if not self.signature:
             raise InputError(f"{path} is empty")
-        if self.signature[4:] == b"ftyp" or self.signature.startswith((b"RIFF", b"\x1aE\xdf\xa3")):
-            raise InputError(f"track {path} is a video. Are the video and the track swapped?")
-        if self.signature.startswith(b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{path} is an old or encrypted workbook. Save it as .xlsx or CSV.")
+        check_signature(path, self.signature)
         self.check_limit(path.stat().st_size, MAX_BYTES, "bytes")
 
     def check_limit(self, amount: int, limit: int, unit: str) -> None:
@@ -59,10 +72,13 @@ class TrackFile:
 
     @cached_property
     def lines(self) -> list[str]:
-        """The lines of a text file with their ends, or a workbook's rows as lines of CSV."""
-        if self.signature.startswith(b"PK\x03\x04"):
+        """The lines, with their ends, of a text or of CVAT's ZIP, or a workbook's rows as CSV."""
+        content = (
+            self._unzip() if self.signature.startswith(b"PK\x03\x04") else self.path.read_bytes()
+        )
+        if content is None:
             return self._workbook_lines()
-        text = from_bytes(self.path.read_bytes(), cp_isolation=_ENCODINGS, threshold=99).best()
+        text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=99).best()
         if text is None:
             raise InputError(f"{self.path} is not text. Export the track as CSV.")
         matches = _LINE.finditer(str(text).replace("\0", "\ufffd"))
@@ -71,11 +87,38 @@ class TrackFile:
         return lines
 
     @cached_property
+    def beginning(self) -> str:
+        """The first lines that aren't blank, or "" for HDF5 and MATLAB files."""
+        if self.signature.startswith((b"\x89HDF", b"MATLAB ")):
+            return ""
+        lines = islice((line for line in self.lines if not line.isspace()), 3)
+        return "\n".join(line.strip() for line in lines) + "\n"
+
+    @cached_property
     def table(self) -> Table:
         """The lines as rows and columns."""
+        if _MASK_ROW.match(self.beginning):
+            raise InputError(f"{self.path} holds run-length masks, as MOTS saves them. {MASKS}")
         longest = max(map(len, self.lines), default=0)
         self.check_limit(longest, MAX_LINE_CHARACTERS, "characters a line")
-        return Table(self.path, self.lines)
+        return Table(self.path, self.lines, missing=self._missing)
+
+    def _unzip(self) -> bytes | None:
+        """The annotations in CVAT's ZIP archive, or None if the archive is a workbook."""
+        with (
+            reading(self.path, "a ZIP archive or an .xlsx workbook"),
+            zipfile.ZipFile(self.path) as archive,
+        ):
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+            if any(name.startswith("xl/") for name in names):
+                return None
+            found = [name for name in names if name.rpartition("/")[2] == "annotations.xml"]
+            if len(found) != 1:
+                refuse_archive(self.path, names)
+            size = archive.getinfo(found[0]).file_size
+            self.check_limit(size, MAX_BYTES, "bytes unpacked")
+            with archive.open(found[0]) as member:
+                return member.read(size + 1)
 
     def _workbook_lines(self) -> list[str]:
         import openpyxl
@@ -84,9 +127,10 @@ class TrackFile:
         with (
             reading(self.path, "an .xlsx workbook"),
             self.path.open("rb") as stream,
+            _FILTERS_LOCK,
             warnings.catch_warnings(),
         ):
-            warnings.simplefilter("ignore", UserWarning)
+            warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
             unpacked = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
             self.check_limit(unpacked, MAX_BYTES, "bytes unpacked")
             sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets

@@ -35,6 +35,7 @@ def read_data_frame(file: TrackFile) -> tuple[Labels, np.ndarray | list[str], np
             )
         frame = _Frame(file, groups[0])
         labels, index, values = frame.as_table() if "table" in groups[0] else frame.as_fixed()
+        values[np.isinf(values)] = np.nan
         if values.shape != (len(index), len(labels)) or (np.abs(values) > MAX_NUMBER).any():
             raise ValueError("its values don't fit its labels, or are too large")
         return labels, index, values

@@ -1,8 +1,9 @@
 """What the names in a plain table's header say: which columns hold what, and for which object."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from dragonfly_env.footage.tracks._absence import SEEN_WORDS, UNSEEN_WORDS
 from dragonfly_env.footage.tracks.cells import (
     LENGTH_UNITS,
     MIDDLES,
@@ -34,6 +35,11 @@ _SIZE = (
     ["h", "height", "bbheight", "bboxh", "bboxheight", "boxh", "boxheight", "hpx", "heightpx"],
 )
 _CONFIDENCES = ("conf", "confidence", "score", "likelihood", "prob", "probability")
+_FLAGS = (*SEEN_WORDS, *UNSEEN_WORDS)
+_USUAL = frozenset(
+    name for axes in (_POINT, _CENTER, _NEAR_CORNER, _FAR_CORNER) for name in axes[0]
+) - {"x1", "x2"}
+_NUMBERED_WORD = re.compile(rf"({'|'.join(['[xywh]|width|height', *_CONFIDENCES, *_FLAGS])})(\d+)")
 
 _BOX_WORDS = frozenset({"bb", "bbox", "bounding", "box", "rect", "roi"})
 _FILLERS = {
@@ -56,6 +62,10 @@ _OWNER = re.compile(
     r"(track(er|let)?|trajectory|obj(ect)?|target|particle|individual|animal|subject|person"
     rf"|instance|bodypart|keypoint){_NUMBERED}?|id"
 )
+_LIKELY_OWNER = re.compile(
+    r"(ind|indiv|identity|traj|agent|player|marker|tag|blob|fish|fly|ant|bee|bird|mouse|rat|larva"
+    rf"|worm|cell){_NUMBERED}?|(individual|animal|subject|track|object)(name|label)"
+)
 _LABEL = re.compile(r"(name|label|class|category)(id|name)?")
 _CLOCK = re.compile(
     r"(t|(frame)?time(stamp)?)(s|secs?|seconds|ms)?|seconds|idx|index"
@@ -69,6 +79,7 @@ class Position:
 
     Attributes:
         is_center: whether `point` is a box's center, and not its top left corner.
+        visibility: the columns that say whether the object was seen.
     """
 
     point: list[int]
@@ -76,6 +87,7 @@ class Position:
     far_corner: list[int]
     is_center: bool
     confidence: list[int]
+    visibility: list[int] = field(default_factory=list)
 
 
 class Headings:
@@ -96,9 +108,27 @@ class Headings:
         self.names = [_name(own) for own in self._words]
 
     def positions(self) -> dict[str, Position]:
-        """One object with no name, or else those like `head_x, head_y`."""
+        """One object with no name, or else those like `head_x, head_y` or `x1, y1`."""
         position = self._unnamed()
         return {"": position} if position else self._named()
+
+    def spare_positions(self) -> dict[str, Position]:
+        """The named positions that stand beside the one with no name."""
+        main = self._unnamed()
+        if main is None:
+            return {}
+        # x1,y1,x2,y2 beside a center or a size are that box's corners.
+        is_boxed = main.size or (
+            not main.far_corner and self._find(_FAR_CORNER) and "x1" in self.names
+        )
+        known = _USUAL | {"x1", "x2"} if is_boxed else _USUAL
+        named = self._named().items()
+        return {name: own for name, own in named if name and self.names[own.point[0]] not in known}
+
+    def position_at(self, point: list[int]) -> Position:
+        """A position in these columns, with the header's confidence and visibility."""
+        flags = [i for i, name in enumerate(self.names) if name.removeprefix("is") in _FLAGS]
+        return Position(point, [], [], False, self._shared_confidence(), flags)
 
     @property
     def frames(self) -> list[int]:
@@ -124,17 +154,27 @@ class Headings:
         others = {*self._matching(_FRAME), *self._matching(_FRAME_AT_A_PINCH), *self.labels}
         return self._matching(_OWNER) or sorted(ids - others)
 
+    @property
+    def likely_owners(self) -> list[int]:
+        """The columns whose names often mean an id, such as `Ind` or `fish`."""
+        return [place for place in self._matching(_LIKELY_OWNER) if place not in self.owners]
+
     def _unnamed(self) -> Position | None:
         size = [i for aliases in _SIZE for i, name in enumerate(self.names) if name in aliases]
         near, far = self._find(_NEAR_CORNER), self._find(_FAR_CORNER)
-        confidence = self._shared_confidence()
         if center := self._find(_CENTER):
-            return Position(center, size, [], True, confidence)
+            return replace(self.position_at(center), size=size, is_center=True)
         # Beside two corners, a width may be the image's. Beside one, x and y may be a centroid.
-        if near and far and "x3" not in self.names:
-            return Position(near, [], far, False, confidence)
+        if near and far and not (self.names[near[0]] == "x1" and self._numbers_objects()):
+            return replace(self.position_at(near), far_corner=far)
         point = (size and near) or self._find(_POINT)
-        return Position(point, size, [], False, confidence) if point else None
+        return replace(self.position_at(point), size=size) if point else None
+
+    def _numbers_objects(self) -> bool:
+        """Whether x1 and x2 are two of several objects, or each has further columns of its own."""
+        stems = {name[:-1] for name in self.names if name.endswith("1")} - {"x", "y"}
+        has_twins = any(f"{stem}2" in self.names for stem in stems)
+        return has_twins or not {"x0", "x3"}.isdisjoint(self.names)
 
     def _named(self) -> dict[str, Position]:
         places = {own: place for place, own in enumerate(self._words)}
@@ -149,9 +189,11 @@ class Headings:
                 width, height = beside(own, "w", "width"), beside(own, "h", "height")
                 size = width + height if width and height else []
                 is_center = not set(own).isdisjoint(MIDDLES)
-                confidence = beside(own, *_CONFIDENCES) or self._shared_confidence()
+                shared = self.position_at([place, *y])
+                confidence = beside(own, *_CONFIDENCES) or shared.confidence
+                flags = beside(own, *_FLAGS) or shared.visibility
                 name = "_".join(word for word in own if word != "x")
-                positions[name] = Position([place, *y], size, [], is_center, confidence)
+                positions[name] = Position([place, *y], size, [], is_center, confidence, flags)
         return positions
 
     def _shared_confidence(self) -> list[int]:
@@ -168,7 +210,10 @@ class Headings:
 
 
 def _telling_words(cell: str) -> tuple[str, ...]:
-    return tuple(word for word in words_of(cell) if word not in _FILLERS)
+    words = [word for word in words_of(cell) if word not in _FILLERS]
+    # `x1` is the x of object 1, as `x_1` is.
+    parts = (match.groups() if (match := _NUMBERED_WORD.fullmatch(w)) else [w] for w in words)
+    return tuple(word for own in parts for word in own)
 
 
 def _name(words: tuple[str, ...]) -> str:

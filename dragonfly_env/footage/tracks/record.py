@@ -27,6 +27,11 @@ class Track:
         unit: of the coordinates, where the file names one that isn't the pixel.
         resolution: the width and height of the video that was labeled, where the file says.
         notes: what the reader chose for the user.
+        doubts: what the file leaves open. Each is a warning, and the option that settles it.
+        default_offset: the `frame_offset` that the file implies, and the reason for it.
+        gives_corner: whether the file gives a box's top left corner, and not its center.
+        is_guess: whether the columns' meaning was guessed from their numbers.
+        advice: how a refusal about the columns ends, with a `columns=` to copy.
     """
 
     points: np.ndarray
@@ -41,11 +46,20 @@ class Track:
     unit: str = ""
     resolution: tuple[float, float] | None = None
     notes: tuple[str, ...] = ()
+    doubts: tuple[tuple[str, str], ...] = ()
+    default_offset: tuple[int, str] | None = None
+    gives_corner: bool = False
+    is_guess: bool = False
+    advice: str = ""
 
     @classmethod
     def of_boxes(cls, boxes: np.ndarray, **fields: Any) -> "Track":
         """From rows of `left, top, width, height`. A box with no area marks an absence."""
-        boxes = np.where((boxes[:, 2:] > 0).all(axis=1, keepdims=True), boxes, np.nan)
+        is_box = (boxes[:, 2:] > 0).all(axis=1) & np.isfinite(boxes).all(axis=1)
+        boxes, fields = (
+            np.where(is_box[:, np.newaxis], boxes, np.nan),
+            {"gives_corner": True} | fields,
+        )
         return cls(boxes[:, :2] + boxes[:, 2:] / 2, sizes=boxes[:, 2:], **fields)
 
     @property
@@ -66,6 +80,10 @@ class Track:
     def noting(self, note: str) -> "Track":
         """The same track, with one more note."""
         return replace(self, notes=(*self.notes, note))
+
+    def doubting(self, warning: str, *, unless: str = "") -> "Track":
+        """The same track, with a warning that is given `unless` the user gives that option."""
+        return replace(self, doubts=(*self.doubts, (warning, unless)))
 
     def split(self, owners: Sequence[str]) -> "Objects":
         """An object for each name in `owners`, which says whose each row is."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dragonfly_env.errors import InputError
+from dragonfly_env.footage.tracks._advice import advise
 from dragonfly_env.footage.tracks.cells import (
     foreign_unit,
     is_missing,
@@ -20,10 +21,13 @@ from dragonfly_env.footage.tracks.cells import (
     plain_name,
     rough_number,
 )
-from dragonfly_env.footage.tracks.columns import Columns
+from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
+from dragonfly_env.footage.tracks.headings import Headings
 from dragonfly_env.footage.tracks.separators import find_separator, split
 
 _COMMENT = re.compile(r"\s*(```|#(\s|$)|#[^,;\t|]*$|\x1a)")
+
+_NO_FORMAT = "Leave format= out."
 
 # How much of a file is looked at to find its separator, its header and its format.
 _SAMPLE_ROWS = 200
@@ -55,13 +59,19 @@ class Row(NamedTuple):
 class Table:
     """The `lines` of a file. They stay text until a reader asks for some of their columns.
 
+    Args:
+        missing: the marker for "not seen". A word or a huge number is read as `nan`.
+
     Attributes:
         head: the first rows that aren't blank, comments included.
     """
 
-    def __init__(self, path: Path, lines: list[str]) -> None:
+    def __init__(
+        self, path: Path, lines: list[str], *, missing: tuple[float, float] | str | None = None
+    ) -> None:
         self.path = path
         self._lines = lines
+        self._is_marker = _marker_test(missing)
         self.separator = find_separator(_sample(lines))
         self.head: list[Row] = []
         size = 0
@@ -79,24 +89,42 @@ class Table:
         """As `header`, but its lack is an error that says what was `wanted`."""
         header = self.header(fits)
         if header is None:
-            raise InputError(f"{self.path} has no header with {wanted}. Is format= right?")
+            raise InputError(
+                f"{self.path} has no header with {wanted}. {_NO_FORMAT} {advise(self)}"
+            )
         return header
 
-    def below(self, header: Row, columns: Iterable[int], *, keep_blank: bool = False) -> Columns:
-        """Some columns of the rows under `header`, past any rows of units or of other names."""
+    @cached_property
+    def usual_header(self) -> Row | None:
+        """The row that names columns of x and y, if there is one."""
+        rows = [row for row in self._rows_of_words if Headings(row.cells).positions()]
+        # A comment may mention x and y above the real header.
+        first_data = self.bare_rows[0].line if self.bare_rows else 0
+        above = [row for row in rows if row.line < first_data]
+        return above[-1] if above else next(iter(rows), None)
+
+    def below(
+        self, header: Row, columns: Iterable[int], *, keep_blank: bool = False, ragged: bool = False
+    ) -> Columns:
+        """Some columns of the rows under `header`, past any rows of units or of other names.
+
+        With `ragged`, a row may end before them.
+        """
         start = [header, *self._subheaders(header)][-1].line
         width = len(header.cells)
-        if self.separator == " ":
-            # Nothing marks an empty cell here, so a short row may have lost any of them.
-            return self._columns(start, columns, width, width, keep_blank)
         columns = list(columns)
-        return self._columns(start, columns, max(columns) + 1, width, keep_blank)
+        # Between spaces nothing marks an empty cell, so a short row may have lost any of them.
+        fewest = 0 if ragged else width if self.separator == " " else max(columns) + 1
+        return self._columns(start, columns, fewest, width, keep_blank, header)
 
     def unit(self, header: Row, column: int) -> str:
         """The unit other than pixels that a column's name, or a row under it, gives."""
+        return next(filter(None, map(foreign_unit, self.titles(header, column))), "")
+
+    def titles(self, header: Row, column: int) -> list[str]:
+        """A column's name, and its cells in any rows of units or of other names."""
         rows = [header, *self._subheaders(header)]
-        cells = [row.cells[column].strip() for row in rows if column < len(row.cells)]
-        return next(filter(None, map(foreign_unit, cells)), "")
+        return [row.cells[column].strip() for row in rows if column < len(row.cells)]
 
     def is_comment(self, row: Row) -> bool:
         """Whether `row` starts with a `#`, or is the fence around a pasted block."""
@@ -130,7 +158,10 @@ class Table:
         """The first columns of a file with no header, whose rows must have one of `widths`."""
         span = self.bare_columns
         if len(span) not in widths:
-            raise InputError(f"{self.path} has rows of {len(span)} numbers, and not of {wanted}")
+            raise InputError(
+                f"{self.path} has rows of {len(span)} numbers, and not of {wanted}. {_NO_FORMAT} "
+                f"{advise(self)}"
+            )
         above = [row.line for row in self.head if row.line < self.bare_rows[0].line]
         start, kept = max(above, default=0), span[:7]
         return self._columns(start, kept, kept.stop, span.stop, keep_blank)
@@ -164,7 +195,13 @@ class Table:
                 yield row
 
     def _columns(
-        self, start: int, columns: Iterable[int], fewest: int, most: int, keep_blank: bool
+        self,
+        start: int,
+        columns: Iterable[int],
+        fewest: int,
+        most: int,
+        keep_blank: bool,
+        header: Row | None = None,
     ) -> Columns:
         taken: dict[int, list[str]] = {column: [] for column in columns}
         lines, blanks = [], []
@@ -172,9 +209,14 @@ class Table:
             is_blank = not any(map(str.strip, cells))
             if is_blank and not keep_blank:
                 continue
-            if len(cells) < fewest and not any(map(str.strip, cells[1:])):
-                cells = cells + [""] * (fewest - len(cells))
-            elif len(cells) < fewest or any(map(str.strip, cells[most:])):
+            if header and cells == header.cells and not is_blank:
+                raise InputError(
+                    f"{self.path} holds one table under another: its header comes again on line "
+                    f"{line}. If they are different objects, save each table as a file of its "
+                    "own. If the second continues the first, delete that line."
+                )
+            is_short = len(cells) < fewest and any(map(str.strip, cells[1:]))
+            if is_short or any(map(str.strip, cells[most:])):
                 raise InputError(
                     f"{self.path}, line {line}: {len(cells)} cells where {most} belong. Look for "
                     "a lost or stray separator, or a decimal comma between commas."
@@ -182,7 +224,7 @@ class Table:
             lines.append(line)
             blanks.append(is_blank)
             for column, kept in taken.items():
-                kept.append(cells[column])
+                kept.append(cells[column] if column < len(cells) else "")
         if all(blanks):
             raise InputError(f"{self.path} has no rows of data under its header")
         return Columns(self.path, self.separator, lines, taken, np.array(blanks))
@@ -195,6 +237,8 @@ class Table:
         reader = split(lines, self.separator)
         try:
             for cells in reader:
+                if self._is_marker:
+                    cells = ["nan" if self._is_marker(cell) else cell for cell in cells]
                 yield Row(start + reader.line_num, cells)
         except csv.Error as error:
             raise InputError(
@@ -212,6 +256,14 @@ class Table:
 def counts_frames(column: np.ndarray) -> bool:
     """Whether `column` runs 0, 1, 2, 3, … or 1, 2, 3, 4, …"""
     return len(column) > 3 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+
+
+def _marker_test(missing: tuple[float, float] | str | None) -> Callable[[str], bool] | None:
+    """A test for the cells that would be refused as numbers, and that `missing` names."""
+    if isinstance(missing, str):
+        return lambda cell: cell.strip().casefold() == missing.strip().casefold()
+    huge = [value for value in missing or () if abs(value) > MAX_NUMBER]
+    return (lambda cell: rough_number(cell) in huge) if huge else None
 
 
 def _sample(lines: list[str]) -> list[str]:

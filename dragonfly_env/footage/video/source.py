@@ -33,6 +33,7 @@ class Source(ABC):
         names: each frame's file name, for a folder of images.
         notes: what was chosen for the user.
         damage: a sentence on the frames that seem to be missing, if any do.
+        first_lost: the frame at which some seem to be missing, so that later ones are misnumbered.
         levels: the stored values that become 0 and 255.
     """
 
@@ -44,6 +45,7 @@ class Source(ABC):
     names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     damage: str = ""
+    first_lost: int | None = None
     levels: tuple[float, float] = (0, 255)
 
     def __init__(self, path: Path, files: Sequence[Path]) -> None:

@@ -74,6 +74,7 @@ def samples():
             "2,1,2,32.5,44,0.6,0.3,82\n3,2,1,9,9,-1,-1,70\n",
             1,
         ),
+        "antiuav": ('{"exist": [1, 1], "gt_rect": [[20, 35, 20, 10], [22.5, 39, 20, 10]]}', None),
         "cvat": (
             '<?xml version="1.0" encoding="utf-8"?>\n<annotations><track id="3" label="Möwe">\n'
             '<box frame="0" outside="0" xtl="20" ytl="35" xbr="40" ybr="45"/>\n'

@@ -8,6 +8,7 @@ import pytest
 from dragonfly_env import InputError, load_task
 from dragonfly_env.footage.tracks.formats import all_formats
 
+TEXT_FORMATS = [format.names[0] for format in all_formats() if "matlab" not in format.names]
 SPLINTERS = [
     *(bytes([byte]) for byte in b',;\t "\n\r\0#-.m<>/09\xff'),
     *(b"nan", b"inf", b"1e999", b"1e300", b"-1", b"9" * 30, b"x", b"\n\n,,\n", b"1,234"),
@@ -34,7 +35,8 @@ def damaged(content, rng):
 
 
 @pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
-@pytest.mark.parametrize("name", [*(format.names[0] for format in all_formats()), "xlsx", "hdf5"])
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.loading.FootageWarning")
+@pytest.mark.parametrize("name", [*TEXT_FORMATS, "xlsx", "hdf5"])
 def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, save, blank_video):
     if name == "xlsx":
         content, select = workbook([["x", "y"], [30, 40], [32, 44]]), None

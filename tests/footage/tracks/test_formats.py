@@ -10,7 +10,8 @@ from dragonfly_env import InputError, load_task
 from dragonfly_env.footage.tracks import read_track
 from dragonfly_env.footage.tracks.formats import all_formats
 
-FORMATS = [format.names[0] for format in all_formats()]
+# MATLAB's files are binary, and have tests of their own.
+FORMATS = [format.names[0] for format in all_formats() if "matlab" not in format.names]
 NAN = [np.nan, np.nan]
 
 
@@ -43,7 +44,7 @@ SAVINGS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"cvat"}))
+@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"antiuav", "cvat"}))
 def test_the_way_that_a_table_was_saved_changes_nothing(name, samples, save, workbook):
     text, select = samples[name]
     clean = read_track(save(text), select=select)
@@ -194,5 +195,5 @@ def test_cvat_made_at_another_resolution_gives_the_scale(samples, load):
 def test_xml_entities_are_never_expanded(samples, save):
     doctype = '<!DOCTYPE annotations [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;&a;">]><annotations>'
     text = samples["cvat"][0].replace("<annotations>", doctype).replace("Möwe", "&b;")
-    with pytest.raises(InputError, match="DTDForbidden"):
+    with pytest.raises(InputError, match="declares a document type"):
         read_track(save(text))

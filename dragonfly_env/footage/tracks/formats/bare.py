@@ -5,13 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from dragonfly_env.errors import InputError
+from dragonfly_env.footage.tracks._advice import advise, corner_roles
+from dragonfly_env.footage.tracks._plausibility import CORNERS, doubt_of_boxes
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
-from dragonfly_env.footage.tracks.table import counts_frames
-
-# A column that rises by exactly 1 for this long counts frames, wherever it starts.
-_SURE_COUNT = 50
 
 
 def recognizes(file: TrackFile) -> bool:
@@ -24,26 +22,12 @@ def recognizes(file: TrackFile) -> bool:
     if not (counts_up and (first[0] in (0, 1) or (steps == 1).sum() > len(steps) / 2)):
         return False
     if doubt := width == 5 and doubt_of_boxes(file.table.bare_sample[:, 1:]):
+        roles = corner_roles(file.table, "frame") if doubt == CORNERS else None
         raise InputError(
             f"{file.path} has a frame number, four more columns and no header. Of the four, "
-            f"{doubt}. Add a header that names them, or give format='bare' for x,y,w,h."
+            f"{doubt}. If they are x,y,w,h, give format='bare'. {advise(file.table, None, roles)}"
         )
     return True
-
-
-def doubt_of_boxes(rows: np.ndarray) -> str:
-    """Why four columns don't look like x,y,w,h, if they don't."""
-    rows = rows[(rows[:, 2:] > 0).all(axis=1)]
-    if len(rows) < 4:
-        return ""
-    if counts_frames(rows[:, 0] - rows[0, 0] * (len(rows) >= _SURE_COUNT)):
-        return "the first looks like a frame number"
-    if rows[:, 3].max() <= 1 and rows[:, 2].min() > 2:
-        return "the last looks like a confidence"
-    sides = rows[:, 2:] - rows[:, :2]
-    if (sides > 0).all() and sides.std(axis=0).sum() < rows[:, 2:].std(axis=0).sum() / 2 - 0.1:
-        return "they look like two corners (x1,y1,x2,y2)"
-    return ""
 
 
 def read(file: TrackFile) -> Objects:

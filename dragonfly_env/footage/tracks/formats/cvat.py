@@ -1,110 +1,191 @@
-"""CVAT for video 1.1: a `<track>` for each object, of boxes, points, polygons or ellipses."""
+"""CVAT for video 1.1: a `<track>` of shapes for each object, from a job, a task or a project."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NoReturn
+from xml.parsers import expat
 
 import numpy as np
-from defusedxml.ElementTree import XMLParser
 
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage.files import reading
-from dragonfly_env.footage.tracks import hdf5
+from dragonfly_env.footage.tracks._selection import Spare, listing
 from dragonfly_env.footage.tracks.columns import MAX_NUMBER
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track, object_name
 
-_SHAPES = ("box", "points", "polygon", "polyline", "ellipse")
+_OUTLINES = ("box", "points", "polygon", "polyline", "ellipse")
+_SHAPES = (*_OUTLINES, "mask", "cuboid")
+_FACTS = ("id", "name", "size", "subset", "start_frame", "frame_filter")
+
+
+@dataclass
+class _Object:
+    """`shapes` holds each shape's frame, left, top, right and bottom."""
+
+    task_id: str
+    is_outline: bool
+    shapes: list[tuple[float, ...]] = field(default_factory=list)
 
 
 class _Annotations:
-    """Takes an XML parser's events, so that no tree is built."""
+    """Takes an XML parser's events, so that no tree is built.
+
+    Attributes:
+        tasks: the `_FACTS`, width and height of each video.
+    """
 
     def __init__(self, file: TrackFile) -> None:
-        self.shapes: dict[str, list[tuple[float, ...]]] = {}
-        self.size: dict[str, str] = {}
+        self.objects: dict[str, _Object] = {}
+        self.tasks: list[dict[str, str]] = [{}]
         self._file = file
-        self._open: list[str] = []
-        self._track = ""
+        self._open: list[tuple[str, dict[str, str]]] = [("", {}), ("", {})]
         self._count = 0
+
+    def doctype(self, *_: object) -> NoReturn:
+        raise ValueError("it declares a document type, whose entities could expand without bound")
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         self._count += 1
         self._file.check_limit(self._count, MAX_ROWS, "elements")
-        if tag == "track":
-            self._track = object_name(attributes.get("id", ""), attributes.get("label", ""))
-        elif tag in _SHAPES and self._open[-1:] == ["track"]:
-            try:
-                shape = (int(attributes["frame"]), *_bounds(tag, attributes))
-                if any(abs(value) > MAX_NUMBER for value in shape):
-                    raise ValueError("a number is too large")
-            except (KeyError, ValueError) as error:
-                raise InputError(
-                    f"{self._file.path}: track {self._track!r} has a <{tag}> with a missing or "
-                    f"bad value at frame {attributes.get('frame')!r}: {error}"
-                ) from error
-            self.shapes.setdefault(self._track, []).append(shape)
-        self._open.append(tag)
+        if tag == "task" and self.tasks[-1]:
+            self.tasks.append({})
+        elif tag in _SHAPES and self._open[-1][0] in ("track", "skeleton"):
+            self._add(tag, attributes)
+        self._open.append((tag, attributes))
 
     def data(self, text: str) -> None:
-        if self._open[-2:-1] == ["original_size"]:
-            self.size[self._open[-1]] = self.size.get(self._open[-1], "")[:100] + text
+        (parent, _), (tag, _) = self._open[-2:]
+        if parent == "original_size" or (parent == "task" and tag in _FACTS):
+            self.tasks[-1][tag] = self.tasks[-1].get(tag, "")[:200] + text
 
     def end(self, tag: str) -> None:
         self._open.pop()
 
-    def close(self) -> None:
-        pass
+    def _add(self, tag: str, attributes: dict[str, str]) -> None:
+        (outer_tag, outer), (parent_tag, parent) = self._open[-2:]
+        track, part = parent, ""
+        if outer_tag == "track":
+            # A skeleton's points lie in a <skeleton> for each frame, or in tracks of their own.
+            track, part = (
+                outer,
+                (attributes if parent_tag == "skeleton" else parent).get("label", ""),
+            )
+        elif parent_tag == "skeleton":
+            return
+        name = object_name(track.get("id", ""), track.get("label", ""), part)
+        frame = attributes.get("frame", parent.get("frame", ""))
+        try:
+            shape = (int(frame), *_bounds(tag, attributes))
+            if any(MAX_NUMBER < abs(value) < math.inf for value in shape):
+                raise ValueError("a number is too large")
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"{self._file.path}: track {name!r} has a <{tag}> with a missing or bad value at "
+                f"frame {frame!r}: {error}"
+            ) from error
+        if name not in self.objects:
+            self.objects[name] = _Object(track.get("task_id", ""), tag in _OUTLINES and not part)
+        self.objects[name].shapes.append(shape)
 
 
 def _bounds(tag: str, attributes: dict[str, str]) -> Sequence[float]:
     """The shape's left, top, right and bottom."""
+
+    def numbers(*names: str) -> list[float]:
+        return [float(attributes[name]) for name in names]
+
     if attributes.get("outside") == "1":
         return [math.nan] * 4
     if tag == "box":
-        return [float(attributes[name]) for name in ("xtl", "ytl", "xbr", "ybr")]
+        return numbers("xtl", "ytl", "xbr", "ybr")
+    if tag == "mask":
+        left, top, width, height = numbers("left", "top", "width", "height")
+        return left, top, left + width, top + height
     if tag == "ellipse":
-        x, y, rx, ry = (float(attributes[name]) for name in ("cx", "cy", "rx", "ry"))
+        x, y, rx, ry = numbers("cx", "cy", "rx", "ry")
         return x - rx, y - ry, x + rx, y + ry
-    values = [float(value) for value in re.split("[,;]", attributes["points"])]
+    if tag == "cuboid":
+        corners = [f"{corner}{face}" for corner in ("tl", "bl", "tr", "br") for face in "12"]
+        values = numbers(*(axis + corner for corner in corners for axis in "xy"))
+    else:
+        values = [float(value) for value in re.split("[,;]", attributes["points"])]
     return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
 
 
 def recognizes(file: TrackFile) -> bool:
-    if file.signature == hdf5.SIGNATURE:
-        return False
-    first = next((line.lstrip() for line in file.lines if not line.isspace()), "")
-    return first.startswith(("<?xml", "<annotations", "<!"))
+    return file.beginning.startswith(("<?xml", "<annotation", "<!"))
 
 
 def read(file: TrackFile) -> Objects:
     found = _Annotations(file)
     with reading(file.path, "CVAT's XML"):
-        parser = XMLParser(target=found, forbid_dtd=True)
-        parser.feed("".join(file.lines).lstrip())
-        parser.close()
-        size = (float(found.size.get("width", 0)), float(found.size.get("height", 0)))
-    if not found.shapes:
+        parser = expat.ParserCreate()
+        parser.StartDoctypeDeclHandler = found.doctype
+        parser.StartElementHandler, parser.EndElementHandler = found.start, found.end
+        parser.CharacterDataHandler = found.data
+        parser.Parse("".join(file.lines).lstrip(), True)
+        videos = _videos(found.tasks)
+    if not found.objects:
         raise InputError(
-            f"{file.path} has no <track> of shapes. From CVAT, export 'CVAT for video 1.1'; "
-            "from another tool, export CSV."
+            f"{file.path} is XML with no <track> of shapes. From CVAT, export 'CVAT for video "
+            "1.1'. From another tool, export CSV."
         )
-    return {name: partial(_track, shapes, size) for name, shapes in found.shapes.items()}
+    # Skeletons and masks often stand beside the one box that follows the whole animal.
+    has_one_outline = sum(own.is_outline for own in found.objects.values()) == 1
+    spares = [name for name, own in found.objects.items() if has_one_outline and not own.is_outline]
+    doubt = f"{file.path} also holds {listing(spares)}. select= picks those." if spares else ""
+    objects: Objects = {}
+    for name, own in found.objects.items():
+        video = next(iter(videos.values())) if len(videos) == 1 else videos.get(own.task_id)
+        if video is None:
+            raise InputError(f"{file.path}: track {name!r} belongs to none of the project's tasks")
+        get = partial(_track, own.shapes, video, doubt)
+        name = object_name(name, video.name if len(videos) > 1 else "")
+        objects[name] = Spare(get) if has_one_outline and not own.is_outline else get
+    return objects
 
 
-def _track(shapes: list[tuple[float, ...]], size: tuple[float, float]) -> Track:
+@dataclass(frozen=True)
+class _Video:
+    name: str
+    size: tuple[float, float]
+    first_frame: int
+
+
+def _videos(tasks: list[dict[str, str]]) -> dict[str, _Video]:
+    """Each task's video, by its id. A project numbers frames on through each subset's tasks."""
+    videos, lengths = {}, Counter[str]()
+    for task in tasks:
+        subset = task.get("subset", "").strip()
+        size = (float(task.get("width", 0)), float(task.get("height", 0)))
+        videos[task.get("id", "").strip()] = _Video(
+            task.get("name", "").strip(), size, lengths[subset]
+        )
+        if len(tasks) > 1:
+            step = re.search(r"step\s*=\s*(\d+)", task.get("frame_filter", ""))
+            lengths[subset] += int(task.get("start_frame", 0))
+            lengths[subset] += int(task.get("size", 0)) * (int(step[1]) if step else 1)
+    return videos
+
+
+def _track(shapes: list[tuple[float, ...]], video: _Video, doubt: str) -> Track:
     rows = np.array(shapes)
-    near, far = rows[:, 1:3], rows[:, 3:]
+    rows[np.isinf(rows)] = np.nan
+    frames, near, far, size = rows[:, 0].astype(np.int64), rows[:, 1:3], rows[:, 3:], video.size
     # Boxes that were rescaled after export outgrow the stated size, which then says nothing.
     is_size_true = all(0 < side < MAX_NUMBER for side in size) and not (far > np.add(size, 1)).any()
-    return Track(
-        (near + far) / 2,
-        rows[:, 0].astype(np.int64),
-        sizes=np.where(far > near, far - near, np.nan),
-        resolution=size if is_size_true else None,
-    )
+    sizes = np.where(far > near, far - near, np.nan)
+    track = Track((near + far) / 2, frames, sizes=sizes, resolution=size if is_size_true else None)
+    if 0 < video.first_frame <= frames.min():
+        reason = f"the project numbers the frames of {video.name!r} from {video.first_frame}"
+        track = replace(track, default_offset=(-video.first_frame, reason))
+    return track.doubting(doubt, unless="select") if doubt else track
 
 
 FORMAT = Format("CVAT for video", ("cvat",), Evidence.SIGNATURE, recognizes, read)

@@ -29,8 +29,9 @@ def read(file: TrackFile) -> Objects:
     if file.signature == hdf5.SIGNATURE:
         labels, index, values = hdf5.read_data_frame(file)
         parts = _parts([label[1:] for label in labels])
+        is_stitched = any(len(label) > 3 for label in labels)
         return {
-            name: partial(_track, file.path, index, values[:, places])
+            name: partial(_track, file.path, index, values[:, places], is_stitched)
             for name, places in parts.items()
         }
     table = file.table
@@ -49,7 +50,7 @@ def read(file: TrackFile) -> Objects:
         columns = table.below(header, [*index_places, *places])
         paths = ["/".join(cells) for cells in zip(*map(columns.text, index_places), strict=True)]
         index = columns.frames(first) if is_number(paths[0].strip("/")) else paths
-        return _track(file.path, index, columns.numbers(*places))
+        return _track(file.path, index, columns.numbers(*places), len(levels) > 1)
 
     return {name: partial(track, places) for name, places in parts.items()}
 
@@ -67,10 +68,13 @@ def _parts(labels: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     }
 
 
-def _track(path: Path, index: np.ndarray | list[str], values: np.ndarray) -> Track:
+def _track(
+    path: Path, index: np.ndarray | list[str], values: np.ndarray, is_stitched: bool
+) -> Track:
     track = Track(values[:, :2], confidence=values[:, 2] if values.shape[1] > 2 else None)
     if isinstance(index, np.ndarray):
-        return replace(track, frames=index, is_complete=True)
+        # A table of individuals runs only from the first frame with a tracklet to the last.
+        return replace(track, frames=index, is_complete=not is_stitched)
     folders, images, frames = set(), [], []
     for image_path in index:
         *folder, image = re.split(r"[/\\]", image_path)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from dragonfly_env.errors import InputError
+from dragonfly_env.footage.tracks._advice import advise, corner_roles
+from dragonfly_env.footage.tracks._plausibility import CORNERS, doubt_of_boxes
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
-from dragonfly_env.footage.tracks.formats.bare import doubt_of_boxes
 from dragonfly_env.footage.tracks.record import Objects, Track
 
 _ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
@@ -18,9 +19,10 @@ def recognizes(file: TrackFile) -> bool:
     if len(file.table.bare_columns) != 4:
         return False
     if doubt := doubt_of_boxes(file.table.bare_sample):
+        roles = corner_roles(file.table) if doubt == CORNERS else None
         raise InputError(
-            f"{file.path} has four columns and no header, and {doubt}. Add a header that names "
-            "them, or give format='otb' if they are x,y,w,h."
+            f"{file.path} has four columns and no header, and {doubt}. If they are x,y,w,h, give "
+            f"format='otb'. {advise(file.table, None, roles)}"
         )
     return True
 

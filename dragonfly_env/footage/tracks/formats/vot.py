@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dragonfly_env.errors import InputError
+from dragonfly_env.footage.tracks._advice import advise
+from dragonfly_env.footage.tracks._plausibility import doubt_of_polygons
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
@@ -27,7 +29,15 @@ def recognizes(file: TrackFile) -> bool:
         # Frame numbers and confidences give away a table that is merely as wide as a polygon.
         sample = file.table.bare_sample
         has_confidence = (np.abs(sample) <= 1).all(axis=0) & (sample % 1 > 0).any(axis=0)
-        return width % 2 == 0 and not has_confidence.any() and not counts_frames(sample[:, 0])
+        if width % 2 or has_confidence.any() or counts_frames(sample[:, 0]):
+            return False
+        is_even = all(len(row.filled) in (1, width) for row in rows)
+        if doubt := is_even and doubt_of_polygons(sample):
+            raise InputError(
+                f"{file.path} has rows of {width} numbers and no header, and {doubt}. If they are "
+                f"VOT's polygons, give format='vot'. {advise(file.table)}"
+            )
+        return True
     has_polygons = any(len(row.filled) >= 8 for row in rows)
     return width == 4 and (has_polygons or any(row.filled in (["0"], ["1"], ["2"]) for row in rows))
 
@@ -38,7 +48,7 @@ def read(file: TrackFile) -> Objects:
     rows = (row for row in table.rows(start) if row.filled)
     boxes = np.array([_box(table, row) for row in rows], float).reshape(-1, 4)
     sizes = np.where(boxes[:, 2:] > 0, boxes[:, 2:], np.nan)
-    return {"": lambda: Track(boxes[:, :2] + boxes[:, 2:] / 2, sizes=sizes)}
+    return {"": lambda: Track(boxes[:, :2] + boxes[:, 2:] / 2, sizes=sizes, gives_corner=True)}
 
 
 def _box(table: Table, row: Row) -> Sequence[float]:
