@@ -9,7 +9,7 @@ from dragonfly_env._q_values import q_values
 from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states
 from dragonfly_env.errors import ConvergenceWarning, InputError
 from dragonfly_env.features._thumbnails import scene_cache
-from dragonfly_env.footage import load_task
+from dragonfly_env.footage import load_task, load_tasks
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.models import Action, value_cache
 from dragonfly_env.registration import register_envs
@@ -29,6 +29,7 @@ __all__ = [
     "frame_cache",
     "labeled_states",
     "load_task",
+    "load_tasks",
     "q_values",
     "scene_cache",
     "value_cache",

@@ -1,5 +1,6 @@
-"""Videos, track files and the built-in scenes, each on its way to a `Task`."""
+"""Making tasks from videos and track files, from folders of them, and from the built-in scenes."""
 
+from dragonfly_env.footage._datasets.loading import load_tasks
 from dragonfly_env.footage.loading import GapWarning, load_task
 
-__all__ = ["GapWarning", "load_task"]
+__all__ = ["GapWarning", "load_task", "load_tasks"]

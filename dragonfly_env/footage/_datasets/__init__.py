@@ -1,0 +1,1 @@
+"""The parts of `load_tasks`: finding a folder's clips, and cutting each into episodes."""

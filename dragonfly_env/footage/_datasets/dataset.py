@@ -1,0 +1,180 @@
+"""A folder of clips, read into tasks, with an account of what was left out."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dragonfly_env._progress import progress
+from dragonfly_env.errors import InputError, flag, real_number, whole_number
+from dragonfly_env.footage._datasets.episodes import choose
+from dragonfly_env.footage._datasets.finding import Found, find_clips
+from dragonfly_env.footage._datasets.labeled_clip import LabeledClip, count_positions
+from dragonfly_env.footage.files import existing_path
+from dragonfly_env.task import Task
+
+# When no clip is usable, the reasons are mostly the same one.
+_REASONS_IN_AN_ERROR = 5
+
+
+@dataclass
+class Dataset:
+    """What `load_tasks` found in a folder.
+
+    Attributes:
+        clips: each clip and track that gave tasks, with those tasks.
+        skipped: the name of each clip that gave none, and the reason.
+        doubts: the name of a clip that gave tasks, and something about it that is worth checking.
+    """
+
+    folder: Path
+    clips: list[tuple[LabeledClip, list[Task]]] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    doubts: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def tasks(self) -> list[Task]:
+        """All tasks, clip by clip."""
+        return [task for _, tasks in self.clips for task in tasks]
+
+    @property
+    def clip_count(self) -> int:
+        """The number of videos that gave tasks."""
+        return len({clip.pairing.clip.source.path for clip, _ in self.clips})
+
+    def summary(self) -> str:
+        """The clips that were skipped or are in doubt, a line each."""
+        total = self.clip_count + len(self.skipped)
+        lines = []
+        if self.skipped:
+            lines += [f"Skipped {len(self.skipped)} of the {total} clips in {self.folder}:"]
+            lines += _lines(self.skipped)
+        if self.doubts:
+            lines += [f"Check these clips in {self.folder}, which were used:", *_lines(self.doubts)]
+        return "\n".join(lines)
+
+
+def dataset_folder(folder: str | os.PathLike[str]) -> Path:
+    """The absolute path of a folder that exists."""
+    path = existing_path("folder", folder)
+    if not path.is_dir():
+        raise InputError(
+            f"{path} is a file. Give a folder of clips, or give one video together with its track "
+            "(load_task in Python, --track on the command line)."
+        )
+    return path
+
+
+def read_dataset(
+    folder: str | os.PathLike[str],
+    *,
+    stages: int = 30,
+    strict: bool = False,
+    region_size: int | None = None,
+    frame_stride: int | str = "auto",
+    **options: Any,
+) -> Dataset:
+    """The work of `load_tasks`, which says what the options mean."""
+    stages, strict = whole_number("stages", stages, 2), flag("strict", strict)
+    if region_size is not None:
+        region_size = whole_number("region_size", region_size, 1)
+    stride = None
+    if not (isinstance(frame_stride, str) and frame_stride == "auto"):
+        stride = whole_number("frame_stride, unless it is 'auto',", frame_stride, 1)
+    if options.get("max_gap") is not None:
+        options["max_gap"] = whole_number("max_gap", options["max_gap"], 0)
+    if "max_bytes" in options:
+        options["max_bytes"] = int(real_number("max_bytes", options["max_bytes"], 1))
+
+    dataset = Dataset(dataset_folder(folder))
+    for found in progress(find_clips(dataset.folder), "Reading clips"):
+        if found.video is None:
+            if _is_track(found.tracks[0], options):
+                dataset.skipped.append((found.name, "it is a track, and no video has its name"))
+        else:
+            _add(dataset, found, found.video, (stages, stride, region_size), options)
+        if strict and dataset.skipped:
+            [(name, reason)] = dataset.skipped
+            raise InputError(f"clip {name} in {dataset.folder} can't be used: {reason}")
+    if not dataset.clips:
+        raise InputError(_why_empty(dataset))
+    return dataset
+
+
+def _add(
+    dataset: Dataset,
+    found: Found,
+    video: Path,
+    settings: tuple[int, int | None, int | None],
+    options: dict[str, Any],
+) -> None:
+    """Add the tasks of each of a clip's tracks. A track saved in two formats counts once."""
+    known: set[Task] = set()
+    failures = [found.problem] if found.problem else []
+    for track in found.tracks:
+        try:
+            clip = LabeledClip(found.name, video, track, **options)
+            tasks = [task for task in _cut(clip, *settings) if task not in known]
+        except InputError as error:
+            failures.append(str(error))
+            continue
+        if tasks:
+            known.update(tasks)
+            dataset.clips.append((clip, tasks))
+            dataset.doubts += [
+                (found.name, doubt) for doubt in getattr(clip.pairing, "warnings", ())
+            ]
+    if known:
+        dataset.doubts += [(found.name, f"A track was left out: {why}") for why in failures]
+    else:
+        dataset.skipped.append((found.name, " ".join(dict.fromkeys(failures))))
+
+
+def _cut(clip: LabeledClip, stages: int, stride: int | None, region_size: int | None) -> list[Task]:
+    flight, frames = clip.flight, clip.pairing.frames
+    chosen_stride, chosen_size = choose(flight, stages, stride, region_size)
+    episodes = flight.episodes(chosen_stride, stages)
+    if not episodes:
+        raise InputError(
+            f"a task needs at least 2 frames, and the longest run with no cut and no long gap has "
+            f"{max(map(len, flight.pieces))}, of which frame_stride {chosen_stride} keeps 1"
+        )
+    notes = []
+    if region_size is None:
+        notes.append(f"region_size is {chosen_size}, for a target of {flight.target_size} pixels.")
+    if stride is None:
+        notes.append(f"frame_stride is {chosen_stride}, chosen for the target's speed.")
+    if len(flight.pieces) > 1:
+        starts = {episode.start for episode in episodes}
+        used = sum(piece.start in starts for piece in flight.pieces)
+        breaks = ", ".join(str(frames[piece.start]) for piece in flight.pieces[1:9])
+        notes.append(
+            f"The clip was split at cuts or long gaps, before frames {breaks}"
+            f"{' and more' if len(flight.pieces) > 9 else ''}. Of its {len(flight.pieces)} pieces, "
+            f"those long enough to keep: {used}."
+        )
+    return [clip.task(episode, chosen_size, *notes) for episode in episodes]
+
+
+def _is_track(path: Path, options: dict[str, Any]) -> bool:
+    """Tells a track whose video is missing from a list of names, a license and the like."""
+    try:
+        return max(count_positions(path, options).values(), default=0) > 1
+    except InputError:
+        return False
+
+
+def _why_empty(dataset: Dataset) -> str:
+    if not dataset.skipped:
+        return (
+            f"{dataset.folder} holds no clips. Give a folder of videos, each with a track of the "
+            "same name beside it, or of image sequences, each with its groundtruth.txt."
+        )
+    lines = _lines(dataset.skipped[:_REASONS_IN_AN_ERROR])
+    if more := len(dataset.skipped) - len(lines):
+        lines.append(f"  and {more} more")
+    return "\n".join([f"no clip in {dataset.folder} can be used:", *lines])
+
+
+def _lines(entries: list[tuple[str, str]]) -> list[str]:
+    return [f"  {name}: {text}" for name, text in entries]
