@@ -1,4 +1,4 @@
-"""`dragonfly-track inspect`: what was read from a video and its track."""
+"""`dragonfly-track inspect`: what was read from a video and its track, or from a folder of them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from agents.commands.options import TaskOptions, Track, Video, make_folder, with_task_options
+from agents._outputs import protect_inputs
+from agents.commands.options import (
+    OptionalTrack,
+    OptionalVideo,
+    TaskOptions,
+    make_folder,
+    with_task_options,
+)
 from agents.commands.terminal import show
 from dragonfly_env import InputError, Task
+from dragonfly_env._files import WriteError, check_replaceable, user_path, write_bytes
 
 if TYPE_CHECKING:
     from dragonfly_env.footage.pairing import Pairing
@@ -19,37 +27,100 @@ Facts = Iterator[tuple[str, str]]
 
 @with_task_options
 def inspect(
-    video: Video,
-    track: Track,
+    video: OptionalVideo = None,
+    track: OptionalTrack = None,
     out: Annotated[
         Path,
         typer.Option(metavar="PATH", help="The contact sheet's folder, or its .jpg or .png file."),
     ] = Path(),
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FOLDER]",
+            help="A folder of clips with tracks, in place of --video and --track.",
+            show_default=False,
+        ),
+    ] = None,
+    stages: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="For a folder: the most frames in a task. Default: 30."),
+    ] = None,
     *,
     task_options: TaskOptions,
 ) -> None:
-    """Show what is read from a video and its track, and save a contact sheet.
+    """Show what is read from a video and its track, or a folder of them, and save a contact sheet.
+
+    A folder is read as load_tasks reads it: by default each clip gets its own stride and region.
 
     Example: dragonfly-track inspect --video clip.mp4 --track boxes.txt --frame-stride auto
-    """
-    import cv2
 
+    Example: dragonfly-track inspect my_clips/
+    """
+    given = folder or video
+    if given is None or (folder and (video or track)):
+        raise InputError("give either --video with --track, or one folder of clips")
+    if track is None:
+        _inspect_folder(given, out, task_options | ({} if stages is None else {"stages": stages}))
+    elif stages is not None:
+        raise InputError("--stages is for a folder of clips. For one video, give --stop-frame.")
+    else:
+        _inspect_clip(given, track, out, task_options)
+
+
+def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> None:
     from agents.commands.contact_sheet import contact_sheet
     from dragonfly_env.footage.pairing import pair
 
-    pairing = pair(video, track, **task_options)
+    video = user_path("--video", video)
+    sheet = _sheet_path(out, video, [video, track])
+    pairing = pair(video, track, **options)
     for facts in (_files(pairing), _motion(pairing), _difficulty(pairing.task)):
         for label, text in facts:
             show(label, text)
     for note in pairing.task.notes:
-        show("Note", note)
+        show("Warning" if note in getattr(pairing, "warnings", ()) else "Note", note)
+    _save(contact_sheet(pairing), sheet)
 
-    if out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-        out /= f"{pairing.clip.source.path.resolve().stem}-contact-sheet.jpg"
-    make_folder(out.parent)
-    sheet = cv2.cvtColor(contact_sheet(pairing), cv2.COLOR_RGB2BGR)
-    out.write_bytes(cv2.imencode(out.suffix, sheet)[1].tobytes())
-    show("Saved", f"{out}: check that each close-up has the target at its center.")
+
+def _inspect_folder(folder: Path, out: Path, options: TaskOptions) -> None:
+    from agents.commands._dataset_facts import dataset_facts
+    from agents.commands.contact_sheet import _dataset_sheet
+    from dragonfly_env.footage._datasets.dataset import dataset_folder, read_dataset
+    from dragonfly_env.footage._datasets.finding import find_clips
+
+    folder = dataset_folder(folder)
+    inputs = [path for clip in find_clips(folder) for path in (clip.video, *clip.tracks) if path]
+    sheet = _sheet_path(out, folder, inputs)
+    dataset = read_dataset(folder, **options)
+    for label, text in dataset_facts(dataset):
+        show(label, text)
+    _save(_dataset_sheet(dataset), sheet)
+
+
+def _sheet_path(out: Path, subject: Path, inputs: list[Path]) -> Path:
+    """The file that `--out` means. It is refused before any work if it would harm an input."""
+    from dragonfly_env.footage._datasets.finding import IMAGE_FOLDERS
+
+    sheet = user_path("--out", out)
+    if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        sheet /= f"{subject.resolve().stem}-contact-sheet.jpg"
+    # A sequence's frames may be in a folder below it, which an image beside that folder would hide.
+    sequences = [path.parent for path in inputs if path.name.lower() in IMAGE_FOLDERS]
+    frames = [path / name for path in inputs for name in IMAGE_FOLDERS]
+    protect_inputs([sheet], [*inputs, *sequences, *frames])
+    check_replaceable(sheet)
+    return sheet
+
+
+def _save(picture: np.ndarray, path: Path) -> None:
+    import cv2
+
+    is_encoded, content = cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    if not is_encoded:
+        raise WriteError(path, "OpenCV can't encode the picture")
+    make_folder(path.parent)
+    write_bytes(path, content.tobytes())
+    show("Saved", f"{path}: check that each close-up has the target at its center.")
 
 
 def _files(pairing: "Pairing") -> Facts:

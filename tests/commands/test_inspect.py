@@ -1,8 +1,13 @@
+import errno
+import os
 import re
+import shutil
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 
 
 def close_ups_on_the_ball(path):
@@ -40,3 +45,82 @@ def test_it_finds_the_cut_in_a_real_clip(command, data):
     clip = data / "clips/bird_001"
     _, out, _ = command("inspect", "--video", f"{clip}.mp4", "--track", f"{clip}.txt")
     assert re.search(r"Jumps +191 px into frame 54\.", out)
+
+
+@pytest.fixture
+def clips(ball, tmp_path):
+    """A folder with two copies of the ball's clip, and a video with no track."""
+    (tmp_path / "clips").mkdir()
+    for name, suffix in product(("a", "b\x1b[2J"), (".npy", ".csv")):
+        shutil.copy(tmp_path / f"ball{suffix}", tmp_path / f"clips/{name}{suffix}")
+    (tmp_path / "clips/c.mp4").write_text("unlabeled")
+    return tmp_path / "clips"
+
+
+@pytest.mark.parametrize("flag", [[], ["--video"]])
+def test_it_summarizes_a_folder(command, clips, flag):
+    options = ["--stages", 12, "--frame-stride", 1, "--region-size", 15]
+    status, out, err = command("inspect", *flag, "clips", *options)
+    assert (status, err) == (0, "")
+    for fact in (
+        "a: 2 tasks of 12 stages, stride 1, region 15 px, greedy costs",
+        r"b\\x1b\[2J: 2 tasks",
+        "4 tasks from 2 clips, with 48 stages",
+        "Skipped +1 clip\n +c: no track file",
+    ):
+        assert re.search(fact, out), fact
+    for tile in np.hsplit(cv2.imread("clips-contact-sheet.jpg"), 2):
+        blue, _, red = tile[-75, -50]
+        assert red > 200 > 50 > blue
+
+
+@pytest.mark.parametrize("out", ["d/img/0001.png", "d/img/new.jpg", "d", "x/../d/img"])
+@pytest.mark.parametrize(
+    "inputs", [["--video", "d", "--track", "d/groundtruth.txt"], ["d"], ["."]], ids=str
+)
+def test_the_sheet_never_lands_among_the_frames(command, inputs, out):
+    Path("d/img").mkdir(parents=True)
+    for number in (1, 2):
+        cv2.imwrite(f"d/img/000{number}.png", np.full((60, 80), number, np.uint8))
+    Path("d/groundtruth.txt").write_text("30,20,10,10\n32,20,10,10\n")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    status, printed, err = command("inspect", *inputs, "--out", out)
+    assert (status, printed) == (2, "")
+    assert "Give another --out" in err
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+def test_out_may_have_a_tilde_or_a_colon(command, ball, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert command("inspect", *ball, "--out=~/2026-12-26T09:00")[0] == 0
+    assert close_ups_on_the_ball(tmp_path / "home/2026-12-26T09:00/ball-contact-sheet.jpg") == 12
+
+
+def test_a_failed_write_names_the_sheet_and_keeps_the_old_one(command, ball, monkeypatch):
+    def disk_is_full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("sheet.png").write_text("old")
+    monkeypatch.setattr(os, "fsync", disk_is_full)
+    status, out, err = command("inspect", *ball, "--out", "sheet.png")
+    assert status == 1
+    assert "sheet.png can't be written: No space left" in err
+    assert "Saved" not in out
+    assert Path("sheet.png").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give either --video with --track"),
+        (["--video", "ball.npy"], "--track"),
+        (
+            ["--video", "ball.npy", "--track", "ball.csv", "--stages", "9"],
+            "--stages is for a folder",
+        ),
+    ],
+)
+def test_it_says_what_it_needs(command, ball, arguments, message):
+    status, _, err = command("inspect", *arguments)
+    assert status == 2
+    assert message in err
