@@ -1,5 +1,6 @@
 """The paper's dictionary: Gabor functions sampled to match natural images (section 2.2)."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,8 @@ PARETO_SCALES = np.array([0.13, 0.068, 0.195])
 NORMAL_GAINS = np.array([1.0, 1.0, 1.25])
 
 MAX_DICTIONARY_ENTRIES = 2**28
+_MAX_OVERCOMPLETENESS = 256
+_ENTRIES_AT_A_TIME = 2**20
 
 
 def gabor_sizes(normal: np.ndarray) -> np.ndarray:
@@ -26,26 +29,37 @@ def gabor_sizes(normal: np.ndarray) -> np.ndarray:
 
 def gabor_dictionary(atoms: int, *, tile_size: int = 10, seed: int = 0) -> np.ndarray:
     """Sample equations 9 and 10: `(tile_size², atoms)`, with unit columns."""
-    atoms = whole_number("atoms", atoms, 1)
-    axis = np.linspace(-0.5, 0.5, whole_number("tile_size", tile_size, 2))
+    pixels = whole_number("tile_size", tile_size, 2, math.isqrt(MAX_DICTIONARY_ENTRIES)) ** 2
+    atoms = whole_number("atoms", atoms, 1, MAX_DICTIONARY_ENTRIES // pixels)
     rng = np.random.default_rng(whole_number("seed", seed))
-    sigma_x, sigma_y, wavelength = gabor_sizes(rng.standard_normal(atoms))
+    sizes = gabor_sizes(rng.standard_normal(atoms))
     orientation = rng.uniform(0, 2 * np.pi, atoms)
     phase = rng.uniform(0, np.pi, atoms)
-    center_x, center_y = rng.uniform(-0.5, 0.5, (2, atoms))
+    parameters = np.vstack([sizes, orientation, phase, rng.uniform(-0.5, 0.5, (2, atoms))])
 
+    dictionary, step = np.empty((pixels, atoms)), max(1, _ENTRIES_AT_A_TIME // pixels)
+    for start in range(0, atoms, step):
+        some = np.s_[:, start : start + step]
+        dictionary[some] = _gabor_atoms(tile_size, parameters[some])
+    return dictionary
+
+
+def _gabor_atoms(tile_size: int, parameters: np.ndarray) -> np.ndarray:
+    sigma_x, sigma_y, wavelength, orientation, phase, center_x, center_y = parameters
+    axis = np.linspace(-0.5, 0.5, tile_size)
     x, y = axis[None, :, None] - center_x, axis[:, None, None] - center_y
     along = np.cos(orientation) * x - np.sin(orientation) * y
     across = np.sin(orientation) * x + np.cos(orientation) * y
     envelope = np.exp(-((along / sigma_x) ** 2 + (across / sigma_y) ** 2) / 2)
-    dictionary = (envelope * np.cos(2 * np.pi * across / wavelength + phase)).reshape(-1, atoms)
-    return dictionary / np.linalg.norm(dictionary, axis=0)
+    atoms = (envelope * np.cos(2 * np.pi * across / wavelength + phase)).reshape(tile_size**2, -1)
+    return atoms / np.linalg.norm(atoms, axis=0)
 
 
 class GaborCode(SparseCode):
     """A `SparseCode` over `overcompleteness · tile_size²` Gabor atoms, sampled from `seed`.
 
-    Other options are `SparseCode`'s. The paper's own recipe is `method="least_squares"` with
+    `overcompleteness` is at most 256: a region of 110×110 then has 3 million features. Other
+    options are `SparseCode`'s. The paper's own recipe is `method="least_squares"` with
     `center=False`.
     """
 
@@ -53,7 +67,7 @@ class GaborCode(SparseCode):
         self, overcompleteness: float = 1.0, *, tile_size: int = 10, seed: int = 0, **options: Any
     ) -> None:
         self.overcompleteness = real_number(
-            "overcompleteness", overcompleteness, maximum=MAX_DICTIONARY_ENTRIES, above_minimum=True
+            "overcompleteness", overcompleteness, maximum=_MAX_OVERCOMPLETENESS, above_minimum=True
         )
         self.tile_size = whole_number("tile_size", tile_size, 2)
         self.seed = whole_number("seed", seed)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dragonfly_env.codes.products import pack, product
+from dragonfly_env.codes._fallback import multiplier
 
 Solver = Callable[[np.ndarray, np.ndarray], int]
 """Writes the codes of tiles to a zeroed array, and returns how many didn't converge."""
@@ -20,10 +20,10 @@ def pseudoinverse(dictionary: np.ndarray) -> np.ndarray:
 
 def least_squares(dictionary: np.ndarray) -> Solver:
     """Minimize `‖Ga − x‖²`: the paper's equation 11."""
-    packed = pack(pseudoinverse(dictionary).T)
+    invert = multiplier(pseudoinverse(dictionary).T)
 
     def solve(tiles: np.ndarray, out: np.ndarray) -> int:
-        out[:] = product(tiles, packed)[:, : out.shape[1]]
+        out[:] = invert(tiles)
         return 0
 
     return solve
@@ -31,10 +31,10 @@ def least_squares(dictionary: np.ndarray) -> Solver:
 
 def threshold(dictionary: np.ndarray) -> Solver:
     """Shrink the responses `Gᵀx` toward zero by their standard deviation over the atoms."""
-    packed = pack(dictionary)
+    analyze = multiplier(dictionary)
 
     def solve(tiles: np.ndarray, out: np.ndarray) -> int:
-        responses = product(tiles, packed)[:, : out.shape[1]]
+        responses = analyze(tiles)
         spread = responses.std(axis=1, keepdims=True)
         np.subtract(responses, responses.clip(-spread, spread), out=out)
         return 0
@@ -91,14 +91,13 @@ def cauchy(
     The method is Nesterov's accelerated gradient, restarted whenever it heads uphill. A tile stops
     when no slope exceeds √tolerance of the penalty's steepest, which is `penalty`.
     """
-    pixels, atoms = dictionary.shape
-    analysis, synthesis = pack(dictionary), pack(dictionary.T)
+    analyze, synthesize = multiplier(dictionary), multiplier(dictionary.T)
     step = float(0.5 / (np.linalg.norm(dictionary, 2) ** 2 + penalty / scale))
 
     def gradient(codes: np.ndarray, tiles: np.ndarray) -> np.ndarray:
-        errors = product(codes, synthesis)[:, :pixels] - tiles
+        errors = synthesize(codes) - tiles
         prior = penalty * scale * codes / (scale**2 + codes**2)
-        return 2 * (product(errors, analysis)[:, :atoms] + prior)
+        return 2 * (analyze(errors) + prior)
 
     def solve(tiles: np.ndarray, out: np.ndarray) -> int:
         rows = np.arange(len(tiles))

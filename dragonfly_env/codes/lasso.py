@@ -18,12 +18,15 @@ the overstep `Σ(|g| − τ)₊²`, which shows an atom that the code still lack
 three are small. Their factors are fitted to exact solutions for natural, flat, saturated and noisy
 tiles, with Gabor, random and learned atoms from ×0.3 to ×4, at penalties of 0.001 to 0.5. What is
 proved of each tile is only the gap: at most 1.2·√tolerance of its objective.
+
+`_admm.PlainLasso` is the same method in plain NumPy.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from dragonfly_env.codes import _admm
 from dragonfly_env.codes.products import (
     BLOCK_ROWS,
     aligned_zeros,
@@ -51,18 +54,9 @@ from dragonfly_env.codes.simd import (
 )
 from dragonfly_env.compiled import kernel
 
-# These set only the speed, and were tuned on photographs and video. Each round has its α and a
-# factor by which ρ grows first. The last pair goes on for ever, which is plain ADMM.
-OVERCOMPLETE_SCHEDULE = (
-    (2.0, 2.0, 1.95, 1.95, 1.95, 1.95, 1.9, 1.85, 1.85, 1.8, 1.8, 1.7, 1.6, 1.6, 1.6, 1.6, 1.8),
-    (1.25, 1.2, 1.12, 1.1, 1.1, 1.1, 1.08, 1.06, 1.06, 1.07, 1.07, 1.1, 1.08, 1.06, 1.05, 1.05, 1),
-)
-COMPLETE_SCHEDULE = (
-    (2.0, 1.85, 1.85, 1.65, 1.5, 1.55, 1.55, 1.55, 1.4, 1.5, 1.8),
-    (1.2, 1.3, 1.25, 1.25, 1.1, 1.05, 1.05, 1.0, 0.95, 0.9, 1),
-)
-FIRST_STEP = 6.0
-"""ρ before the first round, for unit atoms, in units of τ/‖x‖."""
+OVERCOMPLETE_SCHEDULE = _admm.OVERCOMPLETE_SCHEDULE
+COMPLETE_SCHEDULE = _admm.COMPLETE_SCHEDULE
+FIRST_STEP = _admm.FIRST_STEP
 SPARSE_COST = 2.3
 """A term of the sparse product costs this many of the dense one, since it waits for the cache."""
 
@@ -97,22 +91,13 @@ class Lasso:
     ) -> None:
         energies, axes = np.linalg.eigh(dictionary @ dictionary.T)
         turned = axes.T @ dictionary
-        norms = np.linalg.norm(dictionary, axis=0)
-        schedule = OVERCOMPLETE_SCHEDULE if len(norms) > 1.5 * len(axes) else COMPLETE_SCHEDULE
         self._axes = pack(axes)
         self._problem = Problem(
             analysis=pack(turned),
             synthesis=pack(turned.T),
             atoms=pad_columns(turned.T),
             energies=pad_columns(energies.clip(0)[None]),
-            schedule=np.array(schedule),
-            tau=penalty / 2,
-            longest_atom=float(norms.max()),
-            first_step=FIRST_STEP * float(norms.mean()) * penalty / 2,
-            max_misfit=tolerance / 2,
-            max_overstep=tolerance / 50 * float(norms.mean()) ** 2,
-            max_gap=1.2 * tolerance**0.5 / max(1, len(norms) / len(axes)) ** 0.75,
-            max_rounds=max_rounds,
+            **_admm.tune(dictionary, penalty, tolerance, max_rounds)._asdict(),
         )
 
     def __call__(self, tiles: np.ndarray, out: np.ndarray) -> int:

@@ -78,7 +78,7 @@ def learning_steps(
         update: `"block"` takes one pass of block-coordinate steps. `"dual"` solves the update
             exactly by its Lagrange dual, which is slower.
     """
-    from dragonfly_env.codes.lasso import Lasso
+    from dragonfly_env.codes._fallback import lasso_class
     from dragonfly_env.codes.updates import block_coordinate_pass, lagrange_dual
 
     tiles = finite_array("tiles", tiles, "n", "pixels")
@@ -93,6 +93,7 @@ def learning_steps(
     if not len(useful):
         raise InputError(f"every tile is too flat to have a code at penalty={penalty}: lower it")
 
+    lasso = lasso_class()
     is_fresh = isinstance(start, str)
     first_penalty = is_fresh * FIRST_PENALTY * float(energies[useful].mean()) ** 0.5
     gram, moments = np.zeros((atoms, atoms), np.float32), np.zeros_like(rows)
@@ -100,7 +101,7 @@ def learning_steps(
         batch = tiles[rng.choice(useful, batch_size)]
         codes = np.zeros((batch_size, atoms), np.float32)
         present = max(penalty, first_penalty * PENALTY_DECAY**step)
-        Lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
+        lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
         kept = (1 - 1 / step) ** FORGETTING
         gram = kept * gram + codes.T @ codes
         moments = kept * moments + codes.T @ batch

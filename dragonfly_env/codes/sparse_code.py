@@ -171,11 +171,11 @@ class SparseCode:
     @cached_property
     def _solver(self) -> "Solver":
         from dragonfly_env.codes import inference
-        from dragonfly_env.codes.lasso import Lasso
+        from dragonfly_env.codes._fallback import lasso_class
 
         match self.method:
             case "l1":
-                return Lasso(self.dictionary, self.penalty, self.tolerance)
+                return lasso_class()(self.dictionary, self.penalty, self.tolerance)
             case "feature_sign":
                 return inference.feature_sign(self.dictionary, self.penalty)
             case "cauchy":

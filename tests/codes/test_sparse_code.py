@@ -8,7 +8,7 @@ from scipy import stats
 from dragonfly_env import InputError
 from dragonfly_env.archive import save_archive
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles, sample_tiles, statistics
-from dragonfly_env.codes.gabor import gabor_sizes
+from dragonfly_env.codes.gabor import gabor_dictionary, gabor_sizes
 from dragonfly_env.codes.sparse_code import METHODS
 
 
@@ -119,7 +119,7 @@ def test_load_takes_other_options_and_names_a_damaged_file(tmp_path):
     [
         (lambda: GaborCode(0), "overcompleteness"),
         (lambda: GaborCode(0.001), "give 0 atoms"),
-        (lambda: GaborCode(1e6), "There must be from 1 to"),
+        (lambda: GaborCode(4, tile_size=100), "There must be from 1 to"),
         (lambda: GaborCode(penalty=0), "penalty"),
         (lambda: GaborCode(method="lasso"), "one of 'l1'"),
         (lambda: GaborCode(threads=0), "threads"),
@@ -135,3 +135,16 @@ def test_load_takes_other_options_and_names_a_damaged_file(tmp_path):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_dictionary_past_the_limit_is_refused_at_once():
+    with pytest.raises(InputError, match=r"overcompleteness must be .* at most 256"):
+        GaborCode(10_000)
+    with pytest.raises(InputError, match="atoms must be"):
+        gabor_dictionary(10**9)
+
+
+def test_a_dictionary_made_in_parts_is_the_same(monkeypatch):
+    whole = gabor_dictionary(50)
+    monkeypatch.setattr("dragonfly_env.codes.gabor._ENTRIES_AT_A_TIME", 700)
+    np.testing.assert_allclose(gabor_dictionary(50), whole, atol=1e-15)
