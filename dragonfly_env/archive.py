@@ -1,8 +1,6 @@
 """Versioned `.npz` files of plain arrays. Nothing in one is ever unpickled."""
 
 import os
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +33,19 @@ def load_archive(path: str | os.PathLike[str], kind: str, version: int) -> Archi
     path = user_path("path", path)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            archive = Archive(arrays)
+            # NumPy stops short of the checksum if damage has made an array's shape smaller.
+            if (damaged := arrays.zip.testzip()) is not None:  # type: ignore[union-attr]
+                raise ValueError(f"{damaged} fails its checksum")
+            archive = Archive({name: np.asarray(array) for name, array in arrays.items()})
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # On a damaged file, zipfile and NumPy may raise anything.
         raise InputError(f"{path} is not a saved {kind}, or is damaged: {error}") from error
     archive.path = path
     if str(archive.get("format")) != kind:
         raise InputError(f"{path} is not a saved {kind}")
+    if archive["version"].shape or archive["version"].dtype.kind not in "iu":
+        raise InputError(f"{path} is damaged: its version is not a whole number. Save it again.")
     if archive["version"] > version:
         raise InputError(
             f"{path} has version {archive['version']} of the {kind} format, and this release "
