@@ -11,7 +11,7 @@ from agents.commands.bench import bench
 from agents.commands.inspect import inspect
 from agents.commands.plan import plan
 from agents.commands.probe import probe
-from agents.commands.terminal import printable
+from agents.commands.terminal import _escape_unencodable_output, printable
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage import GapWarning
 
@@ -33,10 +33,11 @@ def dragonfly_track() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command. Bad input gets its message on stderr, no traceback, and exit status 2."""
+    """Run the command. Bad input exits with status 2, and a failed write with 1."""
     # OpenCV and FFmpeg would otherwise print their own account of a damaged file, above ours.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    _escape_unencodable_output()
     try:
         with warnings.catch_warnings():
             # The commands print a task's notes, which name its gaps.

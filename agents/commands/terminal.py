@@ -1,5 +1,6 @@
 """Users' text, made safe to print."""
 
+import io
 import shutil
 import sys
 import textwrap
@@ -14,6 +15,12 @@ def printable(text: str) -> str:
     text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _escape_unencodable_output() -> None:
+    """Let help and tables print where the terminal's encoding, such as cp1252, lacks a symbol."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def show(label: str, text: str) -> None:

@@ -4,15 +4,16 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from agents._outputs import replace_together
 from agents.commands.pictures import fit, write_label
 from dragonfly_env import InputError, Task
+from dragonfly_env._files import WriteError, opencv_path, writing
 from dragonfly_env.viewer import TRACKER_COLORS, draw_stage
 
 View = Callable[[np.ndarray, int], np.ndarray]
@@ -60,21 +61,31 @@ def write_videos(task: Task, views: Mapping[Path, View], folder: Path) -> None:
         transient=True,
         disable=not console.is_terminal,
     )
-    # A run that fails leaves no half-written video.
-    with TemporaryDirectory(dir=folder, prefix=".") as scratch:
+    with replace_together(folder.absolute()) as staged:
         writers: dict[Path, cv2.VideoWriter] = {}
         try:
             for stage, frame in enumerate(frames):
                 for file, view in views.items():
                     picture = _even_bgr(view(frame, stage))
                     if file not in writers:
-                        writers[file] = _open(Path(scratch, file.name), rate, picture.shape)
+                        writers[file] = _open(staged / file.name, rate, picture.shape)
                     writers[file].write(picture)
         finally:
             for writer in writers.values():
                 writer.release()
         for file in views:
-            Path(scratch, file.name).replace(file)
+            _check_whole(staged / file.name, stages)
+
+
+def _check_whole(file: Path, frames: int) -> None:
+    """OpenCV reports no failed write, so the video is read back."""
+    with _no_stderr():
+        capture, found = cv2.VideoCapture(opencv_path(file), cv2.CAP_FFMPEG), 0
+        while capture.grab():
+            found += 1
+        capture.release()
+    if found != frames:
+        raise WriteError(file, f"only {found} of its {frames} frames were saved. Is the disk full?")
 
 
 def _even_bgr(picture: np.ndarray) -> np.ndarray:
@@ -89,9 +100,13 @@ def _even_bgr(picture: np.ndarray) -> np.ndarray:
 def _open(file: Path, rate: float, shape: Sequence[int]) -> cv2.VideoWriter:
     codec, size = cv2.VideoWriter.fourcc(*"VP80"), (shape[1], shape[0])
     # Time-lapse and high-speed footage are brought within the rates that a player can show.
+    rate = min(max(rate, 1), 60)
     with _no_stderr():
-        writer = cv2.VideoWriter(str(file), cv2.CAP_FFMPEG, codec, min(max(rate, 1), 60), size)
+        writer = cv2.VideoWriter(opencv_path(file), cv2.CAP_FFMPEG, codec, rate, size)
     if not writer.isOpened():
+        # A full disk fails here too, and a plain write shows whether that is the cause.
+        with writing(file):
+            file.write_bytes(bytes(4096))
         raise InputError(f"this OpenCV can't write {file.name} as VP8. Give --videos none.")
     return writer
 
