@@ -78,7 +78,7 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
         for label, text in facts:
             show(label, text)
     for note in pairing.task.notes:
-        show("Warning" if note in getattr(pairing, "warnings", ()) else "Note", note)
+        show("Warning" if note in pairing.warnings else "Note", note)
     _save(contact_sheet(pairing), sheet)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from agents import Greedy, Lookahead, evaluate
-from dragonfly_env import InputError, Task, load_task, load_tasks
+from dragonfly_env import FootageWarning, InputError, Task, load_task, load_tasks
 from dragonfly_env.footage._datasets.difficulty import measure
 
 
@@ -142,7 +142,7 @@ def test_unusable_clips_are_named_in_one_warning(add_clip, wander):
     (folder / "broken.mp4").write_text("no video")
     shutil.copy(folder / "good.csv", folder / "broken.csv")
     (folder / "unlabeled.avi").write_text("no video")
-    with pytest.warns(UserWarning, match="Skipped") as caught:
+    with pytest.warns(FootageWarning) as caught:
         assert {task.clip for task in load_tasks(folder)} == {"good"}
     [warning] = caught
     title, *lines = str(warning.message).splitlines()

@@ -121,9 +121,7 @@ def _add(
         if tasks:
             known.update(tasks)
             dataset.clips.append((clip, tasks))
-            dataset.doubts += [
-                (found.name, doubt) for doubt in getattr(clip.pairing, "warnings", ())
-            ]
+            dataset.doubts += [(found.name, doubt) for doubt in clip.pairing.warnings]
     if known:
         dataset.doubts += [(found.name, f"A track was left out: {why}") for why in failures]
     else:

@@ -5,7 +5,7 @@ import os
 import warnings
 from typing import Any
 
-from dragonfly_env.footage.loading import load_task
+from dragonfly_env.footage.loading import FootageWarning, load_task
 from dragonfly_env.task import Task
 
 
@@ -38,7 +38,7 @@ def load_tasks(
             one that is labeled in the most frames.
 
     Warns:
-        UserWarning: once, with every clip that was skipped or is in doubt, and the reason.
+        FootageWarning: once, with every clip that was skipped or is in doubt, and the reason.
     """
     known = inspect.signature(load_task).parameters.keys() - {"video", "track"}
     if unknown := sorted(options.keys() - known):
@@ -55,5 +55,5 @@ def load_tasks(
         **options,
     )
     if summary := dataset.summary():
-        warnings.warn(summary, UserWarning, stacklevel=2)
+        warnings.warn(summary, FootageWarning, stacklevel=2)
     return dataset.tasks
