@@ -9,25 +9,29 @@ from dragonfly_env._q_values import q_values
 from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states
 from dragonfly_env.errors import ConvergenceWarning, InputError
 from dragonfly_env.features._thumbnails import scene_cache
-from dragonfly_env.footage import load_task, load_tasks
+from dragonfly_env.footage import FootageWarning, load_task, load_tasks
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.models import Action, value_cache
 from dragonfly_env.registration import register_envs
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.suite import Suite, load_suite
 from dragonfly_env.task import Task
 
 __all__ = [
     "Action",
     "ConvergenceWarning",
+    "FootageWarning",
     "FrameCacheWarning",
     "InputError",
     "LabeledStates",
     "Scenario",
+    "Suite",
     "Task",
     "disk_cache",
     "export_mdp",
     "frame_cache",
     "labeled_states",
+    "load_suite",
     "load_task",
     "load_tasks",
     "q_values",

@@ -12,7 +12,7 @@ LAYERS = [
     ["errors", "hashing", "cache", "compiled", "archive", "window"],
     ["codes", "models", "frames"],
     ["task", "footage", "scenario", "viewer"],
-    ["features"],
+    ["features", "suite"],
     ["envs"],
     ["vector", "answer_key", "_q_values"],
     ["wrappers"],

@@ -1,0 +1,123 @@
+"""Published scores depend on the digests here. A change to a task takes a new name: `visual-v2`."""
+
+import json
+import pickle
+
+import gymnasium as gym
+import pytest
+
+from agents import Greedy, Lookahead, evaluate
+from dragonfly_env import InputError, Task, load_suite, load_task
+from dragonfly_env.hashing import digest
+from dragonfly_env.suite import _real
+
+PINNED = {
+    "train": (1000, "05f2a2526f7f037bf8546911dc360320"),
+    "validation": (50, "2defc69509e2a8380b0597ba0f01d351"),
+    "flights": (100, "418eb1c380e16d03921fca61e22d39ee"),
+    "scenery": (100, "3269efe9fcbdc6f3e6a80d1e1fc65952"),
+    "distractors": (100, "e8981acf20e630ac7723abacadf34aec"),
+    "shake": (100, "43af5e008993257dee5dadc0d3c3bc32"),
+}
+PINNED_MANIFEST = "5755c23180f39dcbcd7bc6648692a30a"
+# One clip with a single object, and one whose boxes are linked into several.
+SAMPLE_CLIPS = ("V_BIRD_021", "V_DRONE_045")
+PINNED_SAMPLE = "386d834cdc2557acafd05025259e8c0e"
+
+
+@pytest.fixture(scope="module")
+def suite():
+    return load_suite("visual-v1")
+
+
+def test_the_builtin_tasks_are_pinned(suite):
+    found = {name: (len(ts), digest([task.key for task in ts])) for name, ts in suite.items()}
+    assert found == PINNED
+    assert suite["train"][123] == Task.builtin(123, scenery=23)
+    assert suite["validation"][13] == Task.builtin(1013, scenery=103)
+    assert suite["flights"][47] == Task.builtin(2047, scenery=47)
+    assert suite["shake"][47] == Task.builtin(2047, scenery=207, **suite.looks["shake"])
+
+
+def test_paired_splits_share_their_flights_and_no_others_do(suite):
+    flights = {name: [task.targets.tobytes() for task in tasks] for name, tasks in suite.items()}
+    assert all(flights[name] == flights["flights"] for name in suite.paired_splits)
+    assert len({*flights["train"], *flights["validation"], *flights["flights"]}) == 1150
+    assert suite.test_splits == suite.paired_splits
+
+
+def test_it_is_lazy_and_read_only(monkeypatch):
+    suite = load_suite()
+    with monkeypatch.context() as patch:
+        patch.delattr(Task, "builtin")
+        assert ("train" in suite, "real" in suite, len(suite)) == (True, False, 6)
+    suite["validation"].clear()
+    assert len(pickle.loads(pickle.dumps(suite))["validation"]) == 50
+    with pytest.raises(TypeError):
+        suite["train"] = []
+    with pytest.raises(KeyError, match="data="):
+        suite["real"]
+    with pytest.raises(InputError, match="'visual-v1', not 'visual-v9'"):
+        load_suite("visual-v9")
+
+
+def test_only_training_splits_take_another_look(suite):
+    expected = Task.builtin(1013, scenery=103, **suite.looks["distractors"])
+    assert suite.with_look("validation", "distractors")[13] == expected != suite["validation"][13]
+    with pytest.raises(InputError, match="split must be one of 'train', 'validation'"):
+        suite.with_look("scenery", "shake")
+
+
+def test_its_observation_makes_the_env(suite):
+    env = gym.make(suite.env_id, task=suite["validation"], **suite.observation)
+    assert env.observation_space.shape == (6, 64, 64)
+
+
+def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
+    manifest = _real._manifest()
+    assert digest(json.dumps(manifest)) == PINNED_MANIFEST
+    train, test = (
+        {(name[:-3], int(name[-3:])) for name in manifest[split]} for split in _real.REAL_SPLITS
+    )
+    assert not train & test
+    # Neighbors on either side of a split were checked to show different places.
+    neighbors = {(kind, n) for kind, n in test if {(kind, n - 1), (kind, n + 1)} & train}
+    assert neighbors <= {("V_BIRD_", 23), ("V_DRONE_", 26), ("V_DRONE_", 53), ("V_HELICOPTER_", 18)}
+
+
+def test_real_tasks_are_built_as_pinned(data, monkeypatch):
+    pytest.importorskip("matio")
+    manifest = _real._manifest()
+    monkeypatch.setitem(manifest, "real", {name: manifest["real"][name] for name in SAMPLE_CLIPS})
+    suite = load_suite(data=data / "flights")
+    tasks = suite["real"]
+    assert digest([task.key for task in tasks]) == PINNED_SAMPLE
+    assert suite.test_splits[-1] == "real"
+
+    first, stride, stages, region_size = manifest["real"]["V_DRONE_045"]["tasks"][-1]
+    options = {"first_frame": first, "stop_frame": first + stride * stages, "frame_stride": stride}
+    clip = data / "clips/drone_045"
+    text = load_task(f"{clip}.mp4", f"{clip}.txt", region_size=region_size, **options)
+    assert tasks[-1].targets.tolist() == text.targets.tolist()
+    for task in tasks:
+        env = gym.make("DragonflyTrack-v0", task=task)
+        ahead, greedy = evaluate(Lookahead(env, depth=5), env), evaluate(Greedy(env), env)
+        assert ahead.cost <= 1.1 * ahead.optimal_cost
+        assert greedy.cost > 1.2 * ahead.optimal_cost
+
+
+def test_a_missing_or_altered_file_is_named(data, tmp_path):
+    clips = tmp_path / "Data/Video_V"
+    clips.mkdir(parents=True)
+    for path in (data / "flights").iterdir():
+        (clips / path.name).symlink_to(path)
+    (clips / "V_BIRD_007.mp4").unlink()
+    (clips / "V_DRONE_002_LABELS.mat").unlink()
+    (clips / "V_DRONE_002_LABELS.mat").write_text("edited")
+    with pytest.raises(InputError, match=r"Missing: V_BIRD_007.mp4\. Altered: V_DRONE_002_LABELS"):
+        load_suite(data=tmp_path)
+
+
+def test_a_folder_without_the_clips_says_where_to_get_them(tmp_path):
+    with pytest.raises(InputError, match=r"V_AIRPLANE_001.mp4.* and 366 more.*Drone-detection"):
+        load_suite(data=tmp_path)
