@@ -37,7 +37,8 @@ class Clip(Footage):
 
     @cached_property
     def key(self) -> str:
-        return digest(self.source.digest, self.frame_numbers.astype("<i8"), self.shape)
+        content = self.source.digest + self.source.decoding
+        return digest(content, self.frame_numbers.astype("<i8"), self.shape)
 
     def stream(self, *, color: bool = False, start: int = 0) -> Frames:
         _, height, width = self.shape

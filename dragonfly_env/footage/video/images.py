@@ -80,8 +80,9 @@ class Images(Source):
         numbers = [re.findall(r"\d+", file.stem)[-1:] for file in self.files]
         steps = np.diff([float(*number) for number in numbers])
         if 0 < (steps > 1).sum() < (steps == 1).sum():
+            self.first_lost = int((steps > 1).argmax()) + 1
             self.damage = (
-                f"The images' numbers skip some after {self.names[(steps > 1).argmax()]}. Frames "
+                f"The images' numbers skip some after {self.names[self.first_lost - 1]}. Frames "
                 "are counted by their place in the folder, and not by those numbers."
             )
         first = _decode_image(self.files[0])

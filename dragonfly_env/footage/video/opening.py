@@ -36,7 +36,7 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 
 @lru_cache(maxsize=64)
 def _survey(path: Path, files: tuple[Path, ...], stamps: tuple[Stamp, ...]) -> Source:
-    """Counting frames means decoding them, so a survey is kept for as long as its `stamps` hold."""
+    """Open a source. That reads the whole file, so it is kept while the files' `stamps` hold."""
     if path.is_dir():
         return Images(path, files)
     with path.open("rb") as stream:

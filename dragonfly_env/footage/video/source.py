@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,8 @@ Stamp = tuple[int, int, int]
 
 # Deep frames that would span less of the gray scale, as a thermal camera's do, are stretched.
 _LEAST_CONTRAST = 1 / 8
+# Footage with more pixels is not decoded just to be opened, so that a refusal of its size is quick.
+_LARGE_PIXELS = 2**28
 
 
 def stamp(file: Path) -> Stamp:
@@ -34,7 +37,8 @@ class Source(ABC):
         notes: what was chosen for the user.
         damage: a sentence on the frames that seem to be missing, if any do.
         first_lost: the frame at which some seem to be missing, so that later ones are misnumbered.
-        levels: the stored values that become 0 and 255.
+        digest: a hash of the files' content.
+        decoding: names a way of decoding whose pixels differ from the usual way's.
     """
 
     count: int
@@ -46,14 +50,14 @@ class Source(ABC):
     notes: tuple[str, ...] = ()
     damage: str = ""
     first_lost: int | None = None
-    levels: tuple[float, float] = (0, 255)
+    decoding: str = ""
 
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
         self.path = path
         self.files = tuple(files)
         self._stamps = [stamp(file) for file in files]
-        self.survey()
         self.digest = self._hash()
+        self.survey()
 
     @abstractmethod
     def survey(self) -> None:
@@ -73,11 +77,29 @@ class Source(ABC):
             yield frame
 
     def survey_pixels(self) -> None:
-        """Take the size from the first frame. Give deep frames one scale, which fits them all."""
+        """Take the size from the first frame, and note the scale of frames of more than 8 bits."""
         [first] = self.decode([0])
+        if first.ndim not in (2, 3) or not first.size or first.dtype.kind not in "buif":
+            raise InputError(
+                f"{self.path} is damaged or holds no pictures: its first frame is {first.dtype} "
+                f"of shape {first.shape}"
+            )
         self.height, self.width = first.shape[:2]
         if first.dtype == np.uint8:
-            return
+            self.levels = (0, 255)
+        elif self.count * self.height * self.width > _LARGE_PIXELS:
+            self.notes += (
+                f"The {first.dtype} values are scaled to 0 to 255, alike in all frames.",
+            )
+        else:
+            low, high = self.levels
+            self.notes += (
+                f"The {first.dtype} values {low:g} to {high:g} were scaled to 0 to 255.",
+            )
+
+    @cached_property
+    def levels(self) -> tuple[float, float]:
+        """The stored values that become 0 and 255: one scale that fits all frames."""
         low, high, darkest, brightest = 0.0, 0.0, np.inf, -np.inf
         for frame in self.decode(range(self.count)):
             values = np.nan_to_num(_without_alpha(frame).astype(np.float32), posinf=0, neginf=0)
@@ -86,15 +108,14 @@ class Source(ABC):
             smooth = cv2.medianBlur(np.ascontiguousarray(values), 3)
             darkest = min(darkest, smooth.min().item())
             brightest = max(brightest, smooth.max().item())
-        if first.dtype.kind in "fb" and high < 16:
+        if frame.dtype.kind in "fb" and high < 16:
             high = max(high, 1)
         else:
             # A camera's 10, 12 or 14 bits lie in the low end of a file's 16.
             high = 2 ** max(8, int(high).bit_length()) - 1
         if 0 < brightest - darkest < _LEAST_CONTRAST * (high - low):
-            low, high = darkest, brightest
-        self.levels = (low, high)
-        self.notes += (f"The {first.dtype} values {low:g} to {high:g} were scaled to 0 to 255.",)
+            return darkest, brightest
+        return low, high
 
     def fall_short_of(self, promised: int) -> None:
         """Record that the header promises more frames than there are."""

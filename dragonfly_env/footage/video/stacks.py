@@ -40,7 +40,7 @@ class ArrayFile(Source):
 
 
 class TiffStack(Source):
-    """A TIFF with a page a frame, or an ImageJ stack, which may have one page for them all."""
+    """A TIFF with a page a frame, or with one page that stands for all frames of a stack."""
 
     def survey(self) -> None:
         with self._open() as tiff:
@@ -49,7 +49,8 @@ class TiffStack(Source):
                 raise InputError(f"{self.path} has frames of over {MAX_FRAME_PIXELS:,} values")
             promised = self._promised_frames(tiff)
             self._offset = None
-            if promised > len(tiff.pages) and page.is_contiguous and imagej:
+            has_one_page = imagej or self._only_series(tiff).is_truncated
+            if promised > len(tiff.pages) and page.is_contiguous and has_one_page:
                 self._offset = page.dataoffsets[0]
                 self.count = min(promised, (tiff.filehandle.size - self._offset) // page.nbytes)
             else:
@@ -69,6 +70,19 @@ class TiffStack(Source):
             first = tiff.pages.first
             for number in numbers:
                 yield _displayed(self._stored(tiff, number), first)
+
+    def _only_series(self, tiff: Any) -> Any:
+        """The first series of pages, unless the others are recordings of their own."""
+        stacks = [own for own in tiff.series if own.size > own.keyframe.size]
+        if len(tiff.series) > 1 and stacks:
+            if tiff.is_ome or any(own.is_truncated for own in stacks):
+                raise InputError(
+                    f"{self.path} holds {len(tiff.series)} series of images, such as the positions "
+                    "of a microscope's stage. Save the one that you tracked as a file of its own."
+                )
+            # A recording that is written in batches has a series for each.
+            self.notes += (f"The {len(tiff.series)} series of {self.path.name} were joined.",)
+        return tiff.series[0]
 
     def _promised_frames(self, tiff: Any) -> int:
         if imagej := tiff.imagej_metadata:

@@ -1,6 +1,7 @@
 """Whatever happens to a track file, loading it gives a task or an `InputError`."""
 
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -56,3 +57,30 @@ def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, 
         else:
             assert np.isfinite(task.targets).all()
     assert refusals
+
+
+CROWD = "".join(
+    f"{frame},-1,{animal},{30 + frame},40,{60 + frame},50,1\n"
+    for frame in range(5)
+    for animal in "ab"
+)
+
+
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.loading.FootageWarning")
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("frame,id,Ind,x1,y1,x2,y2,visible\n" + CROWD, {"select": "a"}),
+        (CROWD, {"columns": "frame=0,id=2,x=3,y=4", "select": "a", "missing": "x"}),
+        ("".join(f"{i + 1},1,{30 + i},40,9,9,1,1,1\n" for i in range(5)), {"missing": 0}),
+    ],
+    ids=["found", "given", "guessed"],
+)
+def test_damage_to_a_longer_table_raises_only_input_errors(text, options, load):
+    rng, tasks = random.Random(text), 0
+    for _ in range(120):
+        with suppress(InputError):
+            assert np.isfinite(load(damaged(text.encode(), rng), 5, **options).targets).all()
+            tasks += 1
+    assert 0 < tasks < 120

@@ -25,9 +25,10 @@ def recognizes(file: TrackFile) -> bool:
         return False
     if doubt := doubt_of_mot(rows):
         roles = corner_roles(file.table, "frame", "id") if CORNERS in doubt else None
+        from_1 = " If its frames count from 1, as MOT's do, add frame_offset=-1." if roles else ""
         raise InputError(
             f"{file.path} has no header, and doesn't look like MOT's frame,id,left,top,w,h: "
-            f"{doubt}. If it is MOT, give format='mot'. {advise(file.table, None, roles)}"
+            f"{doubt}. If it is MOT, give format='mot'.{from_1} {advise(file.table, None, roles)}"
         )
     return True
 
