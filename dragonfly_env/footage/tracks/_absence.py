@@ -70,7 +70,7 @@ def _is_at(track: Track, position: tuple[float, float]) -> np.ndarray:
     written = track.points
     if track.gives_corner and track.sizes is not None:
         written = written - np.nan_to_num(track.sizes) / 2
-    return np.isclose(written, position, rtol=1e-9, atol=1e-9).all(axis=1)
+    return np.asarray(np.isclose(written, position, rtol=1e-9, atol=1e-9).all(axis=1))
 
 
 def without_flagged(track: Track, columns: Columns, place: int, name: str) -> Track:

@@ -92,7 +92,7 @@ def is_unit(cell: str) -> bool:
 
 def foreign_unit(cell: str) -> str:
     """The unit in `cell`'s brackets or among its words, unless it is the pixel."""
-    for unit in _BRACKETED.findall(cell):
+    for unit in _BRACKETED.findall(cell.replace("（", "(").replace("）", ")")):
         unknown = set(_split_words(unit)) - PIXEL_UNITS - _PLACES - {"in"}
         if unknown or unit.strip() in ("%", "in"):
             return unit.strip()

@@ -63,7 +63,7 @@ _OWNER = re.compile(
     rf"|instance|bodypart|keypoint){_NUMBERED}?|id"
 )
 _LIKELY_OWNER = re.compile(
-    r"(ind|indiv|identity|traj|agent|player|marker|tag|blob|fish|fly|ant|bee|bird|mouse|rat|larva"
+    r"(ind|indiv|identity|traj|agent|player|blob|fish|fly|ant|bee|bird|mouse|rat|larva"
     rf"|worm|cell){_NUMBERED}?|(individual|animal|subject|track|object)(name|label)"
 )
 _LABEL = re.compile(r"(name|label|class|category)(id|name)?")

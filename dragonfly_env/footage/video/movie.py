@@ -57,8 +57,9 @@ class Movie(Source):
             self.decoding = "deep or mirrored"
         times = (np.array(self._milliseconds) - self._milliseconds[0]) / 1000
         # Some containers give no times, and others round them to a millisecond.
-        is_timed = self.fps and (np.diff(times) > 0).all()
-        if is_timed and np.abs(times - np.arange(self.count) / self.fps).max() > 1e-3:
+        rate = self.fps or 0
+        is_timed = rate and (np.diff(times) > 0).all()
+        if is_timed and np.abs(times - np.arange(self.count) / rate).max() > 1e-3:
             self.times = times
         if self._promised != self.count:
             self._find_damage()

@@ -25,7 +25,8 @@ def archive(members):
 
 
 def test_argus_asks_which_way_y_grows(load):
-    text = "Track 1_cam_1_x,Track 1_cam_1_y,Track 1_cam_2_x,Track 1_cam_2_y\n30,60,1,1\n32,56,1,1\n"
+    header = "Track 1_cam_1_x,Track 1_cam_1_y,Track 1_cam_2_x,Track 1_cam_2_y,remark\n"
+    text = header + "30,60,1,1,\n32,56,1,1,lands\n"
     with pytest.raises(InputError, match=r"y_axis='up' \(as in Argus"):
         load(text, 2, select="track_1_cam_1")
     assert load(text, 2, select="cam_1", y_axis="up").targets.tolist() == POINTS
@@ -177,6 +178,7 @@ def test_a_cvat_project_has_a_size_and_a_first_frame_for_each_video(load):
         ("[[1, 2], [3, 4]]", "a JSON list"),
         ('{"x": 1}\n{"x": 2}\n', "several JSON values"),
         ('{"gt_rect": [[1, 2, 3, 4], [1, 2', "can't be read as JSON"),
+        ('```json\n{"gt_rect": [[1, 2, 3, 4]]}\n```', "can't be read as JSON"),
         ('{"gt_rect": [[1, 2, 3, 4], [1, 2]]}', "the box of frame 1"),
         ('{"gt_rect": [[1, 2, 3, 4]], "exist": [1, 1]}', "for each of the 1 boxes"),
         (b"\x89PNG\r\n\x1a\n", "an image. Segmentation masks"),

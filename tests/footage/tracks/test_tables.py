@@ -122,7 +122,7 @@ def test_a_doubtful_table_is_refused_with_the_cause(text, message, save):
 
 
 @pytest.mark.parametrize(
-    "name", ["{}_mm", "pos_{}_mm", "head_{}_cm", "{} in mm", "{}_microns", "{}/m", "{} (norm)"]
+    "name", ["{}_mm", "pos_{}_mm", "head_{}_cm", "{} in mm", "{}_microns", "{}/m", "{}（norm）"]
 )
 def test_a_unit_is_found_anywhere_in_a_columns_name(name, load):
     text = f"{name.format('x')},{name.format('y')}\n15,20\n16,22\n"

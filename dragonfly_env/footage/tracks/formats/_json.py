@@ -18,12 +18,16 @@ from dragonfly_env.footage.tracks.record import Objects, Track
 
 _START = re.compile(r'\{\s*["}]|\[\s*([\[{\]]|-?[\d.]+\s*,)')
 
+# JSON under a comment, or pasted with its fence, is still refused as JSON.
+_REMARK = re.compile(r"\A(```|//|/\*).*\n")
+
 
 def recognizes(file: TrackFile) -> bool:
-    if not _START.match(file.beginning):
+    beginning = _REMARK.sub("", file.beginning)
+    if not _START.match(beginning):
         return False
     # One line of JSON above a table is its title.
-    first, _, rest = file.beginning.partition("\n")
+    first, _, rest = beginning.partition("\n")
     is_title = first.rstrip().endswith(("}", "]")) and re.match(r"\s*[^\s\[\]{},]", rest)
     return not is_title
 

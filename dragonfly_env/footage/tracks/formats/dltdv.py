@@ -23,15 +23,17 @@ _AFTER_POINT = re.compile(r"[\W_]*cam[\W_]*\d+[\W_]*[xu]\b.*", re.IGNORECASE)
 
 
 def _is_header(names: list[str]) -> bool:
-    columns = [_COLUMN.fullmatch(name) for name in names if name]
-    has_numbered_point = any(_NUMBERED_POINT.fullmatch(match[1]) for match in columns if match)
-    return has_numbered_point or (len(columns) > 1 and all(columns))
+    points = [match[1] for match in map(_COLUMN.fullmatch, names) if match]
+    # With frame numbers or other positions, it is someone's own table.
+    others = [name for name in names if not _COLUMN.fullmatch(name)]
+    is_own = any("frame" in name or name == "x" for name in others)
+    return any(map(_NUMBERED_POINT.fullmatch, points)) or (len(points) > 1 and not is_own)
 
 
 def recognizes(file: TrackFile) -> bool:
     header = file.table.header(_is_header)
     # Anyone may write `head_cam1_x`, and mean the usual y. These marks are the tools' own.
-    marks = r"pt[\W_]*\d|cam_\d+_x|u\W*(,|$)"
+    marks = r"pt[\W_]*\d|cam_\d+_x|\d[\W_]*u\W*(,|$)"
     is_xypts = "xypts" in file.path.name.casefold()
     return bool(header and (is_xypts or re.search(marks, ",".join(header.cells), re.IGNORECASE)))
 
