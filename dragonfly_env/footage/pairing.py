@@ -1,4 +1,4 @@
-"""A video and a track, put together: the task, and an account of what was read."""
+"""Match a track to its video, and make the task together with a record of what was read."""
 
 import os
 from collections.abc import Mapping

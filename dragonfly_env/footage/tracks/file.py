@@ -38,7 +38,7 @@ _FILTERS_LOCK = threading.Lock()
 
 
 class TrackFile:
-    """What a reader is handed.
+    """An open track file, which each format's reader is given.
 
     Args:
         missing: the user's marker for "not seen".

@@ -68,7 +68,7 @@ class Track:
         return ~np.isnan(self.points).any(axis=1)
 
     def take(self, rows: Any) -> "Track":
-        """These rows alone."""
+        """The track with only these rows."""
         arrays = {name: getattr(self, name) for name in _PER_ROW}
         taken: dict[str, Any] = {name: a[rows] for name, a in arrays.items() if a is not None}
         return replace(self, **taken)

@@ -1,4 +1,4 @@
-"""What parts the cells of a text, and how to split on it."""
+"""Find the character that separates a text's cells, and split lines on it."""
 
 import csv
 from collections.abc import Iterable

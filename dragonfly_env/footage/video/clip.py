@@ -1,4 +1,4 @@
-"""Some frames of a source, perhaps shrunk."""
+"""A selection of a video's frames, which may be scaled down."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What every kind of video gives: its size, its identity and its frames."""
+"""The base class of every kind of video, which gives its size, its hash and its frames."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -21,13 +21,13 @@ _LARGE_PIXELS = 2**28
 
 
 def stamp(file: Path) -> Stamp:
-    """What changes when a file is written to."""
+    """A file's size and times, which change when it is written to."""
     status = file.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class Source(ABC):
-    """Frames on disk, surveyed once. It holds no pixel and no open file, so it pickles.
+    """Frames on disk. It holds no pixels and no open file, so it can be pickled.
 
     Attributes:
         count, height, width: of the frames that really decode.
@@ -61,7 +61,7 @@ class Source(ABC):
 
     @abstractmethod
     def survey(self) -> None:
-        """Find the attributes."""
+        """Set the attributes. This is called once, when the source is opened."""
 
     @abstractmethod
     def decode(self, numbers: Iterable[int]) -> Frames:

@@ -36,7 +36,7 @@ def damaged(content, rng):
 
 
 @pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
-@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.loading.FootageWarning")
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.FootageWarning")
 @pytest.mark.parametrize("name", [*TEXT_FORMATS, "xlsx", "hdf5"])
 def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, save, blank_video):
     if name == "xlsx":
@@ -48,7 +48,7 @@ def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, 
         content, select = samples[name][0].encode(), samples[name][1]
     rng, video, refusals = random.Random(name), blank_video(2), 0
     for _ in range(150):
-        format = rng.choice([None, None, rng.choice(all_formats()).names[0]])
+        format = rng.choice([None, None, rng.choice(TEXT_FORMATS)])
         path = save(damaged(content, rng))
         try:
             task = load_task(video, path, select=select, format=format)
@@ -67,7 +67,7 @@ CROWD = "".join(
 
 
 @pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
-@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.loading.FootageWarning")
+@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.FootageWarning")
 @pytest.mark.parametrize(
     ("text", "options"),
     [

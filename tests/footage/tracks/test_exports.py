@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage import GapWarning
-from dragonfly_env.footage.loading import FootageWarning
+from dragonfly_env.footage import FootageWarning, GapWarning
 from dragonfly_env.footage.tracks import read_track
 
 POINTS = [[30, 40], [32, 44]]

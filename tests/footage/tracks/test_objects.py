@@ -3,7 +3,7 @@
 import pytest
 
 from dragonfly_env import InputError
-from dragonfly_env.footage.loading import FootageWarning
+from dragonfly_env.footage import FootageWarning
 from dragonfly_env.footage.tracks import read_track
 
 A = [[20 + 6 * i, 10 + 2 * i] for i in range(10)]

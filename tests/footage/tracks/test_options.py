@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage import GapWarning
-from dragonfly_env.footage.loading import FootageWarning
+from dragonfly_env.footage import FootageWarning, GapWarning
 from dragonfly_env.footage.tracks import read_track
 
 FLIGHT = [[60 + 6 * i, 40 + 2 * i] for i in range(10)]

@@ -28,7 +28,7 @@ def recognizes(file: TrackFile) -> bool:
         return False
     # One line of JSON above a table is its title.
     first, _, rest = beginning.partition("\n")
-    is_title = first.rstrip().endswith(("}", "]")) and re.match(r"\s*[^\s\[\]{},]", rest)
+    is_title = first.rstrip().endswith(("}", "]")) and re.match(r"\s*[^\s\[\]{},`]", rest)
     return not is_title
 
 
