@@ -1,26 +1,33 @@
 """Planners for the Dragonfly envs, and the evaluation of any agent against the exact optimum."""
 
+from agents._protocols import Learner, MarkovAgent, StepLearner
+from agents.constant_velocity import ConstantVelocity
 from agents.evaluation import Result, evaluate
 from agents.exact_dp import ExactDP
 from agents.generalization import HoldoutReport, holdout
 from agents.greedy import Greedy
 from agents.lookahead import Lookahead
 from agents.neuro_dp import NeuroDP
-from agents.planner import Agent, Planner
+from agents.planner import Agent, Planner, ValuePlanner
 from agents.random_agent import RandomAgent
 from agents.rollout import Rollout
 
 __all__ = [
     "Agent",
+    "ConstantVelocity",
     "ExactDP",
     "Greedy",
     "HoldoutReport",
+    "Learner",
     "Lookahead",
+    "MarkovAgent",
     "NeuroDP",
     "Planner",
     "RandomAgent",
     "Result",
     "Rollout",
+    "StepLearner",
+    "ValuePlanner",
     "evaluate",
     "holdout",
 ]

@@ -2,31 +2,34 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from agents._adapter import adapt
+from agents._breakdown import Breakdown, Decisions, break_down
 from agents.exact_dp import ExactDP
 from agents.greedy import Greedy
-from agents.planner import Agent, Planner
-from agents.simulation import Policy, expected_cost, shows_plain_observations
+from agents.planner import Agent
+from agents.simulation import Policy, _distributions, expected_cost
 from dragonfly_env import InputError
-from dragonfly_env.envs import ModelEnv, core_of, wrappers_of
-from dragonfly_env.scenario import Scenario
+from dragonfly_env.envs import core_of
+from dragonfly_env.envs._stack import stack_of
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12
-_KNOWN_WRAPPERS = ("dragonfly_env.", "gymnasium.wrappers.common")
+_CERTAIN = np.ones(1)
 
 
 @dataclass(frozen=True)
 class Result:
-    """Costs are in px², and count every stage played, the first included.
+    """An episode's scores. Costs are in px², and count every stage played, the first included.
 
     Attributes:
-        optimal_cost: that of the optimal policy from the same start, on the same draws.
-        greedy_cost: likewise, of greedy.
+        optimal_cost: the cost of the optimal policy from the same start, on the same draws.
+        greedy_cost: the cost of greedy, likewise.
         regret: `cost − optimal_cost`. Luck can make it negative, on a model with chance in it.
         normalized_regret: the regret over `stages · a²`.
         ratio_to_greedy: the paper's "cost ratio". It is 1 when both costs are 0.
@@ -36,6 +39,11 @@ class Result:
         expected_optimal_cost: the mean of `optimal_cost`, exactly.
         actions: `(stages − 1,)`.
         positions: `(stages, 2)`.
+        regret_by_stage: `(stages − 1,)`, what each action added to the optimal cost-to-go. It is
+            never negative. It sums to `regret` or, on a model with chance in it, to an unbiased
+            estimate of the expected regret.
+        regret_out_of_view: the part of that sum from actions that were taken while the target was
+            outside the env's picture. None if the env shows no picture of the target.
     """
 
     cost: float
@@ -49,6 +57,8 @@ class Result:
     task_index: int
     actions: np.ndarray = field(repr=False)
     positions: np.ndarray = field(repr=False)
+    regret_by_stage: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
+    regret_out_of_view: float | None = None
 
 
 def evaluate(
@@ -60,7 +70,7 @@ def evaluate(
     options: dict[str, Any] | None = None,
     discount: float | None = None,
 ) -> Result:
-    """Run one episode through `reset` and `step`.
+    """Play one episode through `reset` and `step`, and compare it with the optimum.
 
     Args:
         task_index: the task to play. By default `reset` draws one.
@@ -68,53 +78,111 @@ def evaluate(
         discount: score discounted costs. By default there is none, except on an env with no
             horizon, where it is the agent's own.
     """
-    core = core_of(env)
-    if discount is None:
-        discount = getattr(agent, "discount", 1.0) if core.model.horizon is None else 1.0
-    discount = core.model.check_discount(discount)
-    if task_index is not None:
-        options = {**(options or {}), "task_index": task_index}
-    observation, info = env.reset(seed=seed, options=options)
+    return _Episode(agent, env, seed, task_index, options, discount).result
 
-    start = core.fork()
-    scenario, model = start.scenario, start.model
-    if model.horizon is None:
-        stages = 1 + math.ceil(math.log(_NEGLIGIBLE, max(discount, _NEGLIGIBLE)))
-    else:
-        stages = model.horizon - start.stage
-    weights = discount ** np.arange(stages)
 
-    def reference_cost(planner: Planner) -> float:
-        return _play(planner, start.fork(), None, info, weights)[0]
+class _Played(NamedTuple):
+    cost: float
+    actions: np.ndarray
+    positions: np.ndarray
+    decisions: list[Decisions]
 
-    optimal_cost = reference_cost(ExactDP(start, discount=discount))
-    greedy_cost = reference_cost(Greedy(start))
-    # A planner may have been given the task under other rules, such as no slip.
-    own = agent.own_form(scenario) if isinstance(agent, Planner) else None
-    cost, actions, positions = _play(agent, env, observation, info, weights)
-    regret = cost - optimal_cost
-    return Result(
-        cost=cost,
-        optimal_cost=optimal_cost,
-        greedy_cost=greedy_cost,
-        regret=regret,
-        normalized_regret=regret / float(weights.sum() * model.cost_unit),
-        ratio_to_greedy=cost / greedy_cost if greedy_cost else (math.inf if cost else 1.0),
-        expected_cost=_expected_cost(agent, env, start, own or scenario, weights, cost),
-        expected_optimal_cost=float(model.optimal_values(start.stage, discount)[start.state]),
-        task_index=scenario.index,
-        actions=actions,
-        positions=positions,
-    )
+
+class _Episode:
+    """Plays the episode that `evaluate` describes, and keeps what exact expectations need."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        env: gym.Env,
+        seed: int | None,
+        task_index: int | None,
+        options: dict[str, Any] | None,
+        discount: float | None,
+    ) -> None:
+        adapter, stack = adapt(agent), stack_of(env)
+        core = stack.core
+        if discount is None:
+            discount = adapter.discount if core.model.horizon is None else 1.0
+        self._discount = discount = core.model.check_discount(discount)
+        if task_index is not None:
+            options = {**(options or {}), "task_index": task_index}
+        observation, info = env.reset(seed=seed, options=options)
+
+        self._start = start = core.fork()
+        self._span = stack.observer.source.span
+        scenario, model = start.scenario, start.model
+        if model.horizon is None:
+            stages = 1 + math.ceil(math.log(_NEGLIGIBLE, max(discount, _NEGLIGIBLE)))
+        else:
+            stages = model.horizon - start.stage
+        self._weights = weights = discount ** np.arange(stages)
+        self.regret_unit = float(weights.sum() * model.cost_unit)
+        self.is_deterministic = model.is_deterministic
+
+        optimal, greedy = (
+            _play(planner, start.fork(), None, info, weights).cost
+            for planner in (ExactDP(start, discount=discount), Greedy(start))
+        )
+        # A planner may have been given the task under other rules, such as no slip.
+        own = adapter.own_form(scenario) or scenario
+        played = _play(agent, env, observation, info, weights)
+
+        self._policy, expected = None, None
+        sees_changes = adapter.reads_observations and stack.observation_changers
+        if adapter.depends_on_state_only and not stack.action_changers and not sees_changes:
+            self._policy = Policy(agent, env, own)
+            expected = played.cost if model.is_deterministic else self._expect(self._policy)
+        breakdown = break_down(scenario, played.decisions, discount, self._span)
+        self.result = Result(
+            cost=played.cost,
+            optimal_cost=optimal,
+            greedy_cost=greedy,
+            regret=played.cost - optimal,
+            normalized_regret=(played.cost - optimal) / self.regret_unit,
+            ratio_to_greedy=_ratio(played.cost, greedy),
+            expected_cost=expected,
+            expected_optimal_cost=float(model.optimal_values(start.stage, discount)[start.state]),
+            task_index=scenario.index,
+            actions=played.actions,
+            positions=played.positions,
+            regret_by_stage=breakdown.by_stage,
+            regret_out_of_view=breakdown.out_of_view,
+        )
+
+    def expected_greedy_cost(self) -> float:
+        """The mean of greedy's cost over all draws."""
+        start = self._start
+        return self._expect(Policy(Greedy(start), start, start.scenario))
+
+    def expected_breakdown(self) -> Breakdown:
+        """The mean of the regret by stage, or this episode's where the mean can't be computed."""
+        start, policy = self._start, self._policy
+        if policy is None:
+            return Breakdown(self.result.regret_by_stage, self.result.regret_out_of_view)
+        spread = _distributions(policy, start.scenario, start.stage, start.state)
+        decisions = (
+            (stage, states, policy.actions(stage, states), chances)
+            for stage, states, chances in islice(spread, len(self._weights) - 1)
+        )
+        return break_down(start.scenario, decisions, self._discount, self._span)
+
+    def _expect(self, policy: Policy) -> float:
+        start = self._start
+        return expected_cost(policy, start.scenario, start.stage, start.state, self._weights)
 
 
 def _play(
     agent: Agent, env: gym.Env, observation: Any, info: dict[str, Any], weights: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    costs, positions, actions = [info["cost"]], [info["position"].copy()], []
+) -> _Played:
+    core = core_of(env)
+    costs, positions, actions, decisions = [info["cost"]], [info["position"].copy()], [], []
     for remaining in reversed(range(len(weights) - 1)):
+        stage, state = core.stage, core.state
         actions.append(agent.act(observation, info))
         observation, _, terminated, truncated, info = env.step(actions[-1])
+        # A wrapper may have passed on another action than the agent's.
+        decisions.append((stage, np.array([state]), np.array([core.last_action]), _CERTAIN))
         costs.append(info["cost"])
         positions.append(info["position"].copy())
         if (terminated or truncated) and remaining:
@@ -122,26 +190,9 @@ def _play(
                 f"a wrapper ended the episode {remaining} steps early, so it can't be compared "
                 "with the optimum: evaluate on the env without a time limit"
             )
-    return float(weights @ costs), np.array(actions, np.int64), np.array(positions)
+    cost = float(weights @ costs)
+    return _Played(cost, np.array(actions, np.int64), np.array(positions), decisions)
 
 
-def _expected_cost(
-    agent: Agent, env: gym.Env, start: ModelEnv, known: Scenario, weights: np.ndarray, cost: float
-) -> float | None:
-    if not getattr(agent, "depends_on_state_only", False):
-        return None
-    if not all(map(_passes_actions_on, wrappers_of(env))):
-        return None
-    if not isinstance(agent, Planner) and not shows_plain_observations(env):
-        return None
-    if start.model.is_deterministic:
-        return cost
-    policy = Policy(agent, env, known)
-    return expected_cost(policy, start.scenario, start.stage, start.state, weights)
-
-
-def _passes_actions_on(wrapper: gym.Wrapper) -> bool:
-    """A wrapper with a `step` that we don't know may do anything to an action."""
-    step = type(wrapper).step
-    plain = gym.Wrapper.step, gym.ObservationWrapper.step, gym.RewardWrapper.step
-    return step in plain or step.__module__.startswith(_KNOWN_WRAPPERS)
+def _ratio(cost: float, reference: float) -> float:
+    return cost / reference if reference else (math.inf if cost else 1.0)

@@ -11,7 +11,7 @@ from dragonfly_env.scenario import Scenario
 class Lookahead(Planner):
     """Minimizes the cost of the next `depth` stages, and plans again at each step.
 
-    It knows what an observation with `preview=depth` shows, so it is the fair mark for a learner
+    It knows what an observation with `preview=depth` shows, so it is the baseline for a learner
     on a task that it has never seen. Depth 1 is greedy.
     """
 
@@ -29,7 +29,11 @@ class Lookahead(Planner):
         action_costs = np.zeros((len(layers[-1]), 1))
         for ahead in range(depth, 0, -1):
             later, earlier = layers[ahead], layers[ahead - 1]
-            values = model.cost(stage + ahead, later) + action_costs.min(axis=1)
+            values = self._cost(scenario, stage, ahead, later) + action_costs.min(axis=1)
             successors = np.searchsorted(later, model.successors[earlier])
             action_costs = model.expect(earlier, values[successors])
         return action_costs
+
+    def _cost(self, scenario: Scenario, stage: int, ahead: int, states: np.ndarray) -> np.ndarray:
+        """What it expects, at `stage`, that `states` will cost `ahead` stages later."""
+        return scenario.model.cost(stage + ahead, states)

@@ -18,8 +18,7 @@ PlannerT = TypeVar("PlannerT", bound="Planner")
 class Agent(Protocol):
     """Anything that picks an action.
 
-    One that also has `depends_on_state_only = True` promises that its action is a function of
-    the task, the stage and the state. `evaluate` then gives its exact expected cost.
+    `Learner`, `StepLearner` and `MarkovAgent` state what else an agent may offer.
     """
 
     def act(self, observation: Any, info: dict[str, Any]) -> int:
@@ -41,7 +40,7 @@ class Planner(ABC):
 
     @property
     def lessons(self) -> int:
-        """Goes up whenever learning may have changed the policy."""
+        """The policy's version: it goes up whenever learning may have changed the policy."""
         return 0
 
     @abstractmethod
@@ -97,9 +96,10 @@ class Planner(ABC):
         return scenarios[self._indices[key]] if key in self._indices else None
 
     def own_form(self, scenario: Scenario, key: int | None = None) -> Scenario | None:
-        """Another env's task (or the one with `key`) as its own env poses it, if it has it.
+        """The scenario in this planner's env for the same task as `scenario`, if there is one.
 
-        The two may differ in slip or in cost, but not in what the actions mean.
+        The two may differ in slip or in cost, but not in what the actions mean. `key` names
+        another task to look for.
         """
         own = self.find(scenario.key if key is None else key, scenario.index)
         if own is not None and not np.array_equal(
@@ -114,6 +114,10 @@ class Planner(ABC):
     def knows(self, scenario: Scenario) -> bool:
         """Whether it can act on this task now."""
         return True
+
+    def _learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
+        """Learn the `new` tasks, so that it can then play `every` one of these."""
+        self.learn(new)
 
     def _costs_to_come(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         if scenario.model.is_last(stage):

@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from agents._adapter import Adapter, adapt
 from agents.forecast import Forecast, constant_velocity, foresee
 from agents.greedy import Greedy
-from agents.neuro_dp import NeuroDP
 from agents.planner import Agent, Planner
 from agents.simulation import Policy, Simulator
 from dragonfly_env import InputError
@@ -20,15 +20,16 @@ from dragonfly_env.scenario import Scenario
 class Rollout(Planner):
     """Tries each action, simulates `base` from there to the end, and takes the cheapest.
 
-    Where the simulation is exact, it is never worse than `base`.
+    A base that depends on the state only, as planners do, is evaluated exactly, and rollout is
+    then never worse than it in expectation.
 
     Args:
-        base: any agent; greedy by default. A planner that learned a task of which this one is a
-            `with_targets` goes on playing for the old targets, and is scored on the new ones.
-            In imagined states it gets the env's own `info`, without what wrappers add.
+        base: any agent; greedy by default. If this task was made by `with_targets()` from one
+            that a planner has learned, the planner plays for the old targets and is scored on the
+            new. In imagined states it gets the env's own `info`, without what wrappers add.
         foresight: know only this many targets ahead, and take `forecast`'s word for the rest.
         forecast: maps the targets known so far, `(k, 2)`, and a count `n` to `(n, 2)`.
-        simulations: Monte Carlo runs for each action, on a model with chance in it.
+        simulations: Monte Carlo runs for each action, for any other base on a model with chance.
         seed: seeds those runs.
     """
 
@@ -48,44 +49,35 @@ class Rollout(Planner):
         self.forecast = forecast
         self.simulations = whole_number("simulations", simulations, 1)
         self.seed = whole_number("seed", seed)
-        if isinstance(base, type) or not callable(getattr(self.base, "act", None)):
-            raise InputError(f"base must be an object with act(observation, info), not {base!r}")
+        self.depends_on_state_only = self._base.depends_on_state_only
         if not callable(forecast):
             raise InputError(f"forecast must be a function of (known, count), not {forecast!r}")
         if self._core.model.horizon is None:
             raise InputError("Rollout simulates to the end, so the env needs a horizon")
         if foresight is not None and not isinstance(self._core.scenario, TrackScenario):
             raise InputError("foresight limits a known flight, so it needs DragonflyTrack")
-        self.depends_on_state_only = getattr(self.base, "depends_on_state_only", False)
         self._kept: tuple[Any, Simulator] | None = None
 
     @property
     def lessons(self) -> int:
-        return getattr(self.base, "lessons", 0)
+        return self._base.policy_version or 0
 
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
         """Have a base planner learn those of these tasks that it can't play yet.
 
         By default neuro-DP fits all of the env's tasks jointly, so that none is forgotten.
         """
-        if not isinstance(base := self.base, Planner):
-            return self
-        forms = (_known_form(base, s) or base.own_form(s) for s in self._scenarios(task_indices))
-        is_known = {form.index: base.knows(form) for form in forms if form is not None}
-        if missing := [index for index, known in is_known.items() if not known]:
-            if task_indices is None and isinstance(base, NeuroDP):
-                base.learn([*is_known], jointly=True)
-            else:
-                base.learn(missing)
+        self._base.learn_missing(self._scenarios(task_indices), jointly=task_indices is None)
         return self
 
     @property
     def base_policy(self) -> Agent:
         """The base as it plays this env's tasks unimproved, so that `evaluate` can take it."""
-        return _Unimproved(self.env, self.base) if isinstance(self.base, Planner) else self.base
+        base = self._base
+        return self.base if base.reads_observations else _Unimproved(self.env, base.agent)
 
     def knows(self, scenario: Scenario) -> bool:
-        return not isinstance(self.base, Planner) or _known_form(self.base, scenario) is not None
+        return self._base.known_form(scenario) is not None
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         simulator, rng = self._simulator(scenario, stage), np.random.default_rng([self.seed, stage])
@@ -93,13 +85,21 @@ class Rollout(Planner):
             states, lambda following: simulator.costs(stage + 1, following, self.simulations, rng)
         )
 
+    @property
+    def _base(self) -> Adapter:
+        return adapt(self.base, "base")
+
     def _simulator(self, scenario: Any, stage: int) -> Simulator:
-        """What was simulated is kept while the base is sure to be the same: only a planner says."""
-        identity = scenario.key, self.base, self.lessons
-        if self._kept is None or self._kept[0] != identity or not isinstance(self.base, Planner):
-            policy = Policy(self.base, self.env, _as_base_knows(self.base, scenario))
-            self._kept = identity, Simulator(scenario, policy)
-        simulator = self._kept[1]
+        """Earlier simulations are kept for as long as the base's policy is known to be the same.
+
+        A base that gives no version may be trained at any time, so it is simulated anew.
+        """
+        base, kept = self._base, self._kept
+        identity = scenario.key, scenario.rules, self.base, base.policy_version
+        if kept is None or kept[0] != identity or base.policy_version is None:
+            policy = Policy(self.base, self.env, _as_base_knows(base, scenario))
+            self._kept = kept = identity, Simulator(scenario, policy)
+        simulator = kept[1]
         if self.foresight is None:
             return simulator
 
@@ -110,7 +110,7 @@ class Rollout(Planner):
             return simulator
         imagined = scenario.posing(foresee(scenario.task, known_stages, self.forecast))
         if sees_the_flight:
-            if isinstance(self.base, Planner) and not self.base.knows(imagined):
+            if not base.knows(imagined):
                 raise InputError(
                     "base has learned this very flight, so foresight can't hide it: "
                     "give a base that learned the task before its with_targets"
@@ -131,20 +131,15 @@ class _Unimproved(Planner):
         return self._base.lessons
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        return self._base.action_costs(_as_base_knows(self._base, scenario), stage, states)
+        known = _as_base_knows(adapt(self._base), scenario)
+        return self._base.action_costs(known, stage, states)
 
 
-def _known_form(base: Planner, scenario: Scenario) -> Scenario | None:
-    found = (base.own_form(scenario, key) for key in (scenario.key, *scenario.ancestors))
-    return next((own for own in found if own is not None and base.knows(own)), None)
-
-
-def _as_base_knows(base: Agent, scenario: Scenario) -> Scenario:
-    """The task itself or, for a planner that knows only that, the one it was made from."""
-    own = _known_form(base, scenario) if isinstance(base, Planner) else scenario
-    if own is None:
+def _as_base_knows(base: Adapter, scenario: Scenario) -> Scenario:
+    if (known := base.known_form(scenario)) is None:
         raise InputError(
-            f"the base, {type(base).__name__}, hasn't learned the task with key {scenario.key}, "
-            "nor one of which it is a with_targets: call learn() first"
+            f"the base, {type(base.agent).__name__}, hasn't learned the task with key "
+            f"{scenario.key}, nor any task that it was made from by with_targets(): call learn() "
+            "first"
         )
-    return own
+    return known

@@ -1,14 +1,14 @@
 """Playing an agent in states that are only imagined."""
 
-from itertools import takewhile
+from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
 
-from agents.planner import Agent, Planner
+from agents._adapter import adapt
+from agents.planner import Agent
 from dragonfly_env import InputError
-from dragonfly_env.envs import wrappers_of
-from dragonfly_env.features import observer_of
+from dragonfly_env.envs._stack import stack_of
 from dragonfly_env.scenario import Scenario
 
 
@@ -18,10 +18,11 @@ class Policy:
     def __init__(self, agent: Agent, env: gym.Env, scenario: Scenario) -> None:
         self.agent = agent
         self.scenario = scenario
-        self.is_repeatable: bool = getattr(agent, "depends_on_state_only", False)
-        self._observer = observer_of(env)
+        self._adapter, stack = adapt(agent), stack_of(env)
+        self.is_repeatable = self._adapter.depends_on_state_only
+        self._observer = stack.observer
         self._chosen: dict[tuple[int, int], int] = {}
-        if not isinstance(agent, Planner) and not shows_plain_observations(env):
+        if self._adapter.reads_observations and stack.observation_changers:
             raise InputError(
                 "the agent can't be simulated: a wrapper changes the observation after "
                 "Dragonfly's own. Give the env without that wrapper, and apply it inside act()."
@@ -36,28 +37,12 @@ class Policy:
         period = 0 if self.scenario.model.horizon is None else stage
         keys = [(period, state) for state in states.tolist()]
         if new := sorted({key for key in keys if key not in self._chosen}):
-            asked = self._ask(stage, np.array([state for _, state in new]), None)
+            asked = self._ask(stage, np.array([state for _, state in new]))
             self._chosen.update(zip(new, asked.tolist(), strict=True))
         return np.array([self._chosen[key] for key in keys])
 
-    def _ask(self, stage: int, states: np.ndarray, chances: np.ndarray | None) -> np.ndarray:
-        scenario = self.scenario
-        if isinstance(self.agent, Planner):
-            return self.agent.actions(scenario, stage, states)
-        draws = np.zeros(len(states)) if chances is None else chances
-        imagined = zip(states.tolist(), draws, strict=True)
-        return np.array([self._act(stage, state, draw) for state, draw in imagined])
-
-    def _act(self, stage: int, state: int, draw: float) -> int:
-        scenario = self.scenario
-        seen = self._observer.one(scenario, stage, state), scenario.describe(stage, state, draw)
-        try:
-            return scenario.model.check_action(self.agent.act(*seen))
-        except KeyError as error:
-            raise InputError(
-                f"the agent looked for the key {error} in an imagined state, whose info lacks what "
-                "wrappers add. If it needs that, it can't be a base or depend on the state only."
-            ) from error
+    def _ask(self, stage: int, states: np.ndarray, chances: np.ndarray | None = None) -> np.ndarray:
+        return self._adapter.actions(self._observer, self.scenario, stage, states, chances)
 
 
 class Simulator:
@@ -67,15 +52,20 @@ class Simulator:
         self.model = scenario.model
         self.policy = policy
         self._known: dict[tuple[int, int], float] = {}
+        self._expected: dict[int, np.ndarray] = {}
 
     def costs(
         self, stage: int, states: np.ndarray, simulations: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """The cost from each of `states`, this stage's included: exact, or a Monte Carlo mean."""
+        """The cost from each of `states`, this stage's included.
+
+        It is exact for a policy that depends on the state only, and otherwise a Monte Carlo mean.
+        """
+        if not self.policy.is_repeatable:
+            runs = 1 if self.model.is_deterministic else simulations
+            return self._sample(stage, states, runs, rng)
         moves_surely = self.model.successors.shape[2] == 1
-        if moves_surely and self.policy.is_repeatable:
-            return self._walk(stage, states)
-        return self._sample(stage, states, 1 if self.model.is_deterministic else simulations, rng)
+        return self._walk(stage, states) if moves_surely else self._expect(stage, states)
 
     def _walk(self, stage: int, starts: np.ndarray) -> np.ndarray:
         """Paths soon join one that was walked before, so a whole episode takes linear time."""
@@ -95,6 +85,34 @@ class Simulator:
             totals = model.cost(now, here) + later
             known.update(zip([(now, s) for s in here.tolist()], totals.tolist(), strict=True))
         return np.array([known[stage, state] for state in starts.tolist()])
+
+    def _expect(self, stage: int, starts: np.ndarray) -> np.ndarray:
+        """Policy evaluation by backward induction. No state's cost is computed twice.
+
+        A planner answers for many states at once, so it is asked about all that any action leads
+        to. One pass then serves the whole episode. Other agents are asked about as few as possible.
+        """
+        model, layers = self.model, []
+        now, states = stage, np.unique(starts)
+        while len(states := states[np.isnan(self._expected_at(now)[states])]):
+            if model.is_last(now):
+                self._expected_at(now)[states] = model.cost(now, states)
+                break
+            actions = self.policy._ask(now, states)
+            layers.append((now, states, actions))
+            followed = actions if self.policy._adapter.reads_observations else slice(None)
+            now, states = now + 1, np.unique(model.successors[states, followed])
+        for now, states, actions in reversed(layers):
+            later = self._expected_at(now + 1)[model.successors[states, actions]]
+            to_come = (model.probabilities[states, actions] * later).sum(axis=1)
+            self._expected_at(now)[states] = model.cost(now, states) + to_come
+        return self._expected_at(stage)[starts]
+
+    def _expected_at(self, stage: int) -> np.ndarray:
+        """Each state's expected cost-to-go, or NaN where it hasn't been computed."""
+        if stage not in self._expected:
+            self._expected.setdefault(stage, np.full(self.model.n_states, np.nan))
+        return self._expected[stage]
 
     def _sample(
         self, stage: int, starts: np.ndarray, simulations: int, rng: np.random.Generator
@@ -117,22 +135,32 @@ def expected_cost(
 ) -> float:
     """Policy evaluation: push the distribution of states forward, a stage for each weight."""
     model = scenario.model
+    spread = _distributions(policy, scenario, stage, state)
+    return float(
+        sum(
+            weight * chances @ model.cost(now, states)
+            for weight, (now, states, chances) in zip(weights, spread, strict=False)
+        )
+    )
+
+
+def _distributions(
+    policy: Policy, scenario: Scenario, stage: int, state: int
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield each stage from `stage` on, the states that the policy may be in, and their chances."""
+    model = scenario.model
     states = np.array([state])
     chances: np.ndarray = np.ones(1)
-    total = weights[0] * float(model.cost(stage, state))
-    for now, weight in enumerate(weights[1:], stage):
-        actions = policy.actions(now, states)
+    while True:
+        yield stage, states, chances
+        actions = policy.actions(stage, states)
         flow = (chances[:, np.newaxis] * model.probabilities[states, actions]).ravel()
         reached = model.successors[states, actions].ravel()[flow > 0]
         states, places = np.unique(reached, return_inverse=True)
         chances = np.bincount(places, flow[flow > 0])
-        total += weight * chances @ model.cost(now + 1, states)
-    return float(total)
+        stage += 1
 
 
 def shows_plain_observations(env: gym.Env) -> bool:
     """Whether the env's observations are those of its outermost Dragonfly wrapper, unchanged."""
-    outer = takewhile(lambda wrapper: not hasattr(wrapper, "observer"), wrappers_of(env))
-    return env.observation_space == observer_of(env).space and not any(
-        isinstance(wrapper, gym.ObservationWrapper) for wrapper in outer
-    )
+    return not stack_of(env).observation_changers

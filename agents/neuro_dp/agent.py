@@ -20,7 +20,8 @@ from agents.neuro_dp.value_iteration import FittedValueIteration, Network, sampl
 from agents.planner import ValuePlanner
 from dragonfly_env import ConvergenceWarning, InputError
 from dragonfly_env.archive import load_archive, save_archive
-from dragonfly_env.features import observer_of
+from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.features import FeatureSource
 from dragonfly_env.scenario import Scenario
 
 FORMAT = "neuro-DP agent"
@@ -99,7 +100,7 @@ class NeuroDP(ValuePlanner):
             seed=seed,
         )
         self.tie_tolerance = tie_tolerance
-        self.source = observer_of(env).source
+        self.source = _source_of(env)
         n_features = math.prod(self.source.space.shape)
         self.partitions = Partitions(self.settings, n_features)
         self.weights = np.zeros((0, n_features))
@@ -236,6 +237,9 @@ class NeuroDP(ValuePlanner):
         agent.partitions.order = saved["feature_order"]
         return agent
 
+    def _learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
+        self.learn(every, jointly=True)
+
     def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:
         scenario, stage, states = super()._locate(info)
         if self.settings.samples != "all" and states[0] not in scenario.model.reachable(stage):
@@ -256,3 +260,17 @@ class NeuroDP(ValuePlanner):
 
     def _network(self, share: int) -> Network:
         return Network(self.source, self.partitions.columns(share), self.settings)
+
+
+def _source_of(env: gym.Env) -> FeatureSource:
+    """The env's feature source, with a warning if the env shows something else."""
+    stack = stack_of(env)
+    if stack.observation_changers:
+        names = ", ".join(type(wrapper).__name__ for wrapper in stack.observation_changers)
+        warnings.warn(
+            f"NeuroDP ignores what {names} does to the observation. It fits states that it never "
+            f"visits, so it reads the features beneath ({stack.observer.source.fingerprint}). "
+            "For several frames use SceneObservation, and for other features an encoder.",
+            stacklevel=3,
+        )
+    return stack.observer.source

@@ -1,0 +1,34 @@
+"""What `evaluate`, `Rollout` and the benchmark ask of an agent, beyond `Agent.act`."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from agents.planner import Agent
+
+
+class Learner(Agent, Protocol):
+    """An agent that is trained before it plays.
+
+    It may use anything in the env that it was made with, such as the model and the true Q-values,
+    and can then be scored on other tasks.
+    """
+
+    def learn(self) -> Any:
+        """Train on the env's tasks."""
+
+
+class StepLearner(Agent, Protocol):
+    """An agent that is trained for a number of env steps. It may leave out `progress`."""
+
+    def learn(self, steps: int, *, progress: Callable[[int], None]) -> Any:
+        """Take `steps` env steps. Calling `progress(steps_so_far)` records a learning curve."""
+
+
+class MarkovAgent(Agent, Protocol):
+    """An agent whose action is a function of the task, the stage and the state.
+
+    Such an agent has no memory and makes no random choice, so its expected cost can be computed
+    exactly. It declares this with `depends_on_state_only = True`.
+    """
+
+    depends_on_state_only: bool
