@@ -4,6 +4,7 @@
 """
 
 import copy
+import pkgutil
 from typing import Any
 
 import gymnasium as gym
@@ -70,14 +71,35 @@ _A2C: Settings = {
 }
 _A2C_ON_IMAGES = {**_A2C, "gamma": 0.8, "gae_lambda": 0.5, "learning_rate": "lin_1e-3"}
 
+# Scenes stay uint8, so that a replay buffer holds four times as many as it would standardized.
+_ON_SCENES: Settings = {"normalize": {"norm_obs": False, "norm_reward": True}}
+_SCENE_CNN = "agents.sb3:SceneCNN"
+
 TUNED: dict[str, dict[str, Settings]] = {
     "ppo": {
         "state": _PPO,
         "features": _PPO_ON_IMAGES,
         "pixels": {**_PPO_ON_IMAGES, "learning_rate": "lin_1e-3"},
+        "scene": {**_PPO_ON_IMAGES, **_ON_SCENES, "learning_rate": "lin_1e-3"},
     },
-    "dqn": {"state": _DQN, "features": _DQN_ON_IMAGES, "pixels": _DQN_ON_IMAGES},
-    "a2c": {"state": _A2C, "features": _A2C_ON_IMAGES, "pixels": _A2C_ON_IMAGES},
+    "dqn": {
+        "state": _DQN,
+        "features": _DQN_ON_IMAGES,
+        "pixels": _DQN_ON_IMAGES,
+        "scene": {
+            **_DQN_ON_IMAGES,
+            "normalize": False,
+            "buffer_size": 20_000,
+            "gamma": 0.7,
+            "learning_rate": "lin_1e-3",
+        },
+    },
+    "a2c": {
+        "state": _A2C,
+        "features": _A2C_ON_IMAGES,
+        "pixels": _A2C_ON_IMAGES,
+        "scene": {**_A2C_ON_IMAGES, **_ON_SCENES},
+    },
 }
 """By algorithm and kind of observation. MaskablePPO takes PPO's."""
 
@@ -85,6 +107,7 @@ _LARGEST_STATE = 64
 _KINDS_OF_IDS = {
     "DragonflyTrack-v0": "state",
     "DragonflyTrackPixels-v0": "pixels",
+    "DragonflyTrackScene-v0": "scene",
     "DragonflyTrackSparse-v0": "features",
     "DragonflyTrackOvercomplete-v0": "features",
 }
@@ -92,22 +115,26 @@ _KINDS_OF_IDS = {
 
 def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
     """A copy of the settings for this observation. A short plain vector counts as the state."""
-    if isinstance(space, gym.spaces.Dict):
-        is_image = len(space["region"].shape or ()) == 3
-        return _settings(algorithm, "pixels" if is_image else "features", "MultiInputPolicy")
-    if len(space.shape or ()) == 3:
-        return _settings(algorithm, "pixels", "CnnPolicy")
+    is_dict = isinstance(space, gym.spaces.Dict)
+    shape = (space["region"] if isinstance(space, gym.spaces.Dict) else space).shape or ()
+    if len(shape) == 3:
+        kind = "scene" if _has_channels_first(shape) else "pixels"
+        return _settings(algorithm, kind, "MultiInputPolicy" if is_dict else "CnnPolicy")
+    if is_dict:
+        return _settings(algorithm, "features", "MultiInputPolicy")
     is_state = gym.spaces.flatdim(space) <= _LARGEST_STATE
     return _settings(algorithm, "state" if is_state else "features", "MlpPolicy")
 
 
 def zoo_config(algorithm: str) -> dict[str, Settings]:
-    """The settings by env id, with the stage appended to images, as the benchmark has it."""
+    """The settings by env id, with the stage appended to regions, as the benchmark has it."""
     config = {}
     for env_id, kind in _KINDS_OF_IDS.items():
-        policy = "MlpPolicy" if kind == "state" else "MultiInputPolicy"
+        policy = {"state": "MlpPolicy", "scene": "CnnPolicy"}.get(kind, "MultiInputPolicy")
         config[env_id] = settings = _settings(algorithm, kind, policy)
-        if kind != "state":
+        if kind == "scene":
+            settings["policy_kwargs"]["features_extractor_class"] = pkgutil.resolve_name(_SCENE_CNN)
+        if policy == "MultiInputPolicy":
             settings["env_kwargs"] = {"append": "stage"}
         if kind == "pixels":
             settings["vec_env_wrapper"] = "stable_baselines3.common.vec_env.VecTransposeImage"
@@ -120,4 +147,11 @@ def _settings(algorithm: str, kind: str, policy: str) -> Settings:
     if kind == "pixels":
         # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
         settings.setdefault("policy_kwargs", {})["normalize_images"] = False
+    if kind == "scene":
+        settings.setdefault("policy_kwargs", {})["features_extractor_class"] = _SCENE_CNN
     return settings
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether an image is laid out like the scene. A region has its few channels last."""
+    return shape[2] > 4 and (shape[1] == shape[2] or shape[0] < shape[2])

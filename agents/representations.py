@@ -1,40 +1,140 @@
-"""Representations by name, as the commands take them."""
+"""The representations that the commands know by name. A new one is a line in `REPRESENTATIONS`."""
 
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
+from agents._adapter import has_parameter
+from agents._codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
 from dragonfly_env import InputError, wrappers
+from dragonfly_env.features.regions import Encoder
+
+_SCENE_PREVIEW = 5
+
+
+@dataclass(frozen=True)
+class Representation:
+    """A way to show an env's states to an agent. Calling it wraps an env.
+
+    Attributes:
+        wrap: is called with the env and keywords, and returns the env in an observation wrapper.
+        options: which of the commands' options `view`, `color` and `append` it takes.
+        fit: is called with the bare training env and a seed, and returns more keywords for `wrap`,
+            such as an `encoder`. They then serve the test tasks too. `wrap` must also work without
+            them, and the fitted features must be a flat vector.
+        preview: the env's `preview` that it needs, unless the user gives another.
+    """
+
+    wrap: Callable[..., gym.Env]
+    options: tuple[str, ...] = ("view", "append")
+    fit: Callable[[gym.Env, int], Mapping[str, Any]] | None = None
+    preview: int | None = None
+
+    @classmethod
+    def on_regions(cls, encoder: Encoder) -> "Representation":
+        """An encoder's features of the tracker's region."""
+        wrap = partial(wrappers.FeatureObservation, encoder=encoder)
+        return cls(wrap, ("view", "color", "append"))
+
+    @classmethod
+    def on_scene(
+        cls,
+        encoder: Encoder | None = None,
+        *,
+        fit: Callable[[gym.Env, int], Encoder] | None = None,
+        **framing: Any,
+    ) -> "Representation":
+        """The scene, or an encoder's features of it.
+
+        Args:
+            fit: makes the encoder from a seed and the training env, which shows the plain scene.
+            framing: `size`, `span` or `past`, as for `SceneObservation`.
+        """
+        wrap = partial(wrappers.SceneObservation, encoder=encoder, **framing)
+        if fit is None:
+            return cls(wrap, ("color", "append"), preview=_SCENE_PREVIEW)
+        # An encoder that was fitted to gray scenes would misread those in color.
+        return cls(wrap, ("append",), partial(_fit_on_scene, fit, framing), _SCENE_PREVIEW)
+
+    def __call__(self, env: gym.Env, **options: Any) -> gym.Env:
+        if self.fit is not None:
+            fitted = self.fit(env, options.pop("seed", 0))
+            options = {**fitted, **options}
+        return self.wrap(env, **options)
+
+
+def _fit_on_scene(
+    fit: Callable[[gym.Env, int], Encoder], framing: dict[str, Any], env: gym.Env, seed: int
+) -> dict[str, Any]:
+    return {"encoder": fit(wrappers.SceneObservation(env, **framing), seed)}
+
+
+def _fit_code(name: str, env: gym.Env, seed: int) -> dict[str, Any]:
+    return {"code": fit_code(name, training_frames(env), seed)}
+
+
+def _show_code(name: str, env: gym.Env, **options: Any) -> gym.Env:
+    return wrappers.SparseCodeObservation(env, code=FIXED_CODES[name](), **options)
+
 
 REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
-    "state": lambda env, **options: env,
-    "pixels": wrappers.PixelObservation,
-    "centered": wrappers.CenteredObservation,
-    "whitened": wrappers.WhitenedObservation,
-    "sparse": wrappers.SparseCodeObservation,
-    "overcomplete": partial(wrappers.SparseCodeObservation, overcompleteness=2.25),
-    "noise": wrappers.NoiseObservation,
+    "state": Representation(lambda env, **options: env, options=()),
+    "pixels": Representation(wrappers.PixelObservation, ("view", "color", "append")),
+    "centered": Representation(wrappers.CenteredObservation),
+    "whitened": Representation(wrappers.WhitenedObservation),
+    "sparse": Representation(wrappers.SparseCodeObservation),
+    "overcomplete": Representation(partial(wrappers.SparseCodeObservation, overcompleteness=2.25)),
+    "noise": Representation(wrappers.NoiseObservation),
+    **{
+        name: Representation(wrappers.SparseCodeObservation, fit=partial(_fit_code, name))
+        for name in FITTED_CODES
+    },
+    **{name: Representation(partial(_show_code, name)) for name in FIXED_CODES},
+    "scene": Representation.on_scene(),
 }
-"""Each wraps an env, and takes the options `view` and `append`."""
+"""Each is a `Representation`, or a function that wraps an env and takes `view` and `append`."""
 
 
-def represent(env: gym.Env, name: str, **options: Any) -> gym.Env:
-    """Wrap `env` in a named representation, a saved code (`atoms.npz`) or a `module:encoder`."""
-    if name.lower() in REPRESENTATIONS:
-        return REPRESENTATIONS[name.lower()](env, **options)
+def find_representation(name: str) -> Representation:
+    """The representation of a name in `REPRESENTATIONS`, a saved code or a `module:object`.
+
+    The object is an encoder of regions, an observation wrapper's class, or a `Representation`.
+    """
+    known = name if name in REPRESENTATIONS else name.lower().replace("_", "-")
+    if found := REPRESENTATIONS.get(known):
+        return found if isinstance(found, Representation) else Representation(found)
     if name.lower().endswith(".npz"):
-        return wrappers.SparseCodeObservation(env, code=name, **options)
+        return Representation(partial(wrappers.SparseCodeObservation, code=name))
     if ":" in name:
-        return wrappers.FeatureObservation(env, import_object(name), **options)
+        return _own_representation(import_object(name))
     raise InputError(
         f"there is no representation {name!r}. Give one of {', '.join(REPRESENTATIONS)}, "
         "a saved dictionary (.npz), or your own as module:encoder."
     )
+
+
+def represent(env: gym.Env, name: str, **options: Any) -> gym.Env:
+    """Wrap `env` in the representation with this name. `options` go to its wrapper.
+
+    One that has to be fitted is fitted to the env's tasks, with the option `seed`.
+    """
+    return find_representation(name)(env, **options)
+
+
+def _own_representation(own: Any) -> Representation:
+    if isinstance(own, Representation):
+        return own
+    if isinstance(own, type) and issubclass(own, gym.Wrapper):
+        named = (name for name in ("view", "color", "append") if has_parameter(own, name))
+        shows_scene = issubclass(own, wrappers.SceneObservation)
+        return Representation(own, tuple(named), preview=_SCENE_PREVIEW if shows_scene else None)
+    return Representation.on_regions(own)
 
 
 def import_object(name: str) -> Any:

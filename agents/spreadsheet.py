@@ -1,25 +1,23 @@
 """CSV files in which text stays text when a spreadsheet opens them."""
 
+import codecs
 import csv
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from dragonfly_env._files import atomic_write
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Write the whole file or none of it. Text that looks like a formula gets a leading quote."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(map(_as_cell, columns))
-            writer.writerows([_as_cell(row.get(column)) for column in columns] for row in rows)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write(path) as file:
+        # A file's name may hold bytes that are not text.
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer.writerow(map(_as_cell, columns))
+        writer.writerows([_as_cell(row.get(column)) for column in columns] for row in rows)
 
 
 def _as_cell(value: Any) -> Any:

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     ["errors", "hashing", "cache", "compiled", "archive", "window"],
     ["codes", "models", "frames"],
-    ["task", "footage", "scenario", "viewer"],
+    ["task"],
+    ["footage", "scenario", "viewer"],
     ["features", "suite"],
     ["envs"],
     ["vector", "answer_key", "_q_values"],
@@ -20,13 +21,13 @@ LAYERS = [
 ]
 RANKS = {f"dragonfly_env.{name}": rank for rank, layer in enumerate(LAYERS) for name in layer}
 RANKS |= {
-    "dragonfly_env": 10,
-    "agents": 11,
-    "agents.bench": 12,
-    "agents.probe": 12,
-    "agents.commands": 13,
-    "agents.cli": 14,
-    "benchmarks": 15,
+    "dragonfly_env": 20,
+    "agents": 21,
+    "agents.bench": 22,
+    "agents.probe": 22,
+    "agents.commands": 23,
+    "agents.cli": 24,
+    "benchmarks": 25,
 }
 PUBLIC_PACKAGES = [
     "agents",

@@ -1,8 +1,23 @@
 """Agents compared by exact regret, over tasks and seeds: what `dragonfly-track bench` runs."""
 
+from agents.bench._envs import EnvDescription
 from agents.bench.benchmark import Benchmark
+from agents.bench.registry import Entry
 from agents.bench.results import Results
 from agents.bench.runs import Run, sweep
-from agents.bench.tasks import NamedTask, builtin_tasks, clip_tasks
+from agents.bench.tasks import EnvTask, NamedTask, builtin_tasks, clip_tasks
+from agents.representations import Representation
 
-__all__ = ["Benchmark", "NamedTask", "Results", "Run", "builtin_tasks", "clip_tasks", "sweep"]
+__all__ = [
+    "Benchmark",
+    "Entry",
+    "EnvDescription",
+    "EnvTask",
+    "NamedTask",
+    "Representation",
+    "Results",
+    "Run",
+    "builtin_tasks",
+    "clip_tasks",
+    "sweep",
+]

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 
+from agents._outputs import lock_folder
+from agents.bench._making import prepare_scenes
 from agents.bench.processes import Outcomes, run_here, run_in_processes
 from agents.bench.records import Outcome, Record
 from agents.bench.report import write_report, write_tables
@@ -12,28 +14,49 @@ from agents.bench.results import Results
 from agents.bench.runs import Run
 from agents.bench.store import Store
 from dragonfly_env import InputError
+from dragonfly_env._files import user_path
 from dragonfly_env.errors import whole_number
 
 
 class Benchmark:
     """Some runs, and the folder that keeps their results, if they are to be kept.
 
+    `run` and `write` each lock the folder, and refuse one that another process has locked. In a
+    `with` block, the lock is held from start to end.
+
     Attributes:
         results: what has been done, by this object or before it.
+        notes: what the user should know about the folder, such as its damaged files.
     """
 
     def __init__(self, runs: Sequence[Run], *, out: str | os.PathLike[str] | None = None) -> None:
         self.results = Results(runs)
-        self._store = None if out is None else Store(Path(out))
+        self._store = store = None if out is None else Store(user_path("out", out))
+        self._held = ExitStack()
         for run in runs:
-            if self._store and (record := self._store.load(run)):
+            if store and (record := store.load(run)):
                 self.results.records[run.key] = record
+        self.notes = [
+            f"{file} is damaged, so its run is done again."
+            for file in sorted(store.damaged if store else ())
+        ]
+
+    def __enter__(self) -> "Benchmark":
+        self._held.enter_context(self._lock())
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._held.close()
 
     @property
     def pending(self) -> list[Run]:
         """The runs that have no result. Those that failed are among them."""
         done = self.results.records
         return list({run.key: run for run in self.results.runs if run.key not in done}.values())
+
+    def prepare(self, *, jobs: int = 1) -> None:
+        """Put the scenes that the pending runs look at in the disk cache. `run` does so too."""
+        prepare_scenes(self.pending, whole_number("jobs", jobs, 1))
 
     def run(
         self,
@@ -50,7 +73,9 @@ class Benchmark:
             on_outcome: is told of each run as it ends.
         """
         self.results.failures.clear()
-        with closing(_outcomes(self.pending, jobs, scheduler)) as outcomes:
+        with self._lock(), closing(_outcomes(self.pending, jobs, scheduler)) as outcomes:
+            if scheduler is None and jobs > 1:
+                self.prepare(jobs=jobs)
             for run, outcome in outcomes:
                 if isinstance(outcome, Record):
                     if self._store:
@@ -65,16 +90,21 @@ class Benchmark:
     def write(self, *, report: bool = True) -> Path | None:
         """Write the tables, and the report if there is a result to show.
 
+        They replace the earlier ones together, or not at all.
+
         Returns:
             Where the tables and report of other runs were moved, if the folder had any.
         """
         if self._store is None:
             raise InputError("this benchmark has no folder to write to: give out=")
-        shelf = self._store.make_way(self.results.runs)
-        write_tables(self.results, self._store.folder)
-        if report and self.results.records:
-            write_report(self.results, self._store.folder)
-        return shelf
+        with self._store.replacing_outputs(self.results.runs) as staged:
+            write_tables(self.results, staged)
+            if report and self.results.records:
+                write_report(self.results, staged)
+        return self._store.shelf
+
+    def _lock(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._store is None else lock_folder(self._store.folder)
 
 
 def _outcomes(runs: Sequence[Run], jobs: int, scheduler: str | None) -> Outcomes:

@@ -1,39 +1,49 @@
 """Runs on a Dask cluster. Footage and the user's code travel with them, so no disk is shared."""
 
+import io
 import pickle
 import sys
+import threading
 import warnings
+from collections import Counter, deque
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from agents.bench._own_code import is_own, own_env_modules
+from agents.bench._run import ENV_OBSERVATION, NO_FEATURES, Run
 from agents.bench.isolation import ONE_RUN_AT_A_TIME
 from agents.bench.processes import Outcomes
 from agents.bench.records import Failure, Outcome
 from agents.bench.registry import AGENTS
 from agents.bench.running import execute
-from agents.bench.runs import NO_FEATURES, Run, is_own
 from agents.bench.tasks import NamedTask
 from agents.representations import REPRESENTATIONS, import_object
-from dragonfly_env import InputError, Task
+from dragonfly_env import InputError
 from dragonfly_env.codes import SparseCode
 from dragonfly_env.frames import Footage
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5
+_TRIES = 2
+_DIED = (
+    f"{_TRIES} workers died while running it: it crashed, or memory ran out. Dask gives a worker "
+    "only its threads' share of the memory, about 1 GB on a machine with many cores. Start the "
+    "workers with more, as in --memory-limit 4GB."
+)
 
 
 def run_on_cluster(runs: Sequence[Run], address: str) -> Outcomes:
-    """Each run as it finishes. Dask gives the run of a worker that dies to another."""
+    """Each run as it finishes. A run whose worker dies is tried once more, on another."""
     try:
-        from distributed import Client, as_completed
+        from distributed import Client
     except ImportError as error:
         raise InputError(
             "a scheduler needs the cluster extra: pip install 'dragonfly-env[cluster]'"
         ) from error
-    own = _pack({name for run in runs for name in (run.agent, run.representation)})
+    own = _pack(runs)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -41,82 +51,120 @@ def run_on_cluster(runs: Sequence[Run], address: str) -> Outcomes:
             f"no Dask scheduler answers at {address} ({error}). Give the address that "
             "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
         ) from error
-
-    sent: dict[tuple[NamedTask, tuple[bool, ...]], Any] = {}
-
-    def send(named: NamedTask, run: Run) -> Any:
-        # The user's agent may look at the frames for itself.
-        colors = (False, True) if is_own(run.agent) else (False,) if run.reads_frames else ()
-        if (named, colors) not in sent:
-            # Unlike scattered data, a task's argument outlives the worker that holds it.
-            parcel = pickle.dumps(_portable(named, colors))
-            sent[named, colors] = client.submit(bytes, parcel, pure=False)
-        return sent[named, colors]
-
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            code = client.submit(bytes, own, pure=False)
-            futures = {
-                client.submit(
-                    _execute_parcels,
-                    pickle.dumps(replace(run, train=(), test=())),
-                    [send(named, run) for named in run.train],
-                    [send(named, run) for named in run.test],
-                    code,
-                    pure=False,
-                ): run
-                for run in runs
-            }
-        for future in as_completed(futures, loop=client.loop):
-            try:
-                outcome = future.result()
-            except Exception as error:
-                outcome = Failure(f"the cluster couldn't run it: {type(error).__name__}: {error}")
-            yield futures[future], outcome
+        yield from _one_run_a_worker(client, runs, own)
     finally:
         client.close()
 
 
-def _execute_parcels(run: bytes, train: list[bytes], test: list[bytes], own: bytes) -> Outcome:
+def _one_run_a_worker(client: Any, runs: Sequence[Run], own: bytes) -> Outcomes:
+    """Dask blames a worker's death on every task that waits there, so none is left waiting."""
+    waiting, deaths = deque(runs), Counter[str]()
+    busy: dict[str, tuple[Run, Any]] = {}
+    news = threading.Event()
+    while waiting or busy:
+        news.clear()
+        workers = client.nthreads()
+        for worker, (run, future) in list(busy.items()):
+            outcome = _outcome_of(future)
+            if outcome is None and worker in workers:
+                continue
+            del busy[worker]
+            if outcome is None:
+                future.cancel()
+                deaths[run.key] += 1
+                if deaths[run.key] < _TRIES:
+                    waiting.append(run)
+                    continue
+            yield run, outcome or Failure(_DIED)
+        for worker in client.nthreads().keys() - busy.keys():
+            if waiting:
+                run = waiting.popleft()
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    future = client.submit(
+                        _execute_parcels, _parcel(run), own, workers=[worker], pure=False
+                    )
+                future.add_done_callback(lambda _: news.set())
+                busy[worker] = run, future
+        if waiting or busy:
+            news.wait(_POLL_SECONDS)
+
+
+def _outcome_of(future: Any) -> Outcome | None:
+    from distributed import TimeoutError as Unanswered
+
+    if future.status in ("pending", "lost"):
+        return None
+    try:
+        return future.result(timeout=_CONNECT_SECONDS)
+    except Unanswered:  # The worker died with the result.
+        return None
+    except Exception as error:
+        return Failure(f"the cluster couldn't run it: {type(error).__name__}: {error}")
+
+
+def _execute_parcels(run: bytes, own: bytes) -> Outcome:
     """The parcels are pickled by the command itself, as everything that Dask sends is."""
     with ONE_RUN_AT_A_TIME:
-        tasks = {"train": tuple(map(pickle.loads, train)), "test": tuple(map(pickle.loads, test))}
-        return execute(replace(pickle.loads(run), **tasks), pickle.loads(own))
+        return execute(pickle.loads(run), pickle.loads(own))
+
+
+def _parcel(run: Run) -> bytes:
+    """The run, with frames in place of each footage that needs a file."""
+    # The user's agent or wrapper may look at the frames for itself.
+    looks_itself = is_own(run.agent) or is_own(run.representation)
+    colors = (False, True) if looks_itself else (run.color,) if run.reads_frames else ()
+    tasks = (named for named in run.train + run.test if isinstance(named, NamedTask))
+    from_files = {id(named.task.footage) for named in tasks if not named.drawn}
+
+    class Carrier(pickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if id(part) not in from_files:
+                return NotImplemented
+            facts = {name: getattr(part, name) for name in _CarriedFootage.FACTS}
+            return _CarriedFootage, (facts, {color: _compressed(part, color) for color in colors})
+
+    parcel = io.BytesIO()
+    Carrier(parcel).dump(run)
+    return parcel.getvalue()
+
+
+def _compressed(footage: Footage, color: bool) -> list[np.ndarray]:
+    import cv2
+
+    return [cv2.imencode(".png", frame)[1] for frame in footage.stream(color=color)]
 
 
 class _CarriedFootage(Footage):
-    """Other footage's frames, under its key, in gray, in color, or not at all."""
+    """Other footage's frames as PNGs, under its key: in gray, in color, or not at all."""
 
-    def __init__(self, footage: Footage, colors: Sequence[bool]) -> None:
-        self.shape, self.frame_numbers, self.fps = footage.shape, footage.frame_numbers, footage.fps
-        self.max_bytes = footage.max_bytes
-        self._key = footage.key
-        self._frames = {color: footage.load(color=color) for color in colors}
+    FACTS = ("key", "renderer", "shape", "frame_numbers", "fps", "max_bytes", "clip_name")
+    key = renderer = ""
 
-    @property
-    def key(self) -> str:
-        return self._key
+    def __init__(self, facts: dict[str, Any], pictures: dict[bool, list[np.ndarray]]) -> None:
+        vars(self).update(facts)
+        self._pictures = pictures
 
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
-        yield from self._frames[color][start:]
+        import cv2
+
+        for picture in self._pictures[color][start:]:
+            yield np.asarray(cv2.imdecode(picture, cv2.IMREAD_UNCHANGED))
 
 
-def _portable(named: NamedTask, colors: Sequence[bool]) -> NamedTask:
-    if named.drawn:
-        return named
-    task = object.__new__(Task)
-    task.__setstate__({**vars(named.task), "footage": _CarriedFootage(named.task.footage, colors)})
-    return replace(named, task=task)
-
-
-def _pack(names: set[str]) -> bytes:
-    """The user's agents and encoders by name, with the code of modules that aren't installed."""
+def _pack(runs: Sequence[Run]) -> bytes:
+    """The user's agents, encoders and envs by name, with the code that isn't installed."""
     import cloudpickle
 
-    names = names - {*AGENTS, *REPRESENTATIONS, NO_FEATURES}
+    names = {name for run in runs for name in (run.agent, run.representation)}
+    names -= {*AGENTS, *REPRESENTATIONS, NO_FEATURES, ENV_OBSERVATION}
     own = {name: import_object(name) if is_own(name) else SparseCode.load(name) for name in names}
-    named = {name.partition(":")[0].partition(".")[0] for name in names if is_own(name)}
+    modules = [name.partition(":")[0] for name in names if is_own(name)]
+    for env in {run.env.id: run.env for run in runs}.values():
+        own[env.id] = env.spec()
+        modules += own_env_modules(env)
+    named = {module.partition(".")[0] for module in modules}
     local = [module for name, module in list(sys.modules.items()) if _is_local(name, named)]
     for module in local:
         cloudpickle.register_pickle_by_value(module)
@@ -124,7 +172,7 @@ def _pack(names: set[str]) -> bytes:
         return cloudpickle.dumps(own)
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
-            f"{', '.join(sorted(names))} can't be sent to the workers ({error}). "
+            f"{', '.join(sorted(named))} can't be sent to the workers ({error}). "
             "Install the module, here and on the workers."
         ) from error
     finally:

@@ -5,8 +5,10 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -34,24 +36,59 @@ def isolated(seed: int) -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         np.random.seed(seed)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
-            undo.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-            undo.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(seed)
+            _isolate_torch(torch, seed, undo)
+        else:
+            hook = _AfterImport("torch", lambda torch: _isolate_torch(torch, seed, undo))
+            sys.meta_path.insert(0, hook)
+            undo.callback(sys.meta_path.remove, hook)
         yield
 
 
 @contextmanager
-def frames_in_memory(footage: Sequence[Footage]) -> Iterator[None]:
+def frames_in_memory(footage: Sequence[Footage], *, color: bool = False) -> Iterator[None]:
     """Draw or decode the frames now, and widen the cache for as long as they are needed."""
-    bound = frame_cache.max_bytes
-    frame_cache.max_bytes = bound + sum(math.prod(own.shape) for own in footage)
+    bound, channels = frame_cache.max_bytes, 3 if color else 1
+    frame_cache.max_bytes = bound + channels * sum(math.prod(own.shape) for own in footage)
     try:
         for own in footage:
-            own.load()
+            own.load(color=color)
         yield
     finally:
         frame_cache.max_bytes = bound
+
+
+def _isolate_torch(torch: Any, seed: int, undo: ExitStack) -> None:
+    undo.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(1)
+    undo.callback(torch.set_rng_state, torch.get_rng_state())
+    torch.default_generator.manual_seed(seed)
+
+
+class _AfterImport:
+    """A finder for `sys.meta_path` that calls `then` on a module as soon as it is imported.
+
+    An agent may import torch in any of its methods. Importing it for every run would cost seconds.
+    """
+
+    def __init__(self, name: str, then: Callable[[ModuleType], None]) -> None:
+        self._name, self._then = name, then
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != self._name:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        loader = spec.loader
+
+        def exec_module(module: ModuleType) -> None:
+            spec.loader = module.__loader__ = loader
+            loader.exec_module(module)
+            self._then(module)
+
+        spec.loader = SimpleNamespace(create_module=loader.create_module, exec_module=exec_module)
+        return spec
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from agents import Agent
-from dragonfly_env.features import observer_of
+from agents._adapter import Spectator
+from dragonfly_env.features import Observer, observer_of
 
 
 def _now() -> np.ndarray:
@@ -34,29 +35,35 @@ class Stopwatch:
         self._start += _now() - began
 
 
-class TimedAgent:
+class TimedAgent(Spectator):
     """Times an episode from the first action to the last, so the answer key isn't counted."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        super().__init__(agent)
         self._watch: Stopwatch | None = None
         self.spent = np.zeros(2)
 
     def act(self, observation: Any, info: dict[str, Any]) -> int:
         """The agent's action."""
         self._watch = self._watch or Stopwatch()
-        action = self._agent.act(observation, info)
+        action = self.agent.act(observation, info)
         self.spent = self._watch.read()
         return action
 
 
 class StepCounter(gym.Wrapper):
-    """Counts the calls of `step`. It changes no observation, so it hands on the observer."""
+    """Counts the calls of `step`. It changes nothing, so a native vector env may skip it."""
+
+    _only_watches = True
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.observer = observer_of(env)
         self.steps = 0
+
+    @property
+    def observer(self) -> Observer:
+        """The observer of the env within."""
+        return observer_of(self.env)
 
     def step(self, action: Any) -> Any:
         self.steps += 1
@@ -64,10 +71,12 @@ class StepCounter(gym.Wrapper):
 
     @contextmanager
     def standing_for(self, env: gym.Env) -> Iterator[None]:
-        """Show `env` to an agent that looks at its own, while it is scored on that one."""
+        """Wrap `env` for a while, so that an agent that looks at its env sees the one it plays."""
         own, self.env = self.env, env
-        yield
-        self.env = own
+        try:
+            yield
+        finally:
+            self.env = own
 
     def action_masks(self) -> np.ndarray:
         """Which actions are not blocked."""

@@ -4,10 +4,10 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from agents.bench.records import Failure, Outcome
@@ -34,7 +34,8 @@ def run_in_processes(runs: Sequence[Run], jobs: int) -> Outcomes:
         while waiting or busy:
             while waiting and len(busy) < jobs:
                 pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _follow, (lifeline,))
-                with suppress(BrokenProcessPool):  # It was killed while it was idle.
+                # A pool is broken here if its process was killed while it was idle.
+                with _ctrl_c_held_back(), suppress(BrokenProcessPool):
                     future = pool.submit(execute, waiting[-1])
                     busy[future] = waiting.pop(), pool
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
@@ -53,6 +54,19 @@ def run_in_processes(runs: Sequence[Run], jobs: int) -> Outcomes:
         for _, pool in busy.values():
             pool.shutdown()
         lifeline.close()
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A process that starts within inherits the block, so Ctrl-C can't interrupt its imports."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _follow(lifeline: Connection) -> None:

@@ -1,6 +1,6 @@
 """What a run leaves behind, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Measures = dict[str, Any]
@@ -12,17 +12,21 @@ class Record:
 
     Attributes:
         scores: for each test task, the numbers of `evaluate`, the `steps`, `seconds` and
-            `cpu_seconds` spent, and the `positions` played.
+            `cpu_seconds` spent, and the `positions` played. Those saved in version 1 lack
+            `regret_by_stage`, `regret_out_of_view` and `is_exact`.
         curves: for each test task, the cost, the regret and what had been spent at each
-            checkpoint. The last is the score's.
+            checkpoint. The last is the score's. A task that `curve_tasks` left out has no other.
         notes: what the agent warned of.
         versions: of Python and the libraries, where the run took place.
+        training_scores: as `scores`, for up to 50 of the training tasks where those aren't the test
+            tasks. Each has its `task_index` in the run's `train`.
     """
 
     scores: list[Measures]
     curves: list[list[Measures]]
     notes: list[str]
     versions: dict[str, str]
+    training_scores: list[Measures] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

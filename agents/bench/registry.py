@@ -1,4 +1,4 @@
-"""The agents that the benchmark knows by name. A new one is a line in `AGENTS`."""
+"""The agents that the commands know by name. A new one is a line in `AGENTS`."""
 
 import importlib.util
 from collections.abc import Callable
@@ -8,7 +8,17 @@ from typing import Any
 
 import gymnasium as gym
 
-from agents import Agent, ExactDP, Greedy, Lookahead, NeuroDP, Planner, RandomAgent, Rollout
+from agents import (
+    Agent,
+    ConstantVelocity,
+    ExactDP,
+    Greedy,
+    Lookahead,
+    NeuroDP,
+    RandomAgent,
+    Rollout,
+)
+from agents._adapter import call_with, declared_by
 from agents.hyperparameters import settings_for
 from agents.representations import import_object
 from dragonfly_env import InputError
@@ -22,14 +32,18 @@ class Entry:
     """How to make an agent, and what a table should say of it.
 
     Attributes:
-        make: is called with the env, and with `seed` and `preview` if it names them. If the agent
-            has a `learn`, that is called next, with `steps` and `progress` if it names them.
-        given: what the agent may use. `{flight}` and `{preview}` are filled in.
+        make: is called with the env, and with `seed`, `preview` and `discount` if it names them.
+            If the agent is a `Learner` or a `StepLearner`, its `learn` is called next.
+        given: what the agent may use, in words. `{observation}`, `{features}`, `{flight}`,
+            `{next}` and `{preview}` are filled in to suit the run.
         representations: what it runs on by default. With none, it reads no features.
-        learns: it learns from env steps, so it can be trained on some tasks and tested on others.
-        append: what an image representation shows beside the region.
+        learns: it can be trained on some tasks and tested on others. An agent that can't is a
+            planner, and is made anew for each test task.
+        append: what a picture's observation shows beside it: `"stage"` or `"state"`.
         settings: more keywords for `make`, by observation space. They are stored with the result.
         needs: the modules of the `sb3` extra that it imports.
+        takes_steps: False for a learner that the number of env steps means nothing to.
+        appends_to_scene: False if `append` is only for regions.
     """
 
     make: Callable[..., Agent]
@@ -39,6 +53,24 @@ class Entry:
     append: str | None = None
     settings: Callable[[gym.Space[Any]], dict[str, Any]] = lambda space: {}
     needs: tuple[str, ...] = ()
+    takes_steps: bool = True
+    appends_to_scene: bool = True
+
+    def create(
+        self,
+        env: gym.Env,
+        *,
+        seed: int = 0,
+        preview: int = 1,
+        discount: float | None = None,
+        settings: dict[str, Any] | None = None,
+    ) -> Any:
+        """The agent for `env`, before any learning. `settings` replace the entry's own."""
+        offered: dict[str, Any] = {"seed": seed, "preview": preview}
+        if discount is not None:
+            offered["discount"] = discount
+        own = self.settings(env.observation_space) if settings is None else settings
+        return call_with(self.make, offered, env, **own)
 
 
 def _lookahead(env: gym.Env, preview: int) -> Agent:
@@ -54,24 +86,26 @@ def _make_sb3(env: gym.Env, seed: int, **settings: Any) -> Agent:
 def _sb3(algorithm: str, also: str = "") -> Entry:
     return Entry(
         partial(_make_sb3, algorithm=algorithm),
-        f"its observation{also} and rewards: no model, no next frame",
+        f"{{observation}}{also} and rewards: no model",
         ("state",),
         learns=True,
         append="stage",
         settings=partial(settings_for, algorithm),
         needs=("stable_baselines3", "sb3_contrib"),
+        appends_to_scene=False,
     )
 
 
-_WITH_REGIONS = "the model, {flight}, the next frame's regions"
+_WITH_FEATURES = "the model, {flight}, {features}"
 
 AGENTS: dict[str, Entry] = {
-    "greedy": Entry(Greedy, "the model, the next target"),
+    "greedy": Entry(Greedy, "the model, {next}"),
     "exact-dp": Entry(ExactDP, "the model, {flight}"),
-    "neuro-dp": Entry(NeuroDP, _WITH_REGIONS, IMAGES),
-    "neuro-dp-direct": Entry(partial(NeuroDP, solver="direct"), _WITH_REGIONS, IMAGES),
+    "neuro-dp": Entry(NeuroDP, _WITH_FEATURES, IMAGES),
+    "neuro-dp-direct": Entry(partial(NeuroDP, solver="direct"), _WITH_FEATURES, IMAGES),
     "rollout": Entry(Rollout, "the model, {flight}"),
     "lookahead": Entry(_lookahead, "the model, {preview}"),
+    "constant-velocity": Entry(ConstantVelocity, "the model, the targets so far"),
     "random": Entry(RandomAgent, "nothing"),
     "ppo": _sb3("ppo"),
     "dqn": _sb3("dqn"),
@@ -84,30 +118,17 @@ def find_agent(name: str) -> Entry:
     """The entry of a name in `AGENTS`, or of the user's own `module:Class`."""
     if ":" in name:
         return own_agent(name, import_object(name))
-    if name not in AGENTS:
+    entry = AGENTS.get(name) or AGENTS.get(name.lower().replace("_", "-"))
+    if entry is None:
         raise InputError(
             f"there is no agent {name!r}. Give one of {', '.join(AGENTS)}, "
             "or your own as module:Class."
         )
-    if not all(map(importlib.util.find_spec, AGENTS[name].needs)):
+    if not all(map(importlib.util.find_spec, entry.needs)):
         raise InputError(f"{name} needs the sb3 extra: pip install 'dragonfly-env[sb3]'")
-    return AGENTS[name]
+    return entry
 
 
 def own_agent(name: str, make: Any) -> Entry:
-    """The entry that a user's class describes by its attributes."""
-    is_class = isinstance(make, type)
-    if not callable(make) or (is_class and not hasattr(make, "act")):
-        raise InputError(
-            f"{name} must be a class with a method act(observation, info), or a function that "
-            "makes such an agent from an env"
-        )
-    is_planner = is_class and issubclass(make, Planner)
-    learns = bool(getattr(make, "learns", not is_planner))
-    return Entry(
-        make,
-        str(getattr(make, "given", "not stated" if learns else "the model, {flight}")),
-        ("state",) if getattr(make, "reads_features", True) else (),
-        learns=learns,
-        append=getattr(make, "append", None),
-    )
+    """The entry that a user's class describes by its attributes. An `Entry` is taken as it is."""
+    return make if isinstance(make, Entry) else Entry(make, **declared_by(name, make))

@@ -18,6 +18,7 @@ from agents.bench.results import (
 )
 from agents.bench.store import write_whole
 from agents.bench.table import HEADINGS, caption, tabulate
+from agents.bench.tasks import NamedTask
 from agents.spreadsheet import write_csv
 from dragonfly_env.viewer import draw_stage
 
@@ -79,11 +80,13 @@ def write_report(results: Results, folder: Path) -> None:
     write_whole(folder / "report.html", page.encode(errors="replace"))
 
 
-def _film(groups: Sequence[Group]) -> dict[str, Any]:
+def _film(groups: Sequence[Group]) -> dict[str, Any] | None:
     """The first task's frames as JPEGs, and each group's first path through them."""
     import cv2
 
     named = groups[0].finished[0][0].test[0]
+    if not isinstance(named, NamedTask):
+        return None
     task = named.task
     stages, height, width = task.footage.shape
     every = math.ceil(stages / _MOST_FRAMES)

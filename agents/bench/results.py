@@ -24,6 +24,7 @@ CURVE_COLUMNS = (*_IDENTITY, *MEASURES)
 RESULT_COLUMNS = (
     *CURVE_COLUMNS,
     *("optimal_cost", "greedy_cost", "given", "trained_on", "view", "preview", "run", "notes"),
+    *("regret_out_of_view", "env"),
 )
 SUMMARY_COLUMNS = (
     *("agent", "representation", "given", "runs"),
@@ -42,6 +43,7 @@ class Group:
     given: str
     finished: Finished = field(default_factory=list)
     planned: int = 0
+    caveats: list[str] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -54,18 +56,23 @@ class Group:
         return {measure: self._estimate(measure, lambda r: r.scores) for measure in MEASURES}
 
     def curve(self, measure: str) -> list[Estimate]:
-        """The measure at each checkpoint that all of the runs have, and at their end."""
+        """The measure at each checkpoint that all of the runs have, and at their end.
+
+        It is taken over the tasks that have a curve, which `curve_tasks` may limit.
+        """
         shared = min(len(record.curves[0]) for _, record in self.finished) - 1
 
         def at(point: int) -> Estimate:
-            return self._estimate(measure, lambda record: [c[point] for c in record.curves])
+            return self._estimate(
+                measure, lambda record: [c[point] for c in record.curves if len(c) > shared]
+            )
 
-        return [*map(at, range(shared)), self.estimates[measure]]
+        return [*map(at, range(shared)), at(-1) if shared else self.estimates[measure]]
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of the row should know: missing runs, and the first warning."""
-        notes = []
+        """What a reader of the row should know: caveats, missing runs, the first warning."""
+        notes = list(self.caveats)
         if len(self.finished) < self.planned:
             notes.append(f"Only {len(self.finished)} of its {self.planned} runs are counted.")
         if warned := [(run, record.notes) for run, record in self.finished if record.notes]:
@@ -113,7 +120,9 @@ class Results:
             group.planned += 1
             if run.key in self.records:
                 group.finished.append((run, self.records[run.key]))
-        return [group for group in groups.values() if group.finished]
+        shown = [group for group in groups.values() if group.finished]
+        _note_mixed_renderers(shown)
+        return shown
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """A row for each run and task that it was scored on: `RESULT_COLUMNS`, and `positions`."""
@@ -128,6 +137,7 @@ class Results:
                     "preview": run.settings["preview"],
                     "run": run.key,
                     "notes": " ".join(record.notes),
+                    "env": _describe_env(run),
                 }
 
     def curve_rows(self) -> Iterator[dict[str, Any]]:
@@ -149,6 +159,29 @@ def summary_row(group: Group) -> dict[str, Any]:
 def describe(names: Sequence[str]) -> str:
     """The names, or the count, the first and the last of many."""
     return ", ".join(names) if len(names) <= 6 else f"{len(names)} tasks, {names[0]} to {names[-1]}"
+
+
+def _describe_env(run: Run) -> str:
+    """The env's id and its options that aren't at their defaults, as in `Chase-v0 size=3`."""
+    options = dict(run.settings.get("env_options", {}))
+    if "discount" in run.settings:
+        options["discount"] = run.settings["discount"]
+    return " ".join([run.env.id, *(f"{name}={value}" for name, value in options.items())])
+
+
+def _note_mixed_renderers(groups: Sequence[Group]) -> None:
+    """A run's key leaves out OpenCV's version, though drawn frames differ slightly with it."""
+    versions = [
+        {str(record.versions.get("opencv")) for run, record in g.finished if run.reads_drawn_frames}
+        for g in groups
+    ]
+    if len(every := set().union(*versions)) > 1:
+        for group, own in zip(groups, versions, strict=True):
+            if own:
+                group.caveats.append(
+                    f"This table mixes frames drawn by OpenCV {' and '.join(sorted(every))}, whose "
+                    f"pixels may differ. This row's were drawn by {' and '.join(sorted(own))}."
+                )
 
 
 def _identity(run: Run, task: str) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """One run, from making the agent to its scores. This is what a worker does."""
 
 import importlib
-import inspect
-import math
 import platform
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -15,31 +14,37 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents import Agent, Result, evaluate
+from agents import Agent, evaluate
+from agents._adapter import adapt
+from agents.bench._envs import DEFAULT_ENV
+from agents.bench._making import EnvMaker
+from agents.bench._scoring import Score
 from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
 from agents.bench.meters import StepCounter, Stopwatch, TimedAgent
 from agents.bench.records import Failure, Measures, Outcome, Record
 from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
-from agents.bench.runs import NO_FEATURES, Run, is_own
-from agents.bench.tasks import NamedTask
-from agents.representations import REPRESENTATIONS, represent
+from agents.bench.runs import Run
+from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import ConvergenceWarning, InputError, Task
-from dragonfly_env.features import observer_of
-from dragonfly_env.wrappers import FeatureObservation
 
 CHECKPOINTS = 20
 """The points of a learning curve, evenly spaced in steps."""
 
+_TRAINING_TASKS_SCORED = 50
 _UNCOUNTED = "No env step was counted. Those in a vector env count only through progress(steps)."
+_ESTIMATED = (
+    "Its expected cost is estimated from one episode a task, since it doesn't declare "
+    "depends_on_state_only or a wrapper hides what it does."
+)
 _ALWAYS_USED = ("dragonfly-env", "gymnasium", "numpy", "scipy", "numba")
 _USED_IF_LOADED = ("torch", "stable_baselines3", "sb3_contrib")
 
 
 def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
-    """Do the run. `shipped` has the user's agent and encoder by name, where no file does."""
+    """Do the run. `shipped` has the user's agent, encoder and env by name, where no file does."""
     shipped = shipped or {}
     try:
-        with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage):
+        with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage, color=run.color):
             if run.agent in shipped:
                 entry = own_agent(run.agent, shipped[run.agent])
             else:
@@ -47,132 +52,122 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
             _warm_up(
                 run.agent if run.agent in AGENTS else "greedy",
                 run.representation if run.representation in REPRESENTATIONS else "state",
+                run.settings["append"],
             )
-            trial = _Trial(run, entry, shipped.get(run.representation))
+            envs = EnvMaker(run, shipped)
+            envs.prepare_scenes(workers=1)
+            trial = _Trial(run, entry, envs)
             with isolated(run.seed), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", ConvergenceWarning)
-                scores = trial.play()
+                trial.learn()
+                scores = trial.score_test_tasks()
+                training_scores = trial.score_training_tasks()
             versions = _versions()
     except (Exception, SystemExit) as error:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         return Failure(f"{kind}{error}", traceback.format_exc())
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
-    return Record(scores, trial.curves, notes + trial.notes, versions)
+    return Record(scores, trial.curves, notes + trial.notes, versions, training_scores)
 
 
 class _Trial:
-    """Each env is made anew, so that no run finds features that another has encoded."""
+    """An agent's training and its scores."""
 
-    def __init__(self, run: Run, entry: Entry, encoder: Any) -> None:
-        self._run, self._entry, self._encoder = run, entry, encoder
-        self._env = StepCounter(self._make_env(run.train))
-        self._reported_steps = 0
+    def __init__(self, run: Run, entry: Entry, envs: EnvMaker) -> None:
+        self._run, self._entry, self._envs = run, entry, envs
+        self._steps = 0
         self._checkpoints_passed = 0
         self._checkpoint_env: gym.Env | None = None
         self.notes: list[str] = []
         self.curves: list[list[Measures]] = [[] for _ in run.test]
 
-    def play(self) -> list[Measures]:
+    def learn(self) -> None:
         run, settings = self._run, self._run.settings
         self._watch = Stopwatch()
-        offered = {"seed": run.seed, "preview": settings["preview"]}
-        self._agent = _call(self._entry.make, offered, self._env, **settings["agent_settings"])
-        _learn(self._agent, settings["steps"], self._checkpoint)
-        learning, steps = self._watch.read(), max(self._env.steps, self._reported_steps)
-        if not steps and _names(getattr(self._agent, "learn", None), "steps"):
+        self._envs.fit()
+        with self._watch.paused():
+            self._env = StepCounter(self._envs.make(run.train))
+        self._agent = self._entry.create(
+            self._env,
+            seed=run.seed,
+            preview=settings["preview"],
+            discount=settings.get("discount"),
+            settings=settings["agent_settings"],
+        )
+        adapter = adapt(self._agent, run.agent)
+        adapter.learn(settings["steps"], self._checkpoint)
+        self._learning, self._steps = self._watch.read(), max(self._env.steps, self._steps)
+        if not self._steps and adapter.takes_steps:
             self.notes.append(_UNCOUNTED)
 
-        env = self._env.env if run.test == run.train else self._make_env(run.test)
+    def score_test_tasks(self) -> list[Measures]:
+        run = self._run
+        env = self._env.env if run.test == run.train else self._envs.make(run.test)
         scores = []
         for index, curve in enumerate(self.curves):
-            timed = TimedAgent(self._agent)
-            with self._env.standing_for(env):
-                result = evaluate(timed, env, run.seed, index)
-            curve.append(_point(result, steps, learning + timed.spent))
-            scores.append(
-                {
-                    **curve[-1],
-                    "optimal_cost": result.optimal_cost,
-                    "greedy_cost": result.greedy_cost,
-                    "positions": result.positions.tolist(),
-                }
-            )
+            point, details = self._final_score(env, index)
+            curve.append(point)
+            scores.append({**point, **details})
+        if not all(score["is_exact"] for score in scores):
+            self.notes.append(_ESTIMATED)
         return scores
+
+    def score_training_tasks(self) -> list[Measures]:
+        """These come last, so that they can't change a test score."""
+        run = self._run
+        indices = [] if run.test == run.train else _spread(len(run.train), _TRAINING_TASKS_SCORED)
+        scores = (self._final_score(self._env.env, index) for index in indices)
+        return [
+            {"task_index": index, **point, **details}
+            for index, (point, details) in zip(indices, scores, strict=True)
+        ]
+
+    def _final_score(self, env: gym.Env, index: int) -> tuple[Measures, Measures]:
+        timed = TimedAgent(self._agent)
+        with self._env.standing_for(env):
+            score = self._score(timed, env, index)
+            return score.point(self._steps, self._learning + timed.spent), score.details()
 
     def _checkpoint(self, steps: int) -> None:
         """Score the learner if it is due, off the clock and on an env of its own."""
-        run, self._reported_steps = self._run, int(steps)
+        run, self._steps = self._run, int(steps)
         passed = steps * CHECKPOINTS // max(run.settings["steps"], 1)
         if not self._checkpoints_passed < passed < CHECKPOINTS:
             return
         self._checkpoints_passed, spent = passed, self._watch.read()
         with self._watch.paused():
-            self._checkpoint_env = self._checkpoint_env or self._make_env(run.test)
-            for index, curve in enumerate(self.curves):
-                with self._env.standing_for(self._checkpoint_env):
-                    result = evaluate(self._agent, self._checkpoint_env, run.seed, index)
-                curve.append(_point(result, int(steps), spent))
+            self._checkpoint_env = env = self._checkpoint_env or self._envs.make(run.test)
+            with self._env.standing_for(env):
+                for index in _spread(len(run.test), run.settings.get("curve_tasks")):
+                    score = self._score(self._agent, env, index)
+                    self.curves[index].append(score.point(self._steps, spent))
 
-    def _make_env(self, tasks: Sequence[NamedTask]) -> gym.Env:
-        name, settings = self._run.representation, self._run.settings
-        env = gym.make(
-            "DragonflyTrack-v0", task=[named.task for named in tasks], preview=settings["preview"]
-        )
-        options = {"view": settings["view"], "append": settings["append"]}
-        if self._encoder is not None:
-            env = FeatureObservation(env, self._encoder, **options)
-        elif name != NO_FEATURES:
-            env = represent(env, name, **options)
-        if not is_own(name) and observer_of(env).source.fingerprint != settings["features"]:
-            raise InputError(f"{name} isn't what it was when the benchmark began")
-        # The env's own draws, such as which task comes next, follow from the run's seed.
-        env.unwrapped.np_random = np.random.default_rng(self._run.seed)
-        env.action_space.seed(self._run.seed)
-        return env
+    def _score(self, agent: Agent, env: gym.Env, index: int) -> Score:
+        return Score(agent, env, index, self._run.seed, self._run.settings.get("discount"))
 
 
-def _call(function: Callable[..., Any], offered: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-    """Call `function`, adding those of the `offered` keywords that it names."""
-    taken = {key: value for key, value in offered.items() if _names(function, key)}
-    return function(*args, **kwargs, **taken)
-
-
-def _names(function: Callable[..., Any] | None, parameter: str) -> bool:
-    return function is not None and parameter in inspect.signature(function).parameters
-
-
-def _learn(agent: Agent, steps: int, progress: Callable[[int], None]) -> None:
-    if learn := getattr(agent, "learn", None):
-        _call(learn, {"steps": steps, "progress": progress})
-
-
-def _point(result: Result, steps: int, spent: np.ndarray) -> Measures:
-    cost, optimum = result.cost, result.optimal_cost
-    return {
-        "cost": cost,
-        "regret": result.regret,
-        "normalized_regret": result.normalized_regret,
-        "ratio_to_greedy": result.ratio_to_greedy,
-        "ratio_to_optimum": cost / optimum if optimum else (math.inf if cost else 1.0),
-        "steps": steps,
-        "seconds": round(float(spent[0]), 5),
-        "cpu_seconds": round(float(spent[1]), 5),
-    }
+def _spread(count: int, most: int | None) -> list[int]:
+    """At most `most` indices, spread evenly over `range(count)` from 0."""
+    chosen = min(count, most or count)
+    return [place * count // chosen for place in range(chosen)]
 
 
 @cache
-def _warm_up(agent_name: str, representation: str) -> None:
+def _warm_up(agent_name: str, representation_name: str, append: str | None) -> None:
     """Import and compile on a tiny task, so that a process's first run isn't charged for it."""
-    entry = AGENTS[agent_name]
+    entry, representation = AGENTS[agent_name], find_representation(representation_name)
     for module in entry.needs:
         importlib.import_module(module)
     frames = np.random.default_rng(0).integers(256, size=(3, 40, 60), dtype=np.uint8)
     task = Task(frames, [(10, 10), (30, 10), (50, 30)], region_size=20)
-    env = represent(gym.make("DragonflyTrack-v0", task=task), representation, append=entry.append)
-    with isolated(0), warnings.catch_warnings():
+    env = gym.make(DEFAULT_ENV, task=task, preview=representation.preview or 1)
+    # An agent may refuse so small a task, which says nothing about the real run.
+    with isolated(0), warnings.catch_warnings(), suppress(InputError):
         warnings.simplefilter("ignore", ConvergenceWarning)
-        agent = _call(entry.make, {"seed": 0, "preview": 1}, env)
-        _learn(agent, 0, lambda steps: None)
+        if representation.fit is None:
+            env = representation.wrap(env, **({"append": append} if append else {}))
+        agent = entry.create(env)
+        adapt(agent).learn(0, lambda steps: None)
         evaluate(agent, env)
 
 

@@ -1,79 +1,33 @@
 """From what the user asks for to a list of runs, each known by all that decides its result."""
 
-import json
 import math
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
+from agents.bench._envs import DEFAULT_ENV
+from agents.bench._own_code import code_digest, is_own
+from agents.bench._run import ENV_OBSERVATION, NO_FEATURES, Run, label
+from agents.bench._setting import Setting
+from agents.bench._sight import Wording, baseline_for
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS, Entry, find_agent
-from agents.bench.tasks import NamedTask
-from agents.representations import REPRESENTATIONS, import_object, represent
-from dragonfly_env import InputError, Task
+from agents.bench.tasks import BenchTask, NamedTask
+from agents.representations import REPRESENTATIONS
+from dragonfly_env import InputError
 from dragonfly_env.cache import GIB
-from dragonfly_env.errors import whole_number
-from dragonfly_env.features import observer_of
-from dragonfly_env.frames import Footage
-from dragonfly_env.hashing import digest
+from dragonfly_env.errors import flag, whole_number
 
-NO_FEATURES = "none"
-"""The representation of an agent that reads no features."""
+__all__ = ["DEFAULT_STEPS", "MAX_RUNS", "NO_FEATURES", "Run", "is_own", "label", "sweep"]
 
 DEFAULT_STEPS = 100_000
 MAX_RUNS = 100_000
 
-
-@dataclass(frozen=True)
-class Run:
-    """One agent on one representation and seed: made on `train`, and scored on each of `test`.
-
-    Attributes:
-        given: what the agent may use, in words.
-        settings: all that decides the result, as plain data. Names of files are not part of it.
-    """
-
-    agent: str
-    representation: str
-    seed: int
-    train: tuple[NamedTask, ...]
-    test: tuple[NamedTask, ...]
-    given: str
-    settings: Mapping[str, Any]
-
-    @cached_property
-    def key(self) -> str:
-        """Equal for two runs only if one's result may stand for the other's."""
-        return digest(json.dumps(self.settings, sort_keys=True))[:20]
-
-    @property
-    def reads_frames(self) -> bool:
-        """Whether its observations are made from the footage."""
-        return self.representation not in (NO_FEATURES, "state", "noise")
-
-    @property
-    def footage(self) -> list[Footage]:
-        """The footage whose frames it holds in memory, all at once."""
-        tasks = (*self.train, *self.test) if self.reads_frames else ()
-        return list({named.task.footage.key: named.task.footage for named in tasks}.values())
-
-    def __str__(self) -> str:
-        tasks = self.train[0].name if len(self.train) == 1 else f"{len(self.train)} tasks"
-        return f"{label(self.agent, self.representation)}, {tasks}, seed {self.seed}"
-
-
-def label(agent: str, representation: str) -> str:
-    """As in `greedy`, or `ppo on pixels`."""
-    return agent if representation == NO_FEATURES else f"{agent} on {representation}"
+_Split = tuple[tuple[BenchTask, ...], tuple[BenchTask, ...]]
 
 
 def sweep(
-    tasks: Sequence[NamedTask],
+    tasks: Sequence[NamedTask] = (),
     *,
     agents: Sequence[str] = DEFAULT_AGENTS,
     representations: Sequence[str] | None = None,
@@ -81,80 +35,172 @@ def sweep(
     seeds: int = 1,
     steps: int = DEFAULT_STEPS,
     view: int = 1,
-    preview: int = 1,
+    preview: int | None = None,
+    color: bool = False,
+    env: str = DEFAULT_ENV,
+    env_options: Mapping[str, Any] | None = None,
+    discount: float | None = None,
+    curve_tasks: int | None = None,
+    group_planners: bool = False,
 ) -> list[Run]:
     """A run for each agent, representation, task and seed. What can't work is refused here.
 
     Args:
+        tasks: leave them out for an env that has its own, such as the chase.
         agents: names in `AGENTS`, or `module:Class`.
-        representations: as `represent` takes them. By default neuro-DP runs on the five made
-            from images, and a learner on the state.
-        test_tasks: score on these. A learner then trains on all of `tasks` at once, a planner is
-            given each test task itself, and `lookahead` joins as the fair mark.
+        representations: as `represent` takes them. By default each agent has its own.
+        test_tasks: score on these. A learner then trains on all of `tasks` at once, and a planner
+            is given each test task itself. Each learner's baseline is added: the planner that
+            knows the same future targets as the learner's observation shows.
         seeds: run seeds 0 to `seeds − 1`.
         steps: a learner's env steps.
-        view: an image representation shows `view × view` regions.
-        preview: the targets ahead that the state shows, and that `lookahead` knows.
+        view: a representation of regions shows `view × view` of them.
+        preview: the stages ahead that the state and the scene show, and that `lookahead` knows.
+            By default it is 5 if any agent sees the scene, and otherwise the env's own.
+        color: show pictures in color.
+        env: the id of any Dragonfly env, or `module:id` for one that `module` registers.
+        env_options: keywords for the env.
+        discount: score discounted costs. An env with no horizon needs one.
+        curve_tasks: record learning curves on only this many test tasks, spread evenly.
+        group_planners: give a planner that reads no features all its tasks in one run, which is
+            quicker where there are hundreds.
     """
     seeds, steps = whole_number("seeds", seeds, 1), whole_number("steps", steps, 1)
-    names = _tidy([*agents, "lookahead"] if test_tasks else agents, AGENTS)
-    entries = {name: find_agent(name) for name in names}
+    entries = {name: find_agent(name) for name in _tidy(agents, AGENTS)}
     asked = None if representations is None else _tidy(representations, REPRESENTATIONS)
-    _check_tasks(tasks, test_tasks)
-    if "lookahead" in entries and preview == 0:
-        raise InputError("lookahead needs a preview of at least 1")
+    setting = Setting(env, env_options or {}, tasks, test_tasks)
+    if setting.is_wrapped:
+        if asked not in (None, [ENV_OBSERVATION]) or view != 1 or color:
+            raise InputError(
+                f"{env} comes with its observation, which env options can change. To choose "
+                f"representations, a view or color, use {DEFAULT_ENV}."
+            )
+        asked = [ENV_OBSERVATION]
+    planning = _Planning(
+        setting,
+        asked,
+        seeds=seeds,
+        steps=steps,
+        view=view,
+        color=flag("color", color),
+        discount=discount,
+        curve_tasks=None if curve_tasks is None else whole_number("curve_tasks", curve_tasks, 1),
+        group_planners=group_planners,
+    )
+    setting.choose_preview(preview, [r for e in entries.values() for r in planning.features(e)])
+    for name in asked or ():  # Even those that no agent reads must be usable.
+        setting.observe(name, AGENTS["greedy"], setting.tasks[:1], view=view, color=False)
 
-    @cache
-    def probe(task: Task, representation: str, append: str | None) -> gym.Env:
-        env = gym.make("DragonflyTrack-v0", task=task, preview=preview)
-        if representation == NO_FEATURES:
-            return env
-        return represent(env, representation, view=view, append=append)
-
-    # An observation's space and fingerprint depend on a task only through its region size.
-    samples = {named.task.region_size: named.task for named in [*test_tasks, *tasks]}
-    for representation in asked or ():
-        probe(tasks[0].task, representation, None)
-
-    runs: list[Run] = []
     for name, entry in entries.items():
-        splits: list[tuple[Sequence[NamedTask], Sequence[NamedTask]]]
-        if test_tasks and entry.learns:
-            splits = [(tasks, test_tasks)]
-        else:
-            splits = [([task], [task]) for task in test_tasks or tasks]
-        features = (asked or entry.representations) if entry.representations else [NO_FEATURES]
-        if len(runs) + len(features) * len(splits) * seeds > MAX_RUNS:
+        planning.add(name, entry)
+    if test_tasks:
+        planning.add_baselines()
+    return planning.runs
+
+
+class _Planning:
+    """Gathers the runs of a sweep, agent by agent."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        asked: list[str] | None,
+        *,
+        seeds: int,
+        steps: int,
+        view: int,
+        color: bool,
+        discount: float | None,
+        curve_tasks: int | None,
+        group_planners: bool,
+    ) -> None:
+        self._setting, self._asked = setting, asked
+        self._seeds, self._steps, self._view, self._color = seeds, steps, view, color
+        self._curve_tasks, self._group_planners = curve_tasks, group_planners
+        self._env_settings = setting.settings(discount)
+        self._baselines: dict[str, dict[str, None]] = {}
+        self.runs: list[Run] = []
+
+    def features(self, entry: Entry) -> Sequence[str]:
+        return (self._asked or entry.representations) if entry.representations else [NO_FEATURES]
+
+    def add(self, name: str, entry: Entry) -> None:
+        if name == "lookahead" and self._setting.preview == 0:
+            raise InputError("lookahead needs a preview of at least 1")
+        features, splits = self.features(entry), self._splits(entry)
+        if len(self.runs) + len(features) * len(splits) * self._seeds > MAX_RUNS:
             raise InputError(f"that is over {MAX_RUNS:,} runs: give fewer tasks or seeds")
-        given = _given(entry, bool(test_tasks), preview)
-        for representation, (train, test) in product(features, splits):
-            env = probe(samples[train[0].task.region_size], representation, entry.append)
-            is_image = representation not in (NO_FEATURES, "state")
-            settings = {
-                "agent": name,
-                "agent_code": _code_digest(name),
-                "agent_settings": entry.settings(env.observation_space),
-                "features": observer_of(env).source.fingerprint,
-                "encoder_code": _code_digest(representation),
-                "view": view if is_image else 1,
-                "append": entry.append if is_image else None,
-                "preview": preview,
-                "steps": steps if entry.learns else 0,
-                "train": [named.task.key for named in train],
-                "test": [named.task.key for named in test],
-            }
-            runs += [
-                Run(name, representation, s, (*train,), (*test,), given, {**settings, "seed": s})
-                for s in range(seeds)
-            ]
-    for run in runs[::seeds]:
-        _check_memory(run)
-    return runs
+        identity = {"agent": name, "agent_code": code_digest(name)}
+        for representation, split in product(features, splits):
+            run = self._unseeded_run(identity, entry, representation, split)
+            _check_memory(run)
+            self.runs += [_seeded(run, seed) for seed in range(self._seeds)]
+            if entry.learns:
+                append = run.settings["append"] or run.env.options.get("append")
+                baseline = baseline_for(run.sight, append, self._setting.preview)
+                seen = "state" if representation == NO_FEATURES else representation
+                self._baselines.setdefault(baseline, {})[seen] = None
+
+    def add_baselines(self) -> None:
+        present = {run.agent for run in self.runs}
+        default = "lookahead" if self._setting.preview else "constant-velocity"
+        for name in self._baselines or [default]:
+            if name not in present:
+                self.add(name, AGENTS[name])
+        for place, run in enumerate(self.runs):
+            if seen := self._baselines.get(run.agent):
+                given = f"{run.given} (the baseline for {', '.join(seen)})"
+                self.runs[place] = replace(run, given=given)
+
+    def _splits(self, entry: Entry) -> list[_Split]:
+        train, test = tuple(self._setting.tasks), tuple(self._setting.test_tasks)
+        if test and entry.learns:
+            return [(train, test)]
+        is_grouped = self._group_planners and not entry.learns and not entry.representations
+        if is_grouped or not self._setting.has_flights:
+            return [(test or train, test or train)]
+        return [((task,), (task,)) for task in test or train]
+
+    def _unseeded_run(
+        self, identity: dict[str, Any], entry: Entry, representation: str, split: _Split
+    ) -> Run:
+        setting, (train, test) = self._setting, split
+        seen = setting.observe(
+            representation, entry, train + test, view=self._view, color=self._color
+        )
+        takes_steps = entry.learns and entry.takes_steps
+        # What is at its default adds nothing, so that the keys of earlier versions hold.
+        settings = {
+            **identity,
+            "agent_settings": entry.settings(seen.space),
+            **seen.settings,
+            **self._env_settings,
+            "preview": setting.preview,
+            "steps": self._steps if takes_steps else 0,
+            "train": [named.key for named in train],
+            "test": [named.key for named in test],
+        }
+        if setting.has_chance(test):
+            settings["scoring"] = "expected"
+        if takes_steps and (self._curve_tasks or math.inf) < len(test):
+            settings["curve_tasks"] = self._curve_tasks
+        legacy = None
+        if seen.legacy_features is not None:
+            legacy = {**settings, "features": seen.legacy_features}
+            del legacy["encoder"]
+
+        shown = {**settings, **setting.env.options}
+        wording = Wording(setting.has_flights, bool(setting.test_tasks), setting.preview)
+        given = wording.fill(entry.given, seen.sight, shown["view"], shown["append"])
+        name = identity["agent"]
+        return Run(
+            name, representation, 0, train, test, given, settings, setting.env, seen.sight, legacy
+        )
 
 
-def is_own(name: str) -> bool:
-    """Whether a name is the user's `module:object`."""
-    return ":" in name and not name.lower().endswith(".npz")
+def _seeded(run: Run, seed: int) -> Run:
+    legacy = run.legacy_settings and {**run.legacy_settings, "seed": seed}
+    return replace(run, seed=seed, settings={**run.settings, "seed": seed}, legacy_settings=legacy)
 
 
 def _tidy(names: Sequence[str], known: Mapping[str, Any]) -> list[str]:
@@ -165,46 +211,16 @@ def _tidy(names: Sequence[str], known: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(plain if plain in known else name for name, plain in spelled))
 
 
-def _check_tasks(tasks: Sequence[NamedTask], test_tasks: Sequence[NamedTask]) -> None:
-    if not tasks:
-        raise InputError("a benchmark needs at least one task")
-    seen: dict[Task, str] = {}
-    for place, named in enumerate([*tasks, *test_tasks]):
-        if named.task in seen:
-            fault = "a test task must be new" if place >= len(tasks) else "it would count twice"
-            raise InputError(f"{named.name} is the same task as {seen[named.task]}: {fault}")
-        seen[named.task] = named.name
-    if test_tasks and len({task.region_size for task in seen}) > 1:
-        raise InputError("training and test tasks must share a region_size")
-
-
 def _check_memory(run: Run) -> None:
     """Episodes draw their tasks at random, so frames that don't fit would be made anew for each."""
     footage = run.footage
     for own in footage:
-        own.check_size()
-    needed = sum(math.prod(own.shape) for own in footage)
+        own.check_size(color=run.color)
+    needed = sum(math.prod(own.shape) for own in footage) * (3 if run.color else 1)
     if footage and needed > (limit := footage[0].max_bytes):
         raise InputError(
             f"{label(run.agent, run.representation)} needs the frames of {len(footage)} tasks at "
             f"once, which take {needed / GIB:.3g} GiB, and the limit is {limit / GIB:.3g} GiB. "
-            f"Give at most {len(footage) * limit // needed} training and test tasks in all."
+            f"Give at most {len(footage) * limit // needed} training and test tasks in all, or "
+            "use the scene, which holds no whole frames."
         )
-
-
-def _given(entry: Entry, is_split: bool, preview: int) -> str:
-    flight = "knows the test task" if is_split else "the whole flight"
-    ahead = "the next target" if preview == 1 else f"the next {preview} targets"
-    given = entry.given.replace("{flight}", flight).replace("{preview}", ahead)
-    return f"{given} (the fair mark)" if is_split and entry is AGENTS["lookahead"] else given
-
-
-def _code_digest(name: str) -> str | None:
-    """Changes with the module that is named, the one that defines the object, or a fingerprint."""
-    if not is_own(name):
-        return None
-    own = import_object(name)
-    modules = name.partition(":")[0], getattr(own, "__module__", "")
-    files = [getattr(sys.modules.get(module), "__file__", None) for module in modules]
-    sources = [Path(file).read_bytes() for file in files if file]
-    return digest(*sources, getattr(own, "fingerprint", None))

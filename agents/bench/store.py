@@ -1,19 +1,25 @@
 """The results folder. Each finished run is a file of its own, which is never changed."""
 
 import json
-import os
-from collections.abc import Sequence
-from dataclasses import asdict, fields
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from agents._outputs import replace_together
+from agents.bench._checking import is_consistent
+from agents.bench._run import Run, key_of
 from agents.bench.records import Record
-from agents.bench.runs import Run
 from dragonfly_env import InputError
+from dragonfly_env._files import write_bytes, writing
+from dragonfly_env.hashing import digest
 
 FORMAT = "dragonfly benchmark"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds a checksum, the regret by stage, and scores on training tasks."""
 
 OUTPUTS = (
     "results.csv",
@@ -26,82 +32,125 @@ OUTPUTS = (
 )
 """What is made from the runs of one command. `sweep.json` says from which."""
 
+_INDEX = "sweep.json"
+_RECORD_FIELDS = [field.name for field in fields(Record)]
+
 
 class Store:
-    """A results folder."""
+    """A results folder.
+
+    Attributes:
+        damaged: the files that `load` found damaged. Their runs count as not done.
+        shelf: where the last outputs of other runs were moved to, if any were.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.damaged: set[Path] = set()
+        self.shelf: Path | None = None
         try:
             (folder / "runs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder} can't hold the results ({error.strerror})") from error
 
     def load(self, run: Run) -> Record | None:
-        """The run's record, if it has been finished."""
-        file = self._file(run)
-        if not file.exists():
-            return None
-        stored = _read(file, ["settings", *(field.name for field in fields(Record))])
-        if stored.pop("settings") != json.loads(json.dumps(run.settings)):
-            raise InputError(f"{file} holds another run's result. Remove it, and it is run again.")
-        return Record(**stored)
+        """The run's record, if it has been finished and its file is intact."""
+        for settings in filter(None, (run.settings, run.legacy_settings)):
+            file = self._file(key_of(settings))
+            if not file.exists():
+                continue
+            stored = _read(file)
+            # Two encoders could share a key in version 1, so there the name must agree too.
+            name = stored.get("representation", run.representation)
+            if settings is run.legacy_settings and name != run.representation:
+                continue
+            if record := _record_in(stored, run, settings):
+                return record
+            self.damaged.add(file)
+        return None
 
     def save(self, run: Run, record: Record) -> None:
-        """Keep a finished run."""
+        """Keep a finished run. A damaged file in its place is kept under another name."""
+        file = self._file(run.key)
+        if file in self.damaged and file.exists():
+            with writing(file):
+                file.replace(file.with_suffix(".damaged"))
         names = {"representation": run.representation, "tasks": [task.name for task in run.test]}
-        _write(self._file(run), {**names, "settings": run.settings, **asdict(record)})
+        _write(file, {**names, "settings": run.settings, **vars(record)})
+
+    @contextmanager
+    def replacing_outputs(self, runs: Sequence[Run]) -> Iterator[Path]:
+        """Give a scratch folder whose files then replace all the outputs together, or none does.
+
+        Outputs that show any run besides `runs` are kept in a new folder under `earlier`.
+        """
+        with replace_together(self.folder, remove=OUTPUTS) as staged:
+            yield staged
+            _write(staged / _INDEX, {"runs": [run.key for run in runs]})
+            self.shelf = self._copy_to_shelf(runs)
 
     def make_way(self, runs: Sequence[Run]) -> Path | None:
-        """Make way for the outputs of `runs`.
-
-        Outputs that show any other run move to a new folder under `earlier`, which is returned.
-        """
-        index, keys = self.folder / "sweep.json", [run.key for run in runs]
-        is_continued = index.exists() and set(_read(index, ["runs"])["runs"]) <= set(keys)
-        present = [self.folder / name for name in OUTPUTS if (self.folder / name).exists()]
-        shelf = None
-        if present and not is_continued:
-            shelves = (self.folder / "earlier" / str(number) for number in count(1))
-            shelf = next(shelf for shelf in shelves if not shelf.exists())
-            shelf.mkdir(parents=True)
-            for file in [*present, index] if index.exists() else present:
-                file.rename(shelf / file.name)
-        _write(index, {"runs": keys})
+        """Move outputs that show any run besides `runs` to a new folder, which is returned."""
+        shelf = self._copy_to_shelf(runs)
+        for name in OUTPUTS if shelf else ():
+            (self.folder / name).unlink(missing_ok=True)
+        _write(self.folder / _INDEX, {"runs": [run.key for run in runs]})
         return shelf
 
-    def _file(self, run: Run) -> Path:
-        return self.folder / "runs" / f"{run.key}.json"
+    def _copy_to_shelf(self, runs: Sequence[Run]) -> Path | None:
+        index = self.folder / _INDEX
+        present = [self.folder / name for name in OUTPUTS if (self.folder / name).is_file()]
+        keys = {run.key for run in runs}
+        keys |= {key_of(run.legacy_settings) for run in runs if run.legacy_settings}
+        shown = _read(index).get("runs") if index.exists() else None
+        if not present or (isinstance(shown, list) and set(map(str, shown)) <= keys):
+            return None
+        shelves = (self.folder / "earlier" / str(number) for number in count(1))
+        shelf = next(shelf for shelf in shelves if not shelf.exists())
+        with replace_together(shelf) as staged:
+            for file in [*present, index] if index.exists() else present:
+                with writing(shelf / file.name):
+                    shutil.copy2(file, staged)
+        return shelf
+
+    def _file(self, key: str) -> Path:
+        return self.folder / "runs" / f"{key}.json"
 
 
 def write_whole(file: Path, content: bytes) -> None:
     """Write all of the file or none of it, even if the power fails."""
-    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_bytes(file, content)
 
 
 def _write(file: Path, content: dict[str, Any]) -> None:
-    write_whole(file, json.dumps({"format": FORMAT, "version": FORMAT_VERSION, **content}).encode())
+    content = {"format": FORMAT, "version": FORMAT_VERSION, **content}
+    write_bytes(file, json.dumps({**content, "checksum": digest(json.dumps(content))}).encode())
 
 
-def _read(file: Path, names: Sequence[str]) -> dict[str, Any]:
+def _read(file: Path) -> dict[str, Any]:
+    """The file's content, or nothing if it is damaged. A later version's file is refused."""
     try:
         stored = json.loads(file.read_bytes())
-        found = stored["format"], stored["version"]
-        if found == (FORMAT, FORMAT_VERSION):
-            return {name: stored[name] for name in names}
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        return {}
+    version, checksum = stored.get("version"), stored.pop("checksum", None)
+    if checksum == digest(json.dumps({**stored, "version": FORMAT_VERSION})):
+        return stored if version == FORMAT_VERSION else {}
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{file} is damaged, or isn't a benchmark's. Remove it, and it is made again."
-        ) from error
-    raise InputError(
-        f"{file} is {found[0]!r} version {found[1]}, and this program reads {FORMAT!r} version "
-        f"{FORMAT_VERSION}. Give another folder, or use the release that wrote it."
-    )
+            f"{file} is {FORMAT!r} version {version}, and this program reads up to version "
+            f"{FORMAT_VERSION}. Give another folder, or use the release that wrote it."
+        )
+    return stored if version == 1 and checksum is None else {}
+
+
+def _record_in(stored: dict[str, Any], run: Run, settings: Mapping[str, Any]) -> Record | None:
+    if stored.get("settings") != json.loads(json.dumps(settings)):
+        return None
+    try:
+        record = Record(**{name: stored[name] for name in _RECORD_FIELDS if name in stored})
+    except TypeError:
+        return None
+    return record if stored["version"] > 1 or is_consistent(record, run) else None

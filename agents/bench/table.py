@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agents.bench.results import Group, Results, describe
+from agents.bench._envs import DEFAULT_ENV
+from agents.bench.results import Group, Results, _describe_env, describe
 from agents.bench.runs import NO_FEATURES
 from agents.bench.statistics import Estimate
+from agents.bench.tasks import NamedTask
 
 HEADINGS = {
     "cost": "cost",
@@ -58,7 +60,13 @@ def caption(results: Results) -> str:
     sentences = [f"Scored on {describe(tested)}, with {seeds} seed{'s' * (seeds > 1)}."]
     if split := next((run for run in runs if run.train != run.test), None):
         sentences.append(f"Learners trained on {describe([task.name for task in split.train])}.")
-    sentences.append("Cost and regret are in px².")
+    if (envs := list(dict.fromkeys(map(_describe_env, runs)))) != [DEFAULT_ENV]:
+        sentences.append(f"The env is {', or '.join(envs)}.")
+    if any("scoring" in run.settings for run in runs):
+        sentences.append("Costs are expected costs.")
+    if all(isinstance(run.test[0], NamedTask) for run in runs):
+        is_absolute = any(run.env.options.get("distance") == "absolute" for run in runs)
+        sentences.append(f"Cost and regret are in {'px' if is_absolute else 'px²'}.")
     if len(tested) * seeds > 1:
         intervals = (
             "95% bootstrap intervals over seeds" if seeds > 1 else "no interval for one seed"

@@ -6,16 +6,36 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dragonfly_env import Task, load_task
+from dragonfly_env import InputError, Task, load_task
 
 
 @dataclass(frozen=True)
 class NamedTask:
-    """A task and its name. One that is `drawn` needs no file, so any machine can make it."""
+    """A task and its name.
+
+    Attributes:
+        drawn: it needs no file, so any machine can make its frames.
+    """
 
     name: str
     task: Task
     drawn: bool = False
+
+    @property
+    def key(self) -> int:
+        """The task's key."""
+        return self.task.key
+
+
+@dataclass(frozen=True)
+class EnvTask:
+    """A task that is built into its env, as the chase's is. It has no `Task`, and no footage."""
+
+    name: str
+    key: int
+
+
+BenchTask = NamedTask | EnvTask
 
 
 def builtin_tasks(
@@ -23,19 +43,33 @@ def builtin_tasks(
     *,
     difficulty: str = "medium",
     background: str | os.PathLike[str] | None = None,
+    scenery: int | Sequence[int] | None = None,
+    distractors: int = 0,
+    shake: float = 0.0,
 ) -> list[NamedTask]:
-    """Built-in tasks, named as in `builtin-3`, or `builtin-3 hard on pond.jpg`."""
-    suffix = "" if difficulty == "medium" else f" {difficulty}"
-    if background is not None:
-        suffix += f" on {Path(background).name}"
-    return [
-        NamedTask(
-            f"builtin-{index}{suffix}",
-            Task.builtin(index, difficulty=difficulty, background=background),
-            drawn=background is None,
-        )
-        for index in indices
-    ]
+    """Built-in tasks, named as in `builtin-3`, or `builtin-3 hard shake=0.5 on pond.jpg`.
+
+    The options are `Task.builtin`'s. Given n sceneries, task `i` has the one at place `i % n`.
+    """
+    sceneries = scenery if isinstance(scenery, Sequence) else [scenery]
+    if not sceneries:
+        raise InputError("scenery must be a whole number or a list of them, not an empty list")
+    tasks = []
+    for index in indices:
+        looks: dict[str, Any] = {
+            "scenery": sceneries[index % len(sceneries)] if len(sceneries) > 1 else sceneries[0],
+            "distractors": distractors,
+            "shake": shake,
+        }
+        task = Task.builtin(index, difficulty=difficulty, background=background, **looks)
+        words = [f"builtin-{index}", *[difficulty] * (difficulty != "medium")]
+        if looks["scenery"] not in (None, index):
+            words.append(f"scenery={looks['scenery']}")
+        words += [f"{look}={looks[look]:g}" for look in ("distractors", "shake") if looks[look]]
+        if background is not None:
+            words.append(f"on {Path(background).name}")
+        tasks.append(NamedTask(" ".join(words), task, drawn=background is None))
+    return tasks
 
 
 def clip_tasks(

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from agents.bench.benchmark import Benchmark
 from agents.bench.records import Outcome, Record
 from agents.bench.results import Results
-from agents.bench.runs import Run
+from agents.bench.runs import Run, label
 from agents.bench.table import HEADINGS, caption, tabulate
 from agents.commands.terminal import printable, show
 
@@ -19,10 +19,14 @@ def run_with_progress(benchmark: Benchmark, *, jobs: int, scheduler: str | None)
     """Run it, with a line on stderr for each run that ends, above a bar if that is a terminal."""
     console, total = _console(stderr=True), len(benchmark.results.runs)
     done = total - len(benchmark.pending)
+    for note in benchmark.notes:
+        show("Note", note)
     if done:
         console.print(f"{done} of {total} runs were finished before, and aren't repeated.")
     if scheduler and done < total:
         console.print(printable(f"Waiting for the workers of {scheduler}."))
+    elif scheduler is None:
+        benchmark.prepare(jobs=jobs)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
@@ -62,7 +66,9 @@ def print_results(results: Results) -> None:
             figures["regret"] += f" ({interval})"
         names = row.agent, f"{row.representation} {row.marks}".strip()
         table.add_row(*map(printable, names), *(figures[measure] for measure in measures))
-        agents_given.setdefault(row.given, {})[row.agent] = None
+        varies = any(other.agent == row.agent and other.given != row.given for other in rows)
+        name = label(row.agent, row.representation) if varies and row.representation else row.agent
+        agents_given.setdefault(row.given, {})[name] = None
     if rows:
         _console().print(table)
         show("Table", caption(results))

@@ -16,6 +16,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dragonfly_env._files import user_path
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage import load_task
 
@@ -64,10 +65,10 @@ def _origin(text: str) -> tuple[float, ...]:
     return point
 
 
-def _missing(text: str) -> float | tuple[float, ...]:
-    if len(point := _numbers(text)) not in (1, 2):
-        raise typer.BadParameter(f"give one number (0) or x and y (-1,-1), not {text!r}")
-    return point[0] if len(point) == 1 else point
+def _missing(text: str) -> float | tuple[float, ...] | str:
+    if len(point := _numbers(text)) > 2:
+        raise typer.BadParameter(f"give one number (0), x and y (-1,-1) or a word, not {text!r}")
+    return point[0] if len(point) == 1 else point or text
 
 
 _VIDEO = _flag("PATH", "A video file, a folder of images, a TIFF stack or a .npy array.")
@@ -89,7 +90,7 @@ _FLAGS: dict[str, tuple[type, Any]] = {
         _flag("ROLE=COLUMN,...", "Which column is which, by name or number: x=east,y=north."),
     ),
     "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_origin)),
-    "missing": (str, _flag("N|X,Y", "The position that means 'not seen'.", parser=_missing)),
+    "missing": (str, _flag("N|X,Y|WORD", "What the track holds for 'not seen'.", parser=_missing)),
     "y_axis": (str, _flag("down|up", "The way that the track's y grows.")),
     "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
     "scale": (
@@ -127,6 +128,6 @@ def with_task_options(command: Callable[..., None]) -> Callable[..., None]:
 def make_folder(folder: Path) -> None:
     """Make the folder that `--out` names, or refuse it."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        user_path("--out", folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--out: {folder} can't be used as a folder ({error.strerror})") from error

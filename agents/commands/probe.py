@@ -1,6 +1,8 @@
 """`dragonfly-track probe`: measure representations before training on one."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agents.commands.options import (
-    OptionalTrack,
-    OptionalVideo,
-    TaskOptions,
-    make_folder,
-    with_task_options,
-)
+from agents._outputs import lock_folder, protect_inputs, replace_together
+from agents.commands._lists import files_named_by, parse_names, parse_numbers
+from agents.commands.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.commands.terminal import printable, show
 from agents.probe import Measurement, Sample, measure
 from agents.probe.codes import CODES
@@ -24,8 +22,9 @@ from agents.probe.measuring import check_name, columns_for
 from agents.representations import REPRESENTATIONS
 from agents.spreadsheet import write_csv
 from dragonfly_env import InputError, Task, load_task
+from dragonfly_env._files import user_path
 
-_NAMES = ", ".join([*REPRESENTATIONS, *CODES])
+_NAMES = ", ".join(REPRESENTATIONS)
 
 
 @with_task_options
@@ -34,7 +33,7 @@ def probe(
     track: OptionalTrack = None,
     tasks: Annotated[
         str | None,
-        typer.Option(metavar="0,1,2", help="Built-in tasks, in place of a video. Default: 0."),
+        typer.Option(metavar="LIST", help="Built-in tasks, as 0,1,2 or 0-9. Default: 0."),
     ] = None,
     representations: Annotated[
         str,
@@ -57,15 +56,23 @@ def probe(
 
     Example: dragonfly-track probe --video photos/ --representations centered,learned --out probe
     """
-    names = list(dict.fromkeys(filter(None, map(str.strip, representations.split(",")))))
-    if not names:
-        raise InputError(f"--representations is empty. Give some of {_NAMES}.")
+    names = parse_names("--representations", representations)
+    if out is not None:
+        out = user_path("--out", out)
+        files = ["probe.csv", "probe.html", *filter(None, map(_code_file, names))]
+        protect_inputs([out / file for file in files], [video, track, *files_named_by(names)])
     source, sample = _sample(video, track, tasks, task_options, regions=regions, seed=seed)
     for name in names:
         check_name(sample, name)
-    if out is not None:
-        make_folder(out)
+    with nullcontext() if out is None else lock_folder(out):
+        subject, measurements = _measure(source, sample, names)
+        _print_table(sample, measurements)
+        if out is not None:
+            _write(out, subject, sample, measurements)
 
+
+def _measure(source: str, sample: Sample, names: Sequence[str]) -> tuple[str, list[Measurement]]:
+    """What was sampled, in words, and each representation's measures."""
     side = sample.tasks[0].region_size
     subject = (
         f"{len(sample.places)} regions of {side}×{side} from {len(sample.pictures)} "
@@ -78,9 +85,7 @@ def probe(
     for count, name in enumerate(names, 1):
         typer.echo(f"Measuring {printable(name)} ({count} of {len(names)})", err=True)
         measurements.append(measure(sample, name))
-    _print_table(sample, measurements)
-    if out is not None:
-        _write(out, subject, sample, measurements)
+    return printable(subject), measurements
 
 
 def _sample(
@@ -100,11 +105,9 @@ def _sample(
         raise InputError(f"--{unused[0].replace('_', '-')} needs a {needed}")
     if video is not None:
         return str(video), Sample.without_track(video, **options, **draw)
-    indices = (tasks or "0").replace(",", " ").split()
-    if not indices or not all(index.isdecimal() for index in indices):
-        raise InputError(f"--tasks must be whole numbers such as 0,1,2, not {tasks!r}")
-    builtin = [Task.builtin(index) for index in dict.fromkeys(map(int, indices))]
-    source = f"built-in task{'s' * (len(builtin) > 1)} {', '.join(indices)}"
+    indices = parse_numbers("--tasks", "0" if tasks is None else tasks)
+    builtin = [Task.builtin(index) for index in indices]
+    source = f"built-in task{'s' * (len(builtin) > 1)} {'0' if tasks is None else tasks}"
     return source, Sample(builtin, has_track=True, **draw)
 
 
@@ -122,15 +125,25 @@ def _print_table(sample: Sample, measurements: Sequence[Measurement]) -> None:
 def _write(out: Path, subject: str, sample: Sample, measurements: Sequence[Measurement]) -> None:
     from agents.probe.page import write_page
 
-    write_csv(
-        out / "probe.csv",
-        ["representation", *(column.key for column in columns_for(sample))],
-        [{"representation": row.name, **row.values} for row in measurements],
-    )
-    for row in measurements:
-        if row.code is not None and row.name.lower() in CODES:
-            path = out / f"{row.name.lower()}.npz"
-            row.code.save(path)
-            show("Code", str(path))
-    write_page(out / "probe.html", subject, sample, measurements)
+    codes = {_code_file(row.name): row.code for row in measurements}
+    saved = {file: code for file, code in codes.items() if file and code is not None}
+    with replace_together(out) as staged:
+        write_csv(
+            staged / "probe.csv",
+            ["representation", *(column.key for column in columns_for(sample))],
+            [{"representation": row.name, **row.values} for row in measurements],
+        )
+        for file, code in saved.items():
+            code.save(staged / file)
+        # Matplotlib's warning of a missing glyph would print a name's control characters.
+        shown = [replace(row, name=printable(row.name)) for row in measurements]
+        write_page(staged / "probe.html", subject, sample, shown)
+    for file in saved:
+        show("Code", str(out / file))
     show("Page", str(out / "probe.html"))
+
+
+def _code_file(name: str) -> str | None:
+    """The name under which `--out` saves this representation's code, if it does."""
+    plain = name.lower().replace("_", "-")
+    return f"{plain}.npz" if plain in CODES else None

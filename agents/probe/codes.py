@@ -1,35 +1,23 @@
-"""Codes that `probe` knows by name, beyond the representations of every command."""
+"""The representations that are sparse codes, as functions of a sample."""
 
 from collections.abc import Callable
+from functools import partial
 
-import numpy as np
-
+from agents import _codes
 from agents.probe.sample import Sample
-from dragonfly_env.codes import (
-    GaborCode,
-    SparseCode,
-    learn_dictionary,
-    pca_whitening,
-    sample_tiles,
-    zca_whitening,
-)
+from dragonfly_env.codes import SparseCode
 
-TRAINING_TILES = 50_000
-ROUNDING_NOISE = 1 / (12 * 255**2)
-"""The variance that 8-bit pixels add in every direction."""
+TRAINING_TILES = _codes.TRAINING_TILES
+ROUNDING_NOISE = _codes.ROUNDING_NOISE
 
 
-def _tiles(sample: Sample) -> np.ndarray:
-    return sample_tiles(sample.pictures, TRAINING_TILES, seed=sample.seed)
+def _make(name: str, sample: Sample) -> SparseCode:
+    if name in _codes.FIXED_CODES:
+        return _codes.FIXED_CODES[name]()
+    return _codes.fit_code(name, sample.pictures, sample.seed)
 
 
 CODES: dict[str, Callable[[Sample], SparseCode]] = {
-    "learned": lambda sample: learn_dictionary(_tiles(sample), 225, seed=sample.seed),
-    "pca": lambda sample: pca_whitening(_tiles(sample), noise=ROUNDING_NOISE),
-    "zca": lambda sample: zca_whitening(_tiles(sample), noise=ROUNDING_NOISE),
-    "least-squares": lambda sample: GaborCode(2.25, method="least_squares", center=False),
-    "threshold": lambda sample: GaborCode(2.25, method="threshold"),
-    "cauchy": lambda sample: GaborCode(2.25, method="cauchy"),
-    "omp": lambda sample: GaborCode(2.25, method="omp", penalty=1e-4),
+    name: partial(_make, name) for name in (*_codes.FITTED_CODES, *_codes.FIXED_CODES)
 }
-"""The first three are fitted to the sample's pictures."""
+"""The codes that `probe --out` saves. The first three are fitted to the sample's pictures."""

@@ -5,18 +5,16 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from agents.probe.codes import CODES
 from agents.probe.sample import Sample
 from agents.probe.values import held_out_error
-from agents.representations import REPRESENTATIONS, represent
+from agents.representations import find_representation
 from dragonfly_env import InputError
 from dragonfly_env.codes import SparseCode, statistics
 from dragonfly_env.codes.tiles import remove_means, split_tiles
 from dragonfly_env.features import observer_of
-from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
+from dragonfly_env.wrappers import PixelObservation
 
 MAX_COLUMNS = 1000
 """Measures of pairs and of histograms look at this many features, drawn at random."""
@@ -105,23 +103,14 @@ def check_name(sample: Sample, name: str) -> None:
     """Refuse a representation that couldn't be measured, without fitting anything."""
     if name.lower() == "state" and not sample.has_track:
         raise InputError("the representation 'state' shows the target, so it needs a --track")
-    known = [*REPRESENTATIONS, *CODES]
-    if name.lower() not in known and ":" not in name and not name.lower().endswith(".npz"):
-        raise InputError(
-            f"there is no representation {name!r}. Give one of {', '.join(known)}, "
-            "a saved dictionary (.npz), or your own as module:encoder."
-        )
-    if name.lower() not in known:
-        represent(sample.env, name)
+    find_representation(name).wrap(sample.env)
 
 
 def measure(sample: Sample, name: str) -> Measurement:
     """Measure a named representation, a saved code (`atoms.npz`) or a `module:encoder`."""
     check_name(sample, name)
-    if name.lower() in CODES:
-        env: gym.Env = SparseCodeObservation(sample.env, code=CODES[name.lower()](sample))
-    else:
-        env = represent(sample.env, name)
+    representation = find_representation(name)
+    env = representation(sample.env, **({"seed": sample.seed} if representation.fit else {}))
     source = observer_of(env).source
     encoder = getattr(source, "encoder", None)
     regions = PixelObservation(sample.env).source.gather(sample.places)[..., 0] / np.float32(255)

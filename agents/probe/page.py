@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from agents.probe.figures import portrait, spectra
 from agents.probe.measuring import Measurement, columns_for
 from agents.probe.sample import Sample
+from dragonfly_env._files import write_bytes
 
 
 def write_page(
@@ -27,7 +28,7 @@ def write_page(
         spectra=_data_url(spectra(sample.pictures, measurements)),
         portraits=[_data_url(portrait(measurement)) for measurement in measurements],
     )
-    path.write_text(page, encoding="utf-8")
+    write_bytes(path, page.encode(errors="backslashreplace"))
 
 
 def _data_url(figure: Figure) -> str:

@@ -1,6 +1,5 @@
 """Stable-Baselines3's learners as agents."""
 
-import copy
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,10 +13,13 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from agents.hyperparameters import settings_for
+from agents.sb3._scene import SceneCNN
+from agents.sb3._settings import resolve
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning
 from dragonfly_env.cache import GIB
 from dragonfly_env.errors import one_of, whole_number
+from dragonfly_env.features import SceneSource, observer_of
 
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
 
@@ -32,9 +34,12 @@ class SB3Agent:
     Python, NumPy and torch.
 
     Args:
-        env: a `DragonflyTrack-v0`, bare or in one of Dragonfly's observation wrappers.
+        env: any Dragonfly env. Training is quickest on a `DragonflyTrack-v0` that is bare, or in
+            one of Dragonfly's observation wrappers.
         algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`.
-        overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`.
+        overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`. Given
+            `policy_kwargs` keep the tuned `normalize_images` and `features_extractor_class`, unless
+            they set them.
 
     Attributes:
         model: SB3's own object.
@@ -46,17 +51,17 @@ class SB3Agent:
         self, env: gym.Env, *, algorithm: str = "ppo", seed: int = 0, **overrides: Any
     ) -> None:
         one_of("algorithm", algorithm, ALGORITHMS)
-        settings = {**settings_for(algorithm, env.observation_space), **copy.deepcopy(overrides)}
+        settings = resolve(settings_for(algorithm, env.observation_space), overrides)
         self._default_steps = settings.pop("n_timesteps")
         self._envs = NativeVecEnv(env, settings.pop("n_envs"))
-        if isinstance(normalize := settings.pop("normalize"), bool):
-            normalize = {"norm_obs": normalize, "norm_reward": normalize}
-        self._normalizer = VecNormalize(self._envs, **{"gamma": settings["gamma"], **normalize})
-        if isinstance(rate := settings["learning_rate"], str):
-            first_rate = float(rate.removeprefix("lin_"))
-            settings["learning_rate"] = lambda remaining: first_rate * max(remaining, 0)
+        normalize = {"gamma": settings["gamma"], **settings.pop("normalize")}
+        self._normalizer = VecNormalize(self._envs, **normalize)
         if "buffer_size" in settings:
-            settings["buffer_size"] = min(settings["buffer_size"], _replay_capacity(self._envs))
+            capacity = _replay_capacity(self._normalizer)
+            settings["buffer_size"] = min(settings["buffer_size"], capacity)
+        policy, source = settings["policy_kwargs"], observer_of(env).source
+        if policy.get("features_extractor_class") is SceneCNN and isinstance(source, SceneSource):
+            policy.setdefault("features_extractor_kwargs", {}).setdefault("color", source.color)
         settings.setdefault("device", "cpu")
         self.model = ALGORITHMS[algorithm](env=self._normalizer, seed=seed, **settings)
         # SB3's default logger makes a temporary folder for each model, and leaves it behind.
@@ -108,7 +113,7 @@ class _Budget(BaseCallback):
 
 
 def _replay_capacity(envs: VecEnv) -> int:
-    """Each transition holds two observations."""
+    """Each transition holds two observations, in the type that SB3 sees them in."""
     space = envs.observation_space
     parts: Any = space.values() if isinstance(space, gym.spaces.Dict) else [space]
     size = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)

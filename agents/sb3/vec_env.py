@@ -1,13 +1,17 @@
 """The native vector env behind Stable-Baselines3's own vector interface."""
 
+import copy
 import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from agents.hyperparameters import _has_channels_first
+from dragonfly_env.envs import TrackEnv
+from dragonfly_env.envs._stack import stack_of
 from dragonfly_env.vector import VectorTrackEnv
 
 _SMALLEST_CNN_INPUT = 36
@@ -16,21 +20,25 @@ _SMALLEST_CNN_INPUT = 36
 class NativeVecEnv(VecEnv):
     """`n_envs` episodes of `env`, which share its encoder and its cache.
 
-    It gives what a `DummyVecEnv` would, but that the infos are empty (nothing truncates, so no
-    learner needs a terminal observation), and that images suit SB3's CNN: channels come first, and
-    small ones are enlarged.
+    It gives what a `DummyVecEnv` would, with two differences. The infos hold only what a learner
+    needs after a time limit. Images suit SB3's CNN: channels come first, and small ones are
+    enlarged. An env that the native vector env can't serve, such as the chase, is copied instead.
     """
 
     def __init__(self, env: gym.Env, n_envs: int) -> None:
-        self._envs = VectorTrackEnv(env, num_envs=n_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+        self._envs: Any = _vectorize(env, n_envs)
         self._actions = np.zeros(n_envs, np.int64)
-        space = self._envs.single_observation_space
+        # VecNormalize changes the space that it is given.
+        space = copy.deepcopy(env.observation_space)
         parts = dict(space) if isinstance(space, gym.spaces.Dict) else {}
-        self._zoom = 0
-        if len(shape := parts.get("region", space).shape or ()) == 3:
-            self._zoom = math.ceil(_SMALLEST_CNN_INPUT / shape[0])
-            side = shape[0] * self._zoom
-            image = gym.spaces.Box(0, 255, (shape[2], side, side), np.uint8)
+        self._zoom, self._channel_axis = 0, -1
+        picture: Any = parts.get("region", space)
+        if len(shape := picture.shape or ()) == 3:
+            self._channel_axis = -3 if _has_channels_first(shape) else -1
+            sides = shape[1:] if _has_channels_first(shape) else shape[:2]
+            self._zoom = math.ceil(_SMALLEST_CNN_INPUT / min(sides))
+            bounds = self.convert(picture.low), self.convert(picture.high)
+            image = gym.spaces.Box(*bounds, dtype=picture.dtype)
             space = gym.spaces.Dict({**parts, "region": image}) if parts else image
         super().__init__(n_envs, space, self._envs.single_action_space)
 
@@ -40,7 +48,10 @@ class NativeVecEnv(VecEnv):
             return observation
         if isinstance(observation, dict):
             return {**observation, "region": self.convert(observation["region"])}
-        return np.moveaxis(observation, -1, -3).repeat(self._zoom, -2).repeat(self._zoom, -1)
+        images, zoom = np.moveaxis(observation, self._channel_axis, -3), self._zoom
+        return (
+            np.ascontiguousarray(images) if zoom == 1 else images.repeat(zoom, -2).repeat(zoom, -1)
+        )
 
     def reset(self) -> Any:
         observations, _ = self._envs.reset(seed=self._seeds)
@@ -51,22 +62,43 @@ class NativeVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> Any:
-        observations, rewards, terminated, _, _ = self._envs.step(self._actions)
+        observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        return self.convert(observations), rewards.astype(np.float32), terminated, infos
+        for env in np.flatnonzero(truncated & ~terminated):
+            last = self.convert(info["final_obs"][env])
+            infos[env] = {"TimeLimit.truncated": True, "terminal_observation": last}
+        return self.convert(observations), rewards.astype(np.float32), terminated | truncated, infos
 
     def close(self) -> None:
         self._envs.close()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if isinstance(self._envs, SyncVectorEnv):
+            envs = self._envs.envs
+            return [envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
         return [getattr(self._envs, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        setattr(self._envs, attr_name, value)
+        if isinstance(self._envs, SyncVectorEnv):
+            for index in self._get_indices(indices):
+                self._envs.envs[index].set_wrapper_attr(attr_name, value)
+        else:
+            setattr(self._envs, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
+        if isinstance(self._envs, SyncVectorEnv):
+            return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
         answers = getattr(self._envs, method_name)(*args, **kwargs)
         return [answers[index] for index in self._get_indices(indices)]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: Any = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+
+def _vectorize(env: gym.Env, n_envs: int) -> gym.vector.VectorEnv:
+    stack, mode = stack_of(env), AutoresetMode.SAME_STEP
+    # A subclass may have a step() of its own, which the native vector env would never call.
+    if type(stack.core) is TrackEnv and not stack.others and not stack.max_episode_steps:
+        return VectorTrackEnv(env, num_envs=n_envs, autoreset_mode=mode)
+    shared = {id(part): part for part in (stack.observer.source, stack.core.scenarios)}
+    return SyncVectorEnv([lambda: copy.deepcopy(env, dict(shared))] * n_envs, autoreset_mode=mode)

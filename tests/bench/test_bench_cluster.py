@@ -84,8 +84,8 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     assert bench(*flags, "--out", "here").status == 0
     assert bench(*flags, "--out", "jobs", "--jobs", 2).status == 0
 
-    def pack_and_remove_the_files(names, pack=sending._pack):
-        parcel = pack(names)
+    def pack_and_remove_the_files(runs, pack=sending._pack):
+        parcel = pack(runs)
         for name in ("helper.py", "mine.py", "atoms.npz"):
             Path(name).unlink()
         return parcel
@@ -108,17 +108,17 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
 def test_a_task_that_is_sent_needs_no_file(clip):
     frames = np.load("clip.npy")
     (named,) = clip_tasks("clip.npy", "track.txt", region_size=10)
-    parcel = pickle.dumps(sending._portable(named, [False]))
+    parcel = sending._parcel(sweep([named], agents=["neuro-dp"], representations=["pixels"])[0])
     Path("clip.npy").unlink()
     frame_cache.clear()
-    arrived = pickle.loads(parcel).task
+    arrived = pickle.loads(parcel).train[0].task
     assert arrived.key == named.task.key
     np.testing.assert_array_equal(arrived.frames, frames)
 
 
 def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(clip, monkeypatch):
     (run,) = sweep(clip_tasks("clip.npy", "track.txt", region_size=10), agents=["greedy"])
-    task, loads, others_may_run = pickle.dumps(run.train[0]), pickle.loads, []
+    loads, others_may_run = pickle.loads, []
 
     def watched(function):
         def call(*arguments):
@@ -135,8 +135,8 @@ def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(cl
 
     monkeypatch.setattr(pickle, "loads", watched(loads))
     monkeypatch.setattr(running, "_versions", watched(dict))
-    sending._execute_parcels(pickle.dumps(run), [task], [task], pickle.dumps({}))
-    assert len(others_may_run) >= 5
+    sending._execute_parcels(pickle.dumps(run), pickle.dumps({}))
+    assert len(others_may_run) >= 3
     assert not any(others_may_run)
 
 

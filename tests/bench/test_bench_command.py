@@ -91,9 +91,9 @@ def test_test_tasks_are_hidden_from_a_learner_and_given_to_a_planner(
     ended = bench("--agents", "exact-dp,spy:Spy", *flags, "--out", "out")
     env = gym.make("DragonflyTrack-v0", task=[0, 1, 2, 5, 6], difficulty="hard")
     keys = [scenario.key for scenario in env.unwrapped.scenarios]
-    assert (sys.modules["spy"].trained, sys.modules["spy"].tested) == ({*keys[:3]}, {*keys[3:]})
+    assert (sys.modules["spy"].trained, sys.modules["spy"].tested) == ({*keys[:3]}, {*keys})
     assert "exact-dp: the model, knows the test task" in ended.out
-    assert "lookahead: the model, the next 3 targets (the fair mark)" in ended.out
+    assert "lookahead: the model, the next 3 targets (the baseline for state)" in ended.out
     rows = read_rows()
     assert [row["task"] for row in rows] == ["builtin-5 hard", "builtin-6 hard"] * 3
     assert float(rows[-1]["cost"]) == evaluate(Lookahead(env, depth=3), env, task_index=4).cost
@@ -128,8 +128,24 @@ def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
         ("--tasks 0-3 --test-tasks 3", "a test task must be new"),
         ("--agents ppo --representations pixels --tasks 1-160 --test-tasks 0", "at most 155"),
         ("--difficulty brutal", "difficulty must be one of"),
-        ("--video clip.npy", "go together"),
-        ("--video clip.npy --track track.txt --tasks 1", "--tasks can only be given for built-in"),
+        ("--track track.txt", "go together"),
+        ("--video clip.npy --track track.txt --video clip.npy", "one --track for each --video"),
+        ("--video clip.npy --track track.txt --shake 1", "--shake can only be given for built-in"),
+        ("--test-scenery 3", "--test-scenery can only be given with --test-tasks"),
+        ("--color", "centered has no form in color"),
+        ("--env Nowhere-v0", "there is no env 'Nowhere-v0'"),
+        ("--env CartPole-v1", "must be one Dragonfly env"),
+        ("--env-option slop=0.1", "no option 'slop'"),
+        ("--env-option slip", "takes NAME=VALUE"),
+        ("--env-option slip=0.1,distance=absolute", "Repeat the flag"),
+        ("--env-option slip=0.1 --env-option slip=0.2", "slip twice"),
+        ("--env-option slip=high", "slip must be a number"),
+        ("--env-option shake=1", "give --shake"),
+        ("--env-option preview=2 --preview 3", "not both"),
+        ("--env DragonflyChase-v0 --tasks 1", "has a task of its own"),
+        ("--env DragonflyChase-v0 --env-option sise=3", "'sise'"),
+        ("--env DragonflyChase-v0 --env-option horizon=none", "--discount"),
+        ("--env DragonflyTrackPixels-v0 --representations sparse", "comes with its observation"),
         ("--video clip.npy --track track.txt --starts 1 --first-frame 2", "either --first-frame"),
         ("--region-size 40", "--region-size can only be given with --video"),
         ("--agents greedy --out track.txt", "track.txt can't hold the results"),

@@ -11,10 +11,11 @@ from agents.bench import Benchmark, clip_tasks, sweep
 from agents.bench.isolation import isolated
 from agents.hyperparameters import settings_for
 from agents.representations import represent
-from agents.sb3 import SB3Agent
+from agents.sb3 import SB3Agent, SceneCNN
 from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
 from agents.sb3.vec_env import NativeVecEnv
-from dragonfly_env import ConvergenceWarning, Task, load_task
+from dragonfly_env import ConvergenceWarning, InputError, Task, load_task
+from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,7 @@ def test_ppo_learns_to_beat_greedy(clip):
     assert evaluate(agent.learn(12_000), env).ratio_to_greedy < 1
 
 
-@pytest.mark.parametrize("representation", ["state", "centered", "pixels"])
+@pytest.mark.parametrize("representation", ["state", "centered", "pixels", "scene"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, representation):
     env = make(representation)
@@ -67,7 +68,7 @@ def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, repr
     assert after.isfinite().all()
     assert not after.equal(before)
     has_cnn = any(isinstance(layer, torch.nn.Conv2d) for layer in agent.model.policy.modules())
-    assert has_cnn == (representation == "pixels")
+    assert has_cnn == (representation in ("pixels", "scene"))
     assert evaluate(agent, env).regret >= 0
 
 
@@ -106,7 +107,10 @@ def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
     for env_id, settings in config.items():
         own = {name: settings[name] for name in settings.keys() - {"env_kwargs", "vec_env_wrapper"}}
         env = gym.make(env_id, **settings.get("env_kwargs", {}))
-        assert own == settings_for(algorithm, env.observation_space)
+        expected = settings_for(algorithm, env.observation_space)
+        if "Scene" in env_id:
+            expected["policy_kwargs"]["features_extractor_class"] = SceneCNN
+        assert own == expected
 
 
 def test_a_rollout_that_ends_with_the_budget_is_trained_on(clip):
@@ -116,3 +120,85 @@ def test_a_rollout_that_ends_with_the_budget_is_trained_on(clip):
         agent.learn(112)
     assert agent.learn(128).model.num_timesteps == 128
     assert not np.array_equal(agent.model.policy.parameters_to_vector(), before)
+
+
+def layers(agent):
+    return {type(layer) for layer in agent.model.policy.modules()}
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_a_replay_buffer_of_scenes_fits_in_memory(make_env, normalize):
+    env = SceneObservation(make_env(preview=5))
+    agent = SB3Agent(env, algorithm="dqn", buffer_size=1_000_000, normalize=normalize)
+    buffer = agent.model.replay_buffer
+    assert buffer.observations.shape[2:] == (6, 64, 64)
+    assert buffer.observations.dtype == (np.float32 if normalize else np.uint8)
+    assert MAX_REPLAY_BYTES * 0.99 < 2 * buffer.observations.nbytes <= MAX_REPLAY_BYTES
+
+
+def test_the_scene_cnn_ignores_what_the_frames_share_in_each_color(make_task):
+    env = SceneObservation(gym.make("DragonflyTrack-v0", task=make_task(color=True)), color=True)
+    network = SB3Agent(env).model.policy.features_extractor
+    scene, still = torch.rand(1, 6, 64, 64), torch.rand(1, 3, 64, 64)
+    assert torch.allclose(network(scene), network(scene + still.repeat(1, 2, 1, 1)), atol=1e-3)
+    assert not torch.allclose(network(scene), network(scene.flip(1)), atol=0.1)
+
+
+def test_it_trains_on_what_a_subclass_shows_even_if_that_isnt_square(make_env):
+    class Strip(PixelObservation):
+        def __init__(self, env):
+            super().__init__(env)
+            self.observation_space = gym.spaces.Box(0, 255, (4, 10, 1), np.uint8)
+
+        def observation(self, observation):
+            return 255 - super().observation(observation)[:4]
+
+    env = Strip(make_env())
+    seen = NativeVecEnv(env, 2).reset()
+    assert seen.shape == (2, 1, 36, 90)
+    np.testing.assert_array_equal(seen[0, 0, ::9, ::9], env.reset()[0][..., 0])
+    agent = SB3Agent(env, algorithm="a2c", n_envs=2, n_steps=4).learn(16)
+    assert torch.nn.Conv2d in layers(agent)
+    assert evaluate(agent, env).regret >= 0
+
+
+@pytest.mark.parametrize("append", [None, "stage"])
+@pytest.mark.parametrize("given", [{"net_arch": [8]}, "dict(net_arch=[8], activation_fn=nn.ELU)"])
+def test_policy_kwargs_keep_the_cnn(make_env, append, given):
+    agent = SB3Agent(PixelObservation(make_env(), append=append), policy_kwargs=given)
+    assert torch.nn.Conv2d in layers(agent)
+    assert (torch.nn.ELU in layers(agent)) == isinstance(given, str)
+    assert agent.model.policy.net_arch == [8]
+
+
+def test_overrides_are_read_as_rl_zoo_writes_them(make_env):
+    normalize = "{'norm_obs': False, 'norm_reward': True}"
+    zoo = {"clip_range": "lin_0.2", "learning_rate": "1e-3", "normalize": normalize}
+    model = SB3Agent(make_env(), n_timesteps=1e3, **zoo).model
+    assert (model.clip_range(0.5), model.lr_schedule(0.5)) == (0.1, 1e-3)
+    assert not model.get_vec_normalize_env().norm_obs
+    dqn = SB3Agent(make_env(), algorithm="dqn", train_freq=[4, "step"], buffer_size=1e3).model
+    assert (dqn.train_freq.frequency, dqn.buffer_size) == (4, 1000)
+    for bad in ({"clip_range": "lin_x"}, {"policy_kwargs": "print(1)"}, {"frame_stack": 4}):
+        with pytest.raises(InputError, match=next(iter(bad))):
+            SB3Agent(make_env(), **bad)
+
+
+@pytest.mark.parametrize("algorithm", ["a2c", "maskable-ppo"])
+def test_learners_are_scored_on_the_chase_by_expected_cost(algorithm):
+    options = {"size": 2, "horizon": 6}
+    runs = sweep(agents=[algorithm], env="DragonflyChase-v0", env_options=options, steps=1024)
+    (row,) = Benchmark(runs).run().rows()
+    env = gym.make("DragonflyChase-v0", **options)
+    plain = evaluate(SB3Agent(env, algorithm=algorithm).learn(1024), env)
+    assert (row["cost"], row["steps"]) == (pytest.approx(plain.expected_cost), 1024)
+
+
+def test_a_time_limit_reaches_the_learner(make_env):
+    ours = NativeVecEnv(make_env(max_episode_steps=1), 1)
+    theirs = DummyVecEnv([lambda: make_env(max_episode_steps=1)])
+    ours.reset(), theirs.reset()
+    (*_, done, (info,)), (*_, (expected,)) = (envs.step(np.array([1])) for envs in (ours, theirs))
+    assert done.all()
+    np.testing.assert_equal(info, {name: expected[name] for name in info})
+    assert info["TimeLimit.truncated"]

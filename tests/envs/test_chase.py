@@ -7,7 +7,8 @@ import pytest
 from quantecon.markov import DiscreteDP, backward_induction
 
 from agents import ExactDP, Greedy, Lookahead, NeuroDP, Rollout, evaluate
-from agents.representations import REPRESENTATIONS, represent
+from agents.bench.registry import IMAGES
+from agents.representations import represent
 from dragonfly_env import ConvergenceWarning, InputError
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
 
@@ -74,7 +75,7 @@ def test_the_target_follows_its_chain():
     )
 
 
-@pytest.mark.parametrize("name", REPRESENTATIONS)
+@pytest.mark.parametrize("name", ["state", *IMAGES, "noise"])
 def test_each_state_looks_different_under_every_wrapper(name):
     env = represent(chase(), name)
     starts = itertools.product(range(-2, 3), range(-2, 3), MOVES)

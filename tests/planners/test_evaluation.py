@@ -4,9 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents import ExactDP, Greedy, evaluate
+from agents import ConstantVelocity, ExactDP, Greedy, RandomAgent, evaluate
+from agents.bench.meters import TimedAgent
 from dragonfly_env import Action, InputError, Task
-from dragonfly_env.wrappers import RegretInfo
+from dragonfly_env.wrappers import PixelObservation, RegretInfo, SceneObservation
 
 STAY = SimpleNamespace(act=lambda observation, info: Action.STAY)
 
@@ -107,3 +108,40 @@ def test_an_agent_that_reads_a_wrappers_info_is_told_why_it_cant_be_simulated(ma
     oracle = SimpleNamespace(act=lambda _, info: info["optimal_action"], depends_on_state_only=True)
     with pytest.raises(InputError, match="optimal_action"):
         evaluate(oracle, RegretInfo(make_env(slip=0.1)))
+
+
+def test_regret_by_stage_worked_by_hand():
+    # At best the tracker is at 5, 15, 25, 35. Staying puts it at 5, 5, 15, 25 at best, and so on.
+    env = straight([5, 9, 25, 35])
+    result = evaluate(STAY, env)
+    assert result.regret_by_stage.tolist() == [216 - 36, 816 - 216, 1316 - 816]
+    assert result.regret_out_of_view is None
+    # One region shows x from 0 to 9, and five show up to 29. The target is at 5, 9 and 25.
+    assert evaluate(STAY, PixelObservation(env)).regret_out_of_view == 500
+    assert evaluate(STAY, PixelObservation(env, view=5)).regret_out_of_view == 0
+    assert evaluate(STAY, SceneObservation(env, span=0.5)).regret_out_of_view == 600 + 500
+
+
+@pytest.mark.parametrize("discount", [1, 0.8])
+def test_regret_by_stage_sums_to_the_regret_whoever_chose_the_actions(make_env, discount):
+    env = gym.wrappers.StickyAction(make_env(stages=12), 0.5)
+    for seed in range(5):
+        result = evaluate(RandomAgent(env, seed=seed), env, seed, discount=discount)
+        assert result.regret_by_stage.min() >= 0
+        assert result.regret_by_stage.sum() == pytest.approx(result.regret)
+
+
+def test_a_timed_agent_keeps_its_whole_contract(random_task):
+    env = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
+    assert evaluate(TimedAgent(Greedy(env)), env).expected_cost is not None
+    chase = gym.make("DragonflyChase-v0", size=2, horizon=None)
+    assert evaluate(TimedAgent(ExactDP(chase, discount=0.5)), chase).regret == 0
+
+
+def test_constant_velocity_knows_the_past_and_no_future_target():
+    steady, turning = straight([5, 15, 25, 35, 45]), straight([5, 15, 25, 15, 5])
+    assert evaluate(ConstantVelocity(steady), steady).actions.tolist() == [4, 1, 1, 1]
+    for depth in (1, 3):
+        played = [evaluate(ConstantVelocity(e, depth=depth), e).actions for e in (steady, turning)]
+        assert played[0][:3].tolist() == played[1][:3].tolist()
+        assert played[0][3] != played[1][3]

@@ -237,3 +237,9 @@ def test_with_no_horizon_a_hopeless_fit_stops_and_warns_once():
     ) as caught:
         NeuroDP(env, discount=0.9).learn()
     assert len(caught) == 1
+
+
+def test_a_wrapper_whose_observation_it_cant_fit_is_named(make_env):
+    env = gym.wrappers.FrameStackObservation(represent(make_env(), "pixels"), 2)
+    with pytest.warns(UserWarning, match="ignores what FrameStackObservation does"):
+        NeuroDP(env)

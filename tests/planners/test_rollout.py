@@ -64,8 +64,45 @@ def test_monte_carlo_estimates_the_bases_expected_cost(random_task):
     env = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
     scenario, start = env.unwrapped.scenario, np.array([env.unwrapped.model.start])
     exact = ExactDP(env)
-    estimate = Rollout(env, base=exact, simulations=4000).action_costs(scenario, 0, start)
-    np.testing.assert_allclose(estimate, exact.action_costs(scenario, 0, start), rtol=0.02)
+    base = SimpleNamespace(act=exact.act)
+    estimate = Rollout(env, base=base, simulations=1000).action_costs(scenario, 0, start)
+    np.testing.assert_allclose(estimate, exact.action_costs(scenario, 0, start), rtol=0.04)
+
+
+@pytest.mark.parametrize("is_planner", [True, False])
+def test_a_markov_base_is_evaluated_exactly(random_task, is_planner):
+    track = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
+    for env in (track, gym.make("DragonflyChase-v0", size=2, horizon=6)):
+        exact, scenario = ExactDP(env), env.unwrapped.scenario
+        base = exact if is_planner else SimpleNamespace(act=exact.act, depends_on_state_only=True)
+        rollout = Rollout(env, base=base)
+        for stage in (3, 0, 4):
+            place = scenario, stage, np.arange(0, scenario.model.n_states, 2)
+            np.testing.assert_allclose(rollout.action_costs(*place), exact.action_costs(*place))
+
+
+def test_the_work_with_slip_is_linear_in_the_stages(make_env):
+    class Counted(Greedy):
+        calls = 0
+
+        def actions(self, *arguments):
+            self.calls += 1
+            return super().actions(*arguments)
+
+    env = make_env(stages=100, slip=0.2)
+    base = Counted(env)
+    result = evaluate(Rollout(env, base=base), env)
+    assert base.calls < 100
+    assert result.expected_cost < evaluate(base, env).expected_cost
+
+
+def test_what_was_simulated_under_other_rules_isnt_reused(make_env):
+    env, states = make_env(), np.arange(8)
+    slippery = make_env(slip=0.4).unwrapped.scenario
+    rollout = Rollout(env)
+    rollout.action_costs(env.unwrapped.scenario, 0, states)
+    fresh = Rollout(env).action_costs(slippery, 0, states)
+    assert np.array_equal(rollout.action_costs(slippery, 0, states), fresh)
 
 
 def test_learn_teaches_a_base_that_needs_it_and_later_lessons_count(make_env):

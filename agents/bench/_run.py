@@ -1,0 +1,89 @@
+"""One run of a benchmark, as plain data."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from agents.bench._envs import EnvDescription
+from agents.bench._sight import Sight
+from agents.bench.tasks import BenchTask, NamedTask
+from dragonfly_env.frames import Footage
+from dragonfly_env.hashing import digest
+
+NO_FEATURES = "none"
+"""The representation of an agent that reads no features."""
+
+ENV_OBSERVATION = "env-default"
+"""The representation on an env that comes in an observation wrapper."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One agent on one representation and seed: made on `train`, and scored on each of `test`.
+
+    Attributes:
+        given: what the agent may use, in words.
+        settings: all that decides the result, as plain data. Names of files are not part of it.
+        env: the env, without its tasks.
+        sight: the kind of its observation.
+        legacy_settings: the settings as version 1 of the results folder has them, if they differ.
+    """
+
+    agent: str
+    representation: str
+    seed: int
+    train: tuple[BenchTask, ...]
+    test: tuple[BenchTask, ...]
+    given: str
+    settings: Mapping[str, Any]
+    env: EnvDescription = field(default_factory=EnvDescription)
+    sight: Sight = Sight.REGION
+    legacy_settings: Mapping[str, Any] | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two runs only if one's result may stand for the other's."""
+        return key_of(self.settings)
+
+    @property
+    def reads_frames(self) -> bool:
+        """Whether its observations are made from the footage."""
+        return self.sight in (Sight.REGION, Sight.SCENE)
+
+    @property
+    def color(self) -> bool:
+        """Whether its observations are in color."""
+        return bool(self.settings.get("color") or self.env.options.get("color"))
+
+    @property
+    def footage(self) -> list[Footage]:
+        """The footage whose whole frames it holds in memory, all at once. The scene needs none."""
+        tasks = (*self.train, *self.test) if self.sight is Sight.REGION else ()
+        footage = (named.task.footage for named in tasks if isinstance(named, NamedTask))
+        return list({own.key: own for own in footage}.values())
+
+    @property
+    def reads_drawn_frames(self) -> bool:
+        """Whether it looks at frames that OpenCV draws, whose pixels vary with its version."""
+        return self.reads_frames and any(
+            named.task.footage.renderer
+            if isinstance(named, NamedTask)
+            else "image" not in self.env.options
+            for named in (*self.train, *self.test)
+        )
+
+    def __str__(self) -> str:
+        tasks = self.train[0].name if len(self.train) == 1 else f"{len(self.train)} tasks"
+        return f"{label(self.agent, self.representation)}, {tasks}, seed {self.seed}"
+
+
+def key_of(settings: Mapping[str, Any]) -> str:
+    """The key of a run with these settings."""
+    return digest(json.dumps(settings, sort_keys=True))[:20]
+
+
+def label(agent: str, representation: str) -> str:
+    """As in `greedy`, or `ppo on pixels`."""
+    return agent if representation == NO_FEATURES else f"{agent} on {representation}"
