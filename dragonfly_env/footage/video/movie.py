@@ -166,7 +166,12 @@ class Movie(Source):
     def _capture(self, *, packets: bool = False) -> Iterator[cv2.VideoCapture]:
         """Open the file to give frames, or with `packets` to give them undecoded."""
         settings = [cv2.CAP_PROP_FORMAT, -1] if packets else []
-        capture = cv2.VideoCapture(opencv_path(self.path), cv2.CAP_FFMPEG, settings)
+        if isinstance(name := opencv_path(self.path), str):
+            capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG, settings)
+        else:
+            # OpenCV 4.10 takes a name that isn't UTF-8 in no form, so it gets the open file's.
+            with self.path.open("rb") as stream:
+                capture = cv2.VideoCapture(f"/dev/fd/{stream.fileno()}", cv2.CAP_FFMPEG, settings)
         try:
             if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
                 raise InputError(self._why_unreadable())
