@@ -21,7 +21,7 @@ def spans(tasks):
     return [(task.frame_numbers[0], task.frame_numbers[-1]) for task in tasks]
 
 
-def test_episodes_cover_the_clip_and_equal_load_tasks(add_clip, wander):
+def test_episodes_cover_the_clip_and_equal_those_of_load_task(add_clip, wander):
     folder = add_clip("a", wander(140))
     tasks = load_tasks(folder, frame_stride=2, region_size=25)
     assert spans(tasks) == [(0, 46), (48, 92), (94, 138)]
@@ -75,6 +75,16 @@ def test_a_cut_is_found_inside_a_short_gap_and_a_dart_is_no_cut(add_clip):
     centers[40:, 1] += 150
     centers[40:48] = np.nan
     assert spans(load_tasks(add_clip("a", centers), 80, frame_stride=1)) == [(0, 39), (48, 79)]
+
+
+def test_keyframes_ask_for_max_gap(add_clip):
+    centers = np.full((61, 2), np.nan)
+    centers[::20] = [(50, 50), (70, 50), (90, 50), (110, 50)]
+    folder = add_clip("a", centers)
+    with pytest.raises(InputError, match="If they are keyframes, give max_gap="):
+        load_tasks(folder)
+    [task] = load_tasks(folder, max_gap=19, frame_stride=5)
+    assert task.targets[:, 0].tolist() == list(range(50, 111, 5))
 
 
 def test_names_and_places_change_no_key(add_clip, wander, tmp_path):

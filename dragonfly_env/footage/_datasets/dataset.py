@@ -132,6 +132,12 @@ def _cut(clip: LabeledClip, stages: int, stride: int | None, region_size: int | 
     flight, frames = clip.flight, clip.pairing.frames
     chosen_stride, chosen_size = choose(flight, stages, stride, region_size)
     episodes = flight.episodes(chosen_stride, stages)
+    if max(map(len, flight.pieces)) == 1:
+        raise InputError(
+            f"a cut or a gap of over {flight.max_gap} frames follows every position in "
+            f"{clip.pairing.reading.path}. If they are keyframes, give max_gap=, the most frames "
+            "between two of them."
+        )
     if not episodes:
         raise InputError(
             f"a task needs at least 2 frames, and the longest run with no cut and no long gap has "

@@ -53,6 +53,12 @@ class Flight:
         runs = np.split(labeled, np.flatnonzero(is_break) + 1)
         return [range(run[0], run[-1] + 1) for run in runs]
 
+    @cached_property
+    def long_steps(self) -> dict[int, float]:
+        """The `_long_step` at each stride above 1 that leaves the longest piece enough stages."""
+        strides = _ladder(max(map(len, self.pieces)) // _FEWEST_STAGES)
+        return {stride: _long_step(self, stride) for stride in strides}
+
     def episodes(self, stride: int, stages: int) -> list[range]:
         """Each piece, cut into the fewest episodes of at most `stages` frames, of even lengths.
 
@@ -103,8 +109,10 @@ def _score(flight: Flight, stages: int, stride: int, region_size: int) -> float:
 
 
 def _worth(difficulty: Difficulty) -> float:
-    """From 1 where greedy play is optimal to 11 where it costs 30% more, if the target can be
-    followed. If it can't, the episode is worse than none."""
+    """From 1 where greedy play is optimal to 11 where it costs 30% more.
+
+    An episode whose target can't be followed is far worse than none.
+    """
     if not difficulty.can_be_followed:
         return -40
     excess = difficulty.greedy / max(difficulty.optimal, 1) - 1
@@ -125,8 +133,8 @@ def _regions(flight: Flight, stride: int) -> dict[int, int]:
 def _strides(flight: Flight, region_size: int) -> list[int]:
     """The largest few strides at which the target seldom moves more than 1.5 regions a stage."""
     strides = [1]
-    for stride in _ladder(max(map(len, flight.pieces)) // _FEWEST_STAGES):
-        if _long_step(flight, stride) > 1.5 * region_size:
+    for stride, step in flight.long_steps.items():
+        if step > 1.5 * region_size:
             break
         strides.append(stride)
     return strides[::-1][:_STRIDES_TRIED]

@@ -1,6 +1,7 @@
 """A whole clip with its track, from which any number of tasks are cut."""
 
 import sys
+from bisect import bisect
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,8 @@ class LabeledClip:
         )
         footage.clip_name = self.name
         interpolated = footage.frame_numbers[~self.flight.is_labeled[episode]]
-        gaps = [
-            (a, b) for a, b in pairing.gaps if ((interpolated >= a) & (interpolated <= b)).any()
-        ]
+        places = {bisect(pairing.gaps, (frame, sys.maxsize)) - 1 for frame in interpolated.tolist()}
+        gaps = [pairing.gaps[place] for place in sorted(places)]
         # The note on the whole clip's gaps gives way to one on this episode's.
         all_notes = [note for note in pairing.task.notes if "were interpolated" not in note]
         if gaps:
