@@ -39,6 +39,9 @@ def footage(tmp_path_factory):
 def test_a_pages_python_runs(page, footage, tmp_path, monkeypatch):
     for file in footage.iterdir():
         (tmp_path / file.name).write_bytes(file.read_bytes())
+    (tmp_path / "my_clips").mkdir()
+    for file in footage.iterdir():
+        (tmp_path / f"my_clips/clip{file.suffix}").write_bytes(file.read_bytes())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     namespace = {"__name__": "__main__"}

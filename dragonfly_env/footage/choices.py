@@ -1,4 +1,4 @@
-"""What a track's motion suggests: a region size, a stride, and where the video may be cut."""
+"""The default region size and stride of `load_task`, and the jumps that `inspect` reports."""
 
 import math
 
@@ -9,7 +9,10 @@ SHARE_OF_SHORT_STEPS = 0.9
 
 
 def choose_region_size(sizes: np.ndarray | None, width: int, height: int) -> tuple[int, str]:
-    """A side in whole tiles, and the reason for it. `sizes` are the boxes' widths and heights."""
+    """A region size that is a multiple of `TILE_SIZE`, and the reason for it.
+
+    `sizes` holds the width and height of each of the target's boxes, or is None without boxes.
+    """
     sides = np.empty(0) if sizes is None else sizes.max(axis=1)
     sides = sides[sides > 0]
     if len(sides):

@@ -98,7 +98,8 @@ def _search(folder: Path, root: Path, above: frozenset[str]) -> Iterator[Found]:
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
     """The files and the folders in `folder`, without the hidden ones that systems leave."""
-    files, folders = [], []
+    files: list[Path] = []
+    folders: list[Path] = []
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
             if not entry.name.startswith((".", "~$", "__MACOSX")):
