@@ -9,20 +9,21 @@ from typing import Annotated
 
 import typer
 
+from agents._outputs import lock_folder, protect_inputs, replace_together
 from agents.commands.options import (
     OptionalTrack,
     OptionalVideo,
     TaskOptions,
-    make_folder,
     with_task_options,
 )
-from agents.commands.terminal import printable, show
+from agents.commands.terminal import _escape_unencodable_output, printable, show
 from benchmarks.paper.drawing import save
 from benchmarks.paper.experiments import EXPERIMENTS
 from benchmarks.paper.results import Results
 from benchmarks.paper.short_tasks import builtin_tasks, footage_tasks, optimal_ratio
 from benchmarks.paper.study import FULL, QUICK, Study
 from dragonfly_env import ConvergenceWarning, InputError, load_task
+from dragonfly_env._files import user_path, write_bytes, writing
 from dragonfly_env.errors import one_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -47,6 +48,10 @@ def paper(
     chosen = only.lower().replace(",", " ").split() or list(EXPERIMENTS)
     names = [one_of("--only", name, EXPERIMENTS) for name in dict.fromkeys(chosen)]
     effort = QUICK if quick else FULL
+    out = user_path("--out", out)
+    tables = [out / f"{name}.csv" for name in names]
+    figures = [out / "figure-01.jpg", *out.glob("figure-*")]
+    protect_inputs([*tables, *figures, out / "summary.md"], [video, track])
     if video and track:
         task = load_task(video, track, **task_options)
         for note in task.notes:
@@ -56,8 +61,8 @@ def paper(
         raise InputError("your own footage needs both --video and --track")
     else:
         tasks = builtin_tasks(effort.tasks)
-    make_folder(out)
-    run(Study(tasks, effort), names, out)
+    with lock_folder(out):
+        run(Study(tasks, effort), names, out)
 
 
 def run(study: Study, names: Sequence[str], out: Path) -> dict[str, Results]:
@@ -67,18 +72,19 @@ def run(study: Study, names: Sequence[str], out: Path) -> dict[str, Results]:
     measured = {}
     for name in names:
         experiment, start = EXPERIMENTS[name], time.process_time()
-        with warnings.catch_warnings():
+        with replace_together(out) as staged, warnings.catch_warnings():
             # How far a fit falls short is what is being measured.
             warnings.simplefilter("ignore", ConvergenceWarning)
             measured[name] = results = Results(experiment.measure(study))
-            results.write(out / f"{name}.csv")
+            results.write(staged / f"{name}.csv")
             for file_name, figure in experiment.draw(study, results).items():
-                save(figure, out / file_name)
-        seconds = time.process_time() - start
-        heading = str(experiment.__doc__).splitlines()[0].rstrip(".")
-        summary.append(f"## {heading}\n\n{results.table()}\n\n{seconds:.0f} s of CPU time.\n")
+                with writing(staged / file_name):
+                    save(figure, staged / file_name)
+            seconds = time.process_time() - start
+            heading = str(experiment.__doc__).splitlines()[0].rstrip(".")
+            summary.append(f"## {heading}\n\n{results.table()}\n\n{seconds:.0f} s of CPU time.\n")
+            write_bytes(staged / "summary.md", "\n".join(summary).encode())
         typer.echo(summary[-1])
-        (out / "summary.md").write_text("\n".join(summary), encoding="utf-8")
     show("Wrote", str(out))
     return measured
 
@@ -103,6 +109,7 @@ def describe(study: Study) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Bad input gets its message, no traceback, and exit status 2."""
+    _escape_unencodable_output()
     try:
         app(args=arguments, prog_name="python -m benchmarks.paper")
     except InputError as error:

@@ -1,8 +1,12 @@
-"""The quick mode on the built-in scenes: the directions that docs/paper.md reports."""
+"""The quick mode on the built-in scenes, against what must hold whatever the findings are.
+
+Noise is the control, since its results can be derived. No test says which representation wins.
+"""
 
 import csv
 
 import cv2
+import numpy as np
 import pytest
 
 from benchmarks.paper.__main__ import run
@@ -20,7 +24,7 @@ from benchmarks.paper.experiments import (
     tracking,
 )
 from benchmarks.paper.short_tasks import builtin_tasks, optimal_ratio
-from benchmarks.paper.study import QUICK, Study
+from benchmarks.paper.study import PROJECT, QUICK, Study
 
 
 @pytest.fixture(scope="module")
@@ -52,63 +56,71 @@ def test_every_figure_and_every_number_is_written(quick):
         assert values == [number.value for number in results.numbers]
 
 
-def test_greedy_falls_behind_and_neuro_dp_does_not(quick, table):
-    assert max(map(optimal_ratio, quick[0].tasks)) < 0.8
-    assert set(table(tracking, tracking.OPTIMAL, "project").values()) == {1}
-    assert table(tracking, tracking.OPTIMAL, "paper")["overcomplete"] == 1
+def test_no_tracker_beats_the_optimum_and_a_memory_of_noise_reaches_it(quick, table):
+    assert max(map(optimal_ratio, quick[0].tasks)) < 1
+    for recipe in ("paper", "project"):
+        costs, shares = (table(tracking, q, recipe) for q in (tracking.COST, tracking.OPTIMAL))
+        assert min(costs.values()) >= 1
+        assert [costs[name] == 1 for name in costs] == [shares[name] == 1 for name in costs]
+    assert shares["noise"] == 1
 
 
-def test_the_l1_code_decorrelates_more_than_centering_or_least_squares(table):
-    ours = table(correlation, correlation.CORRELATION, "project")
-    assert ours["pixels"] > 0.8 > ours["centered"] > ours["complete"] > ours["noise"]
-    assert table(correlation, correlation.CORRELATION, "paper")["complete"] > 2 * ours["complete"]
+def test_correlations_are_numpys_and_those_of_noise_are_chance(quick, table):
+    study, measured = quick[0], table(correlation, correlation.CORRELATION, "project")
+    arm = study.arm(PROJECT, "pixels")
+    pairs = [pair for _, pair in correlation.neighbors(study, arm)]
+    expected = np.mean([abs(np.corrcoef(pair.T)[0, 1]) for pair in pairs])
+    assert measured["pixels"] == pytest.approx(expected, abs=1e-4)
+    # The correlation of n independent pairs is about normal, with variance 1/n.
+    assert measured["noise"] == pytest.approx(np.sqrt(2 / np.pi / len(pairs[0])), rel=0.2)
 
 
-def test_neighboring_pixels_need_several_weights_a_value_and_noise_needs_one(table):
+def test_a_value_takes_at_least_one_weight_and_noise_hardly_more(table):
     needed = table(capacity, capacity.WEIGHTS_FOR_STAGE, "paper")
-    assert needed["pixels"] > 3 * 30
-    assert 30 <= needed["noise"] <= 35
+    assert 30 <= min(needed.values()) <= needed["noise"] <= 35
+    assert table(capacity, capacity.LIMIT, "paper")["noise"] == 110**2 // needed["noise"]
 
 
-def test_centering_gives_the_codes_speed(table):
-    delta = table(speed, speed.TIME_CONSTANT["normalized"], "project")
-    assert delta["pixels"] > 30 * max(delta["complete"], delta["overcomplete"], delta["centered"])
+def test_nearly_orthogonal_noise_converges_at_once(table):
     condition = table(speed, speed.CONDITION, "project")
-    assert condition["pixels"] > 5 * max(condition["complete"], condition["centered"])
+    # By Marchenko and Pastur, 41 rows of 12,100 features give about 1.26.
+    assert 1 <= min(condition.values()) <= condition["noise"] < 1.5
+    assert 0 < table(speed, speed.TIME_CONSTANT["normalized"], "project")["noise"] < 5
 
 
-def test_only_a_nonlinear_code_stores_more_values_than_it_has_pixels(table):
-    assert table(overcompleteness, overcompleteness.RANK, "paper")["code"] == 100
+def test_a_linear_code_stores_no_more_values_than_it_has_pixels(table):
+    assert table(overcompleteness, overcompleteness.RANK, "paper")["code"] <= 100
     stored = table(overcompleteness, overcompleteness.stored_at(2.25), "project")
-    assert stored["pixels"] <= 100 < 150 < stored["code"] <= stored["noise"] == 225
+    assert max(stored["pixels"], stored["centered"]) <= 100
+    assert stored["code"] <= stored["noise"] == 225
 
 
-def test_pixels_forget_more_than_whitened_pixels_and_the_l1_code(table):
-    ratio = table(forgetting, forgetting.EARLIER, "project")
-    assert ratio["pixels"] > max(1, ratio["whitened"], ratio["complete"], ratio["overcomplete"])
-    assert set(table(forgetting, forgetting.LAST, "project").values()) == {1}
+def test_the_task_learned_last_is_not_forgotten_and_none_beats_the_optimum(quick, table):
+    assert table(forgetting, forgetting.LAST, "project")["noise"] == 1
+    least = min(map(optimal_ratio, quick[0].tasks))
+    assert min(table(forgetting, forgetting.EARLIER, "project").values()) >= least
 
 
-def test_an_overcomplete_l1_code_fills_more_partitions_than_any_complete_one(table):
-    most = table(partitions, partitions.STORED, "project")
-    assert most["overcomplete"] == 512
-    assert most["complete"] == most["centered"] == most["noise"] == 256
-    assert table(partitions, partitions.OPTIMAL, "project")["overcomplete"] >= 256
+def test_a_partition_stores_a_stage_only_with_a_weight_for_each_state(quick, table):
+    study, most = quick[0], table(partitions, partitions.STORED, "project")
+    states = max(len(s.model.reachable(s.model.horizon - 1)) for s in study.scenarios)
+    for name, count in most.items():
+        # The baseline adds one weight.
+        assert count * (states - 1) <= study.arm(PROJECT, name).n_features
+    assert most["noise"] == max(count for count in QUICK.partitions if count * states <= 110**2)
 
 
-def test_the_l1_code_has_less_entropy_than_pixels_and_least_squares_has_more(table):
-    assert table(entropy, entropy.BITS, "project")["noise"] == pytest.approx(8, abs=0.01)
-    ours, papers = (table(entropy, entropy.RATE_AT[30], name) for name in ("project", "paper"))
-    assert ours["overcomplete"] < ours["pixels"] < papers["complete"]
+def test_uniform_noise_has_all_eight_bits(table):
+    bits = table(entropy, entropy.BITS, "project")
+    assert bits["noise"] == pytest.approx(8, abs=0.01)
+    assert 0 < min(bits.values()) <= max(bits.values()) <= 8
 
 
-def test_pixels_tolerate_damage_better_than_the_least_squares_code(table):
-    error = table(damage, damage.ERROR_AT_SHARE, "paper")
-    assert error["pixels"] < error["complete"]
-    # Zeroing a tenth of the weights takes a tenth off each value.
-    assert error["noise"] == pytest.approx(0.1, abs=0.02)
+def test_zeroing_a_tenth_of_the_weights_on_noise_takes_a_tenth_off_each_value(table):
+    assert table(damage, damage.ERROR_AT_SHARE, "paper")["noise"] == pytest.approx(0.1, abs=0.02)
+    assert min(table(damage, damage.COST_AT_SHARE, "paper").values()) >= 1
 
 
-def test_no_representation_generalizes_much_better_than_noise(table):
-    error = table(generalization, generalization.ERROR_AT_SHARE, "project")
-    assert min(error.values()) > 0.7 * error["noise"] > 0.1
+def test_held_out_states_do_not_leak_into_a_fit_on_noise(table):
+    assert table(generalization, generalization.ERROR_AT_SHARE, "project")["noise"] > 0.1
+    assert min(table(generalization, generalization.COST_AT_SHARE, "project").values()) >= 1
