@@ -8,14 +8,28 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import typer
 
 from agents import Greedy, NeuroDP, evaluate
 from agents.bench import Benchmark, builtin_tasks, sweep
+from agents.cli import app
 from dragonfly_env import Task
 from dragonfly_env.codes import GaborCode, SparseCode
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
 
 FIXTURES = Path(__file__).parent / "fixtures"
+
+# A flag that takes a value ends in "=", and one that must be given in "=!".
+FOOTAGE_FLAGS = """--region-size= --frame-stride= --first-frame= --stop-frame= --select= --format=
+    --y-axis= --frame-offset= --scale= --min-confidence= --max-gap= --downscale= --max-bytes="""
+FLAGS = {
+    "bench": """--agents= --representations= --seeds= --steps= --view= --preview= --out= --jobs=
+        --scheduler= --tasks= --test-tasks= --difficulty= --background= --video= --track=
+        --starts=""",
+    "inspect": "--video=! --track=! --out=",
+    "plan": "--video=! --track=! --out=! --agent= --depth= --representation= --videos= --overwrite",
+    "probe": "--video= --track= --tasks= --representations= --regions= --seed= --out=",
+}
 
 
 def third_observation(env):
@@ -104,3 +118,16 @@ def test_a_version_1_results_folder_opens_and_resumes(tmp_path):
     with (folder / "results.csv").open(encoding="utf-8") as file:
         costs = {row["agent"]: row["cost"] for row in csv.DictReader(file)}
     assert costs == {"greedy": "116848", "neuro-dp": "77688"}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_no_released_flag_is_lost_or_newly_required(command):
+    released = f"{FLAGS[command]} {FOOTAGE_FLAGS}".split()
+    options = {
+        name + ("" if option.is_flag else "="): option
+        for option in typer.main.get_command(app).commands[command].params
+        for name in option.opts
+        if name.startswith("-")
+    }
+    assert {flag.rstrip("!") for flag in released} <= set(options)
+    assert {f"{name}!" for name, option in options.items() if option.required} <= set(released)
