@@ -1,5 +1,6 @@
-"""`dragonfly-track plan`: the camera's best path through a clip, as a table and as videos."""
+"""`dragonfly-track plan`: the five-control tracker's path through a clip, as a table and videos."""
 
+from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,15 +10,19 @@ import numpy as np
 import typer
 
 from agents import ExactDP, Greedy, Lookahead, NeuroDP, Planner, Result, Rollout, evaluate
-from agents.commands.options import TaskOptions, Track, Video, make_folder, with_task_options
+from agents._outputs import lock_folder, protect_inputs, replace_together
+from agents.commands.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.commands.terminal import show
 from agents.spreadsheet import write_csv
-from dragonfly_env import Action, InputError
+from dragonfly_env import Action, InputError, Task
+from dragonfly_env._files import check_replaceable, user_path
 
 if TYPE_CHECKING:
     from dragonfly_env.footage.pairing import Pairing
 
 _TABLE, _PATH_VIDEO, _REGION_VIDEO = _OUTPUTS = ("path.csv", "path.webm", "region.webm")
+_OUT = typer.Option(metavar="DIR", help="The folder to write to.")
+_OFTEN_OUTSIDE = 0.2
 
 
 class AgentName(str, Enum):
@@ -42,13 +47,15 @@ class Videos(str, Enum):
 @with_task_options
 def plan(
     video: Video,
-    track: Track,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    track: OptionalTrack = None,
+    out: Annotated[Path, _OUT] = ...,  # type: ignore[assignment]  # Typer's mark for "required".
     agent: Annotated[
-        AgentName, typer.Option(case_sensitive=False, help="Who plans.")
+        AgentName, typer.Option(case_sensitive=False, help="The agent that finds the path.")
     ] = AgentName.EXACT_DP,
-    depth: Annotated[int, typer.Option(min=1, help="The targets that lookahead knows.")] = 3,
-    representation: Annotated[str, typer.Option(help="What neuro-dp sees.")] = "overcomplete",
+    depth: Annotated[int, typer.Option(min=1, help="How many targets ahead lookahead knows.")] = 3,
+    representation: Annotated[
+        str, typer.Option(help="The features that neuro-dp sees.")
+    ] = "overcomplete",
     videos: Annotated[
         Videos, typer.Option(case_sensitive=False, help="Which of path.webm and region.webm.")
     ] = Videos.BOTH,
@@ -56,50 +63,84 @@ def plan(
     *,
     task_options: TaskOptions,
 ) -> None:
-    """Plan the path of a camera that follows the target, and write path.csv and two videos.
+    """Find the optimal path of the env's tracker through a clip. Write path.csv and two videos.
+
+    The tracker is a square with five controls: at each frame it stays, or jumps its own width
+    left, right, up or down. So the result is a solution of the RL task, not a smooth crop to watch.
 
     Example: dragonfly-track plan --video clip.mp4 --track boxes.txt --out planned
     """
-    from agents.commands.videos import paths_view, region_view, write_videos
     from dragonfly_env.footage.pairing import pair
 
-    _check_free(out, overwrite, inputs=[video, track])
+    out = user_path("--out", out)
+    files = [out / name for name in _OUTPUTS]
+    protect_inputs(files, [video, track, representation])
+    _check_free(files, overwrite)
     pairing = pair(video, track, **task_options)
     task = pairing.task
     for note in task.notes:
-        show("Note", note)
-    make_folder(out)
+        show("Warning" if note in pairing.warnings else "Note", note)
 
     env = gym.make("DragonflyTrack-v0", task=task)
-    result = evaluate(*_learn(agent, env, depth, representation))
-    show(
-        "Cost",
-        f"{result.cost:.0f} px² by {agent.value} over {len(task.targets)} stages. The optimum is "
-        f"{result.optimal_cost:.0f}, and greedy costs {result.greedy_cost:.0f}.",
-    )
-    _write_table(out / _TABLE, pairing, result)
-
-    views = {}
-    if videos in (Videos.BOTH, Videos.PATH):
-        paths = {agent.value: result.positions, "greedy": evaluate(Greedy(env), env).positions}
-        views[out / _PATH_VIDEO] = paths_view(task, paths)
-    if videos in (Videos.BOTH, Videos.REGION):
-        views[out / _REGION_VIDEO] = region_view(task, result.positions)
-    if views:
-        write_videos(task, views, out)
-    for file in (out / name for name in _OUTPUTS):
-        if file.name == _TABLE or file in views:
+    with lock_folder(out):
+        _check_free(files, overwrite)  # Another plan may have finished meanwhile.
+        result = evaluate(*_learn(agent, env, depth, representation))
+        show(
+            "Cost",
+            f"{result.cost:.0f} px² by {agent.value} over {len(task.targets)} stages. "
+            f"The optimum is {result.optimal_cost:.0f}, and greedy costs {result.greedy_cost:.0f}.",
+        )
+        for warning in _warnings(task, result.positions):
+            show("Warning", warning)
+        with replace_together(out) as staged:
+            _write_table(staged / _TABLE, pairing, result)
+            _write_videos(staged, videos, task, agent.value, result.positions)
+            written = [file.name for file in staged.iterdir()]
+    for file in files:
+        if file.name in written:
             show("Saved", str(file))
         elif file.exists():
             show("Note", f"{file} is from an earlier plan.")
 
 
-def _check_free(out: Path, overwrite: bool, inputs: list[Path]) -> None:
-    for file in (out / name for name in _OUTPUTS):
-        if file.resolve() in map(Path.resolve, inputs):
-            raise InputError(f"{file} is one of the inputs. Give another --out.")
+def _check_free(files: list[Path], overwrite: bool) -> None:
+    for file in files:
         if file.exists() and not overwrite:
             raise InputError(f"{file} exists. Give another --out, or --overwrite to replace it.")
+        check_replaceable(file)
+
+
+def _warnings(task: Task, path: np.ndarray) -> Iterator[str]:
+    """What would surprise someone who expects the square to hold the target."""
+    within = task.targets - (path - task.region_size // 2)
+    outside = ((within < 0) | (within >= task.region_size)).any(axis=1).mean()
+    if outside >= _OFTEN_OUTSIDE:
+        yield (
+            f"The target is outside the square in {outside:.0%} of the frames. The square moves "
+            f"only in jumps of {task.region_size} pixels, one a frame, and stays inside the "
+            "picture. Try another --region-size or a smaller --frame-stride."
+        )
+    if (path == path[0]).all():
+        cause = (
+            "no second position fits in the picture"
+            if len(task.lattice) == 1
+            else f"its only moves are jumps of {task.region_size} pixels"
+        )
+        yield f"The square never moves: {cause}. Try a smaller --region-size."
+
+
+def _write_videos(folder: Path, videos: Videos, task: Task, name: str, path: np.ndarray) -> None:
+    from agents.commands.videos import paths_view, region_view, write_videos
+
+    views = {}
+    if videos in (Videos.BOTH, Videos.PATH):
+        env = gym.make("DragonflyTrack-v0", task=task)
+        paths = {name: path, "greedy": evaluate(Greedy(env), env).positions}
+        views[folder / _PATH_VIDEO] = paths_view(task, paths)
+    if videos in (Videos.BOTH, Videos.REGION):
+        views[folder / _REGION_VIDEO] = region_view(task, path)
+    if views:
+        write_videos(task, views, folder)
 
 
 def _learn(name: AgentName, env: gym.Env, depth: int, features: str) -> tuple[Planner, gym.Env]:

@@ -131,6 +131,6 @@ def _tasks(task: Any, video: Any, track: Any, load_options: dict[str, Any]) -> A
         return 0 if task is None else task
     if task is not None:
         raise InputError("give either task=, or video= and track=, not both")
-    if video is None or track is None:
+    if video is None:
         raise InputError("video= and track= go together: give both")
     return load_task(video, track, **load_options)

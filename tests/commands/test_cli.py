@@ -1,9 +1,10 @@
 import inspect
+import io
 
 import pytest
 import typer
 
-from agents.cli import app
+from agents.cli import app, main
 from agents.commands.options import OptionalVideo, TaskOptions, with_task_options
 from dragonfly_env import load_task
 
@@ -19,7 +20,8 @@ def test_bad_input_is_one_message_and_status_2(command, ball):
     status, out, err = command("inspect", *ball, "--select", "[red]\x1b[2J", "--track", "\x1b[2J")
     assert (status, out) == (2, "")
     assert err.startswith("Error: track ")
-    assert err.endswith("\\x1b[2J doesn't exist. Check the path.\n")
+    assert "\\x1b[2J doesn't exist. Check the path." in err
+    assert err.count("\n") == 1
 
 
 def parse(*flags):
@@ -37,8 +39,12 @@ def parse(*flags):
 
 def test_every_option_of_load_task_is_a_flag_of_the_same_name():
     names = list(inspect.signature(load_task).parameters)[2:]
-    parsed = parse(*(f"--{name.replace('_', '-')}=2" for name in names))
-    assert {name: float(value) for name, value in parsed.items()} == dict.fromkeys(names, 2)
+    texts = dict.fromkeys(names, "2") | {"origin": "2,2"}
+    parsed = parse(*(f"--{name.replace('_', '-')}={text}" for name, text in texts.items()))
+    assert parsed.pop("origin") == (2, 2)
+    assert {name: float(value) for name, value in parsed.items()} == {
+        name: 2 for name in names if name != "origin"
+    }
     assert parse() == {}
 
 
@@ -54,3 +60,14 @@ def test_scale_is_one_factor_or_two(text, scale):
 def test_a_doubtful_flag_is_refused(flag):
     with pytest.raises(typer.BadParameter):
         parse(flag)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+@pytest.mark.parametrize("name", sorted(typer.main.get_command(app).commands))
+def test_help_prints_in_an_encoding_that_lacks_its_symbols(name, encoding, monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+    monkeypatch.setattr("sys.stdout", stream)
+    monkeypatch.setattr(app.registered_commands[0], "epilog", "→ px²")
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert b"--video" in stream.buffer.getvalue()

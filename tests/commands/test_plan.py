@@ -1,5 +1,7 @@
 import csv
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +97,84 @@ def test_the_optimal_path_of_a_real_clip(command, data):
     command("plan", "--video", f"{clip}.mp4", "--track", f"{clip}.txt", *flags)
     assert total_cost("a") == 17620
     assert read_table("a")["time"][15] == "4"
+
+
+def snapshot(folder):
+    return {file.name: file.is_file() and file.read_bytes() for file in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize("room", [0, 0.5, 0.95])
+def test_a_full_disk_keeps_the_earlier_plan_and_names_the_file(command, ball, room):
+    resource = pytest.importorskip("resource")
+    command("plan", *ball, "--out=a")
+    before, limits = snapshot("a"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The limit holds for pytest's captured output too, so that gets a little room.
+    size = max(1000, int(room * len(before["path.webm"])))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        status, out, err = command("plan", *ball, "--out=a", "--overwrite")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, "Saved" in out, snapshot("a")) == (1, False, before)
+    assert f"{Path('a/path.webm').absolute()} can't be written" in err
+
+
+def test_an_interrupted_plan_changes_nothing(command, ball, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    command("plan", *ball, "--out=a", "--videos=region")
+    before = snapshot("a")
+    monkeypatch.setattr("agents.commands.videos._even_bgr", interrupt)
+    assert command("plan", *ball, "--out=a", "--overwrite", "--agent=greedy")[0] != 0
+    assert snapshot("a") == before
+
+
+def test_the_next_plan_clears_what_a_killed_one_left(command, ball):
+    script = (
+        "import os, agents.cli, agents.commands.videos as videos;"
+        "videos._check_whole = lambda *_: os._exit(9); agents.cli.main()"
+    )
+    root = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    flags = ["plan", *ball, "--out=a", "--videos=region"]
+    assert (
+        subprocess.run([sys.executable, "-c", script, *flags], env=os.environ | root).returncode
+        == 9
+    )
+    assert [name[0] for name in snapshot("a")] == ["."]
+    assert command(*flags)[0] == 0
+    assert sorted(snapshot("a")) == ["path.csv", "region.webm"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse some of these names")
+@pytest.mark.parametrize("out", ["~/x", "2026-12-26T09:00", os.fsdecode(b"caf\xe9")])
+def test_any_folder_name_works_as_in_a_shell(command, ball, tmp_path, monkeypatch, out):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert command("plan", *ball, f"--out={out}", "--videos=region")[0] == 0
+    assert sorted(snapshot(out.removeprefix("~/"))) == ["path.csv", "region.webm"]
+
+
+def test_the_track_is_never_overwritten_however_it_is_spelled(command, ball, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    before = Path("ball.csv").rename("path.csv").read_bytes()
+    status, _, err = command("plan", *ball, "--track=~/path.csv", "--out=.", "--overwrite")
+    assert (status, Path("path.csv").read_bytes()) == (2, before)
+    assert "one of the inputs" in err
+
+
+def test_it_warns_of_a_square_that_misses_the_target_or_never_moves(command, ball):
+    def output(points, size):
+        np.savetxt("t.csv", np.repeat(points, 12, axis=0), "%d", ",")
+        flags = ["--track=t.csv", f"--region-size={size}", "--videos=none", "--overwrite"]
+        return command("plan", *ball, *flags, "--out=a")[1]
+
+    assert "Warning" not in output([(30, 30), (50, 30)], 20)
+    # The square can't reach past x = 140, where the target spends half of the clip.
+    assert "outside the square in 50% of" in output([(120, 60), (155, 60)], 40)
+    assert "never moves: its only moves" in output([(30, 30), (35, 30)], 20)
+    assert "never moves: no second position" in output([(80, 60), (90, 60)], 100)
+
+
+def test_a_missing_track_is_told_what_works(command):
+    status, _, err = command("plan", "--video=clip.mp4", "--out=a")
+    assert (status, "keyframes" in err, Path("a").exists()) == (2, True, False)
