@@ -115,15 +115,21 @@ def _parcel(run: Run) -> bytes:
     # The user's agent or wrapper may look at the frames for itself.
     looks_itself = is_own(run.agent) or is_own(run.representation)
     colors = (False, True) if looks_itself else (run.color,) if run.reads_frames else ()
-    tasks = (named for named in run.train + run.test if isinstance(named, NamedTask))
-    from_files = {id(named.task.footage) for named in tasks if not named.drawn}
+    tasks = [named for named in run.train + run.test if isinstance(named, NamedTask)]
+    played = {id(named.task.footage): named for named in tasks}
+    pictures: dict[str, dict[bool, list[np.ndarray]]] = {}
 
     class Carrier(pickle.Pickler):
         def reducer_override(self, part: Any) -> Any:
-            if id(part) not in from_files:
+            named = played.get(id(part))
+            # The worker draws a built-in task itself, and is sent only its background, in color.
+            if not isinstance(part, Footage) or part.renderer or (named and named.drawn):
                 return NotImplemented
+            if part.key not in pictures:
+                needed = colors if named or not colors else (True,)
+                pictures[part.key] = {color: _compressed(part, color) for color in needed}
             facts = {name: getattr(part, name) for name in _CarriedFootage.FACTS}
-            return _CarriedFootage, (facts, {color: _compressed(part, color) for color in colors})
+            return _CarriedFootage, (facts, pictures[part.key])
 
     parcel = io.BytesIO()
     Carrier(parcel).dump(run)
@@ -139,8 +145,8 @@ def _compressed(footage: Footage, color: bool) -> list[np.ndarray]:
 class _CarriedFootage(Footage):
     """Other footage's frames as PNGs, under its key: in gray, in color, or not at all."""
 
-    FACTS = ("key", "renderer", "shape", "frame_numbers", "fps", "max_bytes", "clip_name")
-    key = renderer = ""
+    FACTS = ("key", "shape", "frame_numbers", "fps", "max_bytes", "clip_name")
+    key = ""
 
     def __init__(self, facts: dict[str, Any], pictures: dict[bool, list[np.ndarray]]) -> None:
         vars(self).update(facts)

@@ -1,6 +1,7 @@
 """From a command's flags to its tasks."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ from agents.bench import NamedTask, builtin_tasks, clip_tasks
 from agents.commands._lists import parse_numbers
 from agents.commands.options import TaskOptions
 from agents.commands.terminal import show
-from dragonfly_env import InputError, load_task
+from dragonfly_env import InputError, load_task, load_tasks
+from dragonfly_env.footage.loading import FootageWarning
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,15 @@ class TaskFlags:
     scenery: str | None
     videos: Sequence[Path]
     tracks: Sequence[Path]
+    folder: Path | None = None
 
     @property
     def has_clips(self) -> bool:
-        return bool(self.videos or self.tracks)
+        return bool(self.videos or self.tracks or self.folder)
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [*self.videos, *self.tracks, self.folder]
 
 
 def choose_tasks(
@@ -53,7 +60,9 @@ def choose_tasks(
     if test.builtin is None:
         refuse("can only be given with --test-tasks", test_scenery=test.scenery)
     if not train.has_clips and not test.has_clips:
-        refuse("can only be given with --video and --track", starts=starts, **options)
+        refuse("can only be given with --video and --track, or --clips", **options)
+    if not train.videos and not test.videos:
+        refuse("can only be given with --video and --track", starts=starts)
     if starts is not None and "first_frame" in options:
         raise InputError("give either --first-frame, or --starts for several first frames")
     if test.scenery is None:
@@ -63,7 +72,8 @@ def choose_tasks(
     frames = None if starts is None else parse_numbers("--starts", starts)
     names = _distinct_names([*train.videos, *test.videos], [*train.tracks, *test.tracks])
     chosen = [
-        [*_builtin(side, given), *_clips(side, names, frames, options)] for side in (train, test)
+        [*_builtin(side, given), *_clips(side, names, frames, options), *_folder(side, options)]
+        for side in (train, test)
     ]
     return chosen[0], chosen[1]
 
@@ -102,6 +112,19 @@ def _clips(
         ends = [""] if starts is None else [f"@{start}" for start in starts]
         tasks += [replace(n, name=names[clip] + end) for n, end in zip(found, ends, strict=True)]
     return tasks
+
+
+def _folder(flags: TaskFlags, options: TaskOptions) -> list[NamedTask]:
+    if flags.folder is None:
+        return []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FootageWarning)
+        tasks = load_tasks(flags.folder, **options)
+    for warning in caught:
+        for line in str(warning.message).splitlines():
+            show("Note", line)
+    folder = flags.folder.absolute().name
+    return [NamedTask(f"{folder}/{task.clip}@{task.frame_numbers[0]}", task) for task in tasks]
 
 
 def _distinct_names(videos: Sequence[Path], tracks: Sequence[Path]) -> dict[tuple[Path, Path], str]:

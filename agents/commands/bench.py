@@ -59,7 +59,7 @@ def bench(
         str | None, _flag("Running", "ADDRESS", "Send the runs to this Dask scheduler.")
     ] = None,
     tasks: Annotated[
-        str | None, _flag(_BUILT_IN, "LIST", "As 0,1,2 or 0-9. Default: 0, if there is no --video.")
+        str | None, _flag(_BUILT_IN, "LIST", "As 0,1,2 or 0-9. Default: 0, without footage.")
     ] = None,
     test_tasks: Annotated[
         str | None, _flag(_BUILT_IN, "LIST", "Score on these, after training on the other tasks.")
@@ -83,6 +83,12 @@ def bench(
     ] = None,
     test_track: Annotated[
         list[Path] | None, _flag(_FOOTAGE, "PATH", "One for each --test-video.")
+    ] = None,
+    clips: Annotated[
+        Path | None, _flag(_FOOTAGE, "DIR", "A folder of clips with tracks, cut into tasks.")
+    ] = None,
+    test_clips: Annotated[
+        Path | None, _flag(_FOOTAGE, "DIR", "As --clips, for test tasks.")
     ] = None,
     scenery: Annotated[
         str | None,
@@ -119,8 +125,10 @@ def bench(
     agent_names = parse_names("--agents", agents)
     shown = None if representations is None else parse_names("--representations", representations)
     env_options = parse_options("--env-option", env_option or ())
-    train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track))
-    test = TaskFlags("--test-", test_tasks, test_scenery, _paths(test_video), _paths(test_track))
+    train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips)
+    test = TaskFlags(
+        "--test-", test_tasks, test_scenery, _paths(test_video), _paths(test_track), test_clips
+    )
     looks: dict[str, Any] = {"difficulty": difficulty and difficulty.lower()}
     looks.update(background=background, distractors=distractors, shake=shake)
     if out is not None:
@@ -128,7 +136,7 @@ def bench(
         protect_inputs(
             [folder / name for name in (*OUTPUTS, "sweep.json", "runs")],
             [
-                *(*train.videos, *train.tracks, *test.videos, *test.tracks, background),
+                *(*train.files, *test.files, background),
                 *files_named_by(shown or ()),
                 *(value for value in env_options.values() if isinstance(value, str)),
             ],
@@ -145,7 +153,7 @@ def bench(
         refuse(reason, tasks=tasks, test_tasks=test_tasks, scenery=scenery, **looks)
         refuse(reason, video=video or None, track=track or None, starts=starts, **task_options)
         refuse(reason, test_video=test_video or None, test_track=test_track or None)
-        refuse(reason, test_scenery=test_scenery)
+        refuse(reason, test_scenery=test_scenery, clips=clips, test_clips=test_clips)
     runs = sweep(
         chosen,
         agents=agent_names,

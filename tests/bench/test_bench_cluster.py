@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agents.bench import clip_tasks, running, sweep
+from agents.bench import builtin_tasks, clip_tasks, running, sweep
 from agents.bench import cluster as sending
 from agents.bench.isolation import ONE_RUN_AT_A_TIME
 from dragonfly_env import frame_cache
@@ -67,15 +67,19 @@ def cluster(tmp_path_factory, start, wait_for):
     wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
     address = json.loads(file.read_text())["address"]
     flags = ["--no-nanny", "--nthreads", 2, "--local-directory", "."]
-    workers = [dask(name, "worker", address, *flags) for name in ("first", "second")]
-    yield address, {worker.pid: worker for worker in workers}, home
+
+    def with_workers(*names):
+        workers = [dask(name, "worker", address, *flags) for name in names]
+        return address, {worker.pid: worker for worker in workers}, home
+
+    yield with_workers
     assert not (home / "strays.txt").exists()
 
 
 def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     cluster, bench, clip, write_module, wait_for, untimed, monkeypatch
 ):
-    address, workers, home = cluster
+    address, workers, home = cluster("first", "second")
     write_module("helper", "ACTIONS = [4, 3, 2, 1, 0]")
     write_module("mine", AGENT)
     GaborCode(seed=3).save("atoms.npz")
@@ -114,6 +118,37 @@ def test_a_task_that_is_sent_needs_no_file(clip):
     arrived = pickle.loads(parcel).train[0].task
     assert arrived.key == named.task.key
     np.testing.assert_array_equal(arrived.frames, frames)
+
+
+def test_a_built_in_task_is_sent_as_its_background_alone(clip):
+    np.save("pond.npy", np.random.default_rng(0).integers(256, size=(1, 9, 16, 3), dtype=np.uint8))
+    tasks = builtin_tasks(range(2), background="pond.npy")
+    (run, _) = sweep(tasks[:1], test_tasks=tasks[1:], agents=["ppo"], representations=["scene"])
+    parcel, expected = sending._parcel(run), next(tasks[1].task.footage.stream())
+    Path("pond.npy").unlink()
+    frame_cache.clear()
+    assert len(parcel) < 1280 * 720 * 3
+    np.testing.assert_array_equal(
+        next(pickle.loads(parcel).test[0].task.footage.stream()), expected
+    )
+
+
+def test_a_run_that_kills_its_workers_fails_alone(clip, write_module, cluster, bench, read_rows):
+    source = """
+        import os
+        from agents import Greedy
+
+        def make(env, seed):
+            return os._exit(1) if seed == 0 else Greedy(env)
+        """
+    write_module("killer", source)
+    address, workers, _ = cluster("first", "second", "third")
+    ended = bench(
+        *clip, "--agents", "killer:make", "--seeds", 5, "--scheduler", address, "--out=out"
+    )
+    assert (ended.status, "--memory-limit 4GB" in ended.out) == (1, True)
+    assert [row["seed"] for row in read_rows()] == ["1", "2", "3", "4"]
+    assert sum(worker.poll() is None for worker in workers.values()) == 1
 
 
 def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(clip, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from agents import ExactDP, Greedy, evaluate
 from agents.bench import Benchmark, NamedTask, Representation, builtin_tasks, sweep
 from agents.representations import REPRESENTATIONS
-from dragonfly_env import Task
+from dragonfly_env import Task, load_tasks
 from dragonfly_env.frames import Footage
 
 SITTER = """
@@ -208,3 +208,15 @@ def test_a_table_that_mixes_versions_of_opencv_says_so(named):
             results.records[run.key] = type(record)(record.scores, record.curves, [], versions)
         noted = [g for g in results.groups() if "OpenCV 4.10.0 and 5.1.0" in " ".join(g.notes)]
         assert [group.representation for group in noted] == expected
+
+
+def test_a_folder_of_clips_gives_test_tasks(bench, clip, read_rows, no_report):
+    Path("clips").mkdir()
+    np.save("clips/a.npy", 255 - np.load("clip.npy"))
+    Path("clips/a.txt").write_text(Path("track.txt").read_text())
+    flags = [*clip, "--test-clips", "clips", "--frame-stride", 1, "--agents", "greedy"]
+    assert bench(*flags, "--out", "out").status == 0
+    tasks = load_tasks("clips", region_size=10, frame_stride=1)
+    assert [row["task"] for row in read_rows() if row["agent"] == "greedy"] == [
+        f"clips/{task.clip}@{task.frame_numbers[0]}" for task in tasks
+    ]
