@@ -37,7 +37,8 @@ def opencv_path(path: Path) -> Any:
     """The form of `path` to give to OpenCV's readers and writers.
 
     FFmpeg takes a relative path with a colon for a URL, and OpenCV crashes the process on a
-    string that isn't UTF-8, so such a name is passed as bytes.
+    string that isn't UTF-8, so such a name comes back as bytes. OpenCV 4.10 refuses those, and
+    needs a path under /dev/fd instead.
     """
     text = str(path.absolute())
     try:

@@ -9,10 +9,14 @@ import gymnasium as gym
 import numpy as np
 import typer
 
-from agents import ExactDP, Greedy, Lookahead, NeuroDP, Planner, Result, Rollout, evaluate
+from agents import Agent, Greedy, Result, evaluate
+from agents._adapter import adapt
 from agents._outputs import lock_folder, protect_inputs, replace_together
+from agents.bench.registry import AGENTS, Entry, find_agent
+from agents.commands._lists import files_named_by
 from agents.commands.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.commands.terminal import show
+from agents.representations import Representation, find_representation
 from agents.spreadsheet import write_csv
 from dragonfly_env import Action, InputError, Task
 from dragonfly_env._files import check_replaceable, user_path
@@ -21,18 +25,23 @@ if TYPE_CHECKING:
     from dragonfly_env.footage.pairing import Pairing
 
 _TABLE, _PATH_VIDEO, _REGION_VIDEO = _OUTPUTS = ("path.csv", "path.webm", "region.webm")
+_PLANNERS = ", ".join(name for name, entry in AGENTS.items() if not entry.learns)
+_AGENT = typer.Option(metavar="NAME", help=f"The planner: {_PLANNERS}, or module:Class.")
 _OUT = typer.Option(metavar="DIR", help="The folder to write to.")
 _OFTEN_OUTSIDE = 0.2
 
 
 class AgentName(str, Enum):
-    """The planners that `--agent` takes."""
+    """The usual values of `--agent`, which takes any planner that `bench` knows."""
 
     EXACT_DP = "exact-dp"
     GREEDY = "greedy"
     LOOKAHEAD = "lookahead"
     ROLLOUT = "rollout"
     NEURO_DP = "neuro-dp"
+
+    def __str__(self) -> str:
+        return str(self.value)
 
 
 class Videos(str, Enum):
@@ -49,9 +58,7 @@ def plan(
     video: Video,
     track: OptionalTrack = None,
     out: Annotated[Path, _OUT] = ...,  # type: ignore[assignment]  # Typer's mark for "required".
-    agent: Annotated[
-        AgentName, typer.Option(case_sensitive=False, help="The agent that finds the path.")
-    ] = AgentName.EXACT_DP,
+    agent: Annotated[str, _AGENT] = AgentName.EXACT_DP,
     depth: Annotated[int, typer.Option(min=1, help="How many targets ahead lookahead knows.")] = 3,
     representation: Annotated[
         str, typer.Option(help="The features that neuro-dp sees.")
@@ -74,27 +81,29 @@ def plan(
 
     out = user_path("--out", out)
     files = [out / name for name in _OUTPUTS]
-    protect_inputs(files, [video, track, representation])
+    protect_inputs(files, [video, track, *files_named_by([representation])])
     _check_free(files, overwrite)
+    name = str(agent) if ":" in agent else str(agent).lower().replace("_", "-")
+    entry = _find_planner(name)
+    features = find_representation(representation if entry.representations else "state")
     pairing = pair(video, track, **task_options)
     task = pairing.task
     for note in task.notes:
         show("Warning" if note in pairing.warnings else "Note", note)
 
-    env = gym.make("DragonflyTrack-v0", task=task)
     with lock_folder(out):
         _check_free(files, overwrite)  # Another plan may have finished meanwhile.
-        result = evaluate(*_learn(agent, env, depth, representation))
+        result = evaluate(*_learn(entry, features, task, depth))
         show(
             "Cost",
-            f"{result.cost:.0f} px² by {agent.value} over {len(task.targets)} stages. "
+            f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages. "
             f"The optimum is {result.optimal_cost:.0f}, and greedy costs {result.greedy_cost:.0f}.",
         )
         for warning in _warnings(task, result.positions):
             show("Warning", warning)
         with replace_together(out) as staged:
             _write_table(staged / _TABLE, pairing, result)
-            _write_videos(staged, videos, task, agent.value, result.positions)
+            _write_videos(staged, videos, task, name, result.positions)
             written = [file.name for file in staged.iterdir()]
     for file in files:
         if file.name in written:
@@ -143,16 +152,22 @@ def _write_videos(folder: Path, videos: Videos, task: Task, name: str, path: np.
         write_videos(task, views, folder)
 
 
-def _learn(name: AgentName, env: gym.Env, depth: int, features: str) -> tuple[Planner, gym.Env]:
-    if name is AgentName.NEURO_DP:
-        from agents.representations import represent
+def _find_planner(name: str) -> Entry:
+    # Only the path is wanted here, and the direct solver is the quick way to it.
+    entry = find_agent("neuro-dp-direct" if name == AgentName.NEURO_DP else name)
+    if entry.learns:
+        raise InputError(
+            f"{name} has to be trained, and plan takes only planners: {_PLANNERS}, or a subclass "
+            "of agents.Planner. Use bench to train and score it."
+        )
+    return entry
 
-        env = represent(env, features)
-        return NeuroDP(env, solver="direct").learn(), env
-    if name is AgentName.LOOKAHEAD:
-        return Lookahead(env, depth=depth).learn(), env
-    planners = {AgentName.EXACT_DP: ExactDP, AgentName.GREEDY: Greedy, AgentName.ROLLOUT: Rollout}
-    return planners[name](env).learn(), env
+
+def _learn(entry: Entry, features: Representation, task: Task, depth: int) -> tuple[Agent, gym.Env]:
+    env = features(gym.make("DragonflyTrack-v0", task=task, preview=features.preview or 1))
+    agent = entry.create(env, preview=depth)
+    adapt(agent).learn(0, lambda steps: None)
+    return agent, env
 
 
 def _write_table(file: Path, pairing: "Pairing", result: Result) -> None:

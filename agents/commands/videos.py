@@ -61,26 +61,39 @@ def write_videos(task: Task, views: Mapping[Path, View], folder: Path) -> None:
         transient=True,
         disable=not console.is_terminal,
     )
-    with replace_together(folder.absolute()) as staged:
+    with replace_together(folder.absolute()) as staged, _nameable(staged) as alias:
         writers: dict[Path, cv2.VideoWriter] = {}
         try:
             for stage, frame in enumerate(frames):
                 for file, view in views.items():
                     picture = _even_bgr(view(frame, stage))
                     if file not in writers:
-                        writers[file] = _open(staged / file.name, rate, picture.shape)
+                        writers[file] = _open(staged / file.name, alias, rate, picture.shape)
                     writers[file].write(picture)
         finally:
             for writer in writers.values():
                 writer.release()
         for file in views:
-            _check_whole(staged / file.name, stages)
+            _check_whole(staged / file.name, alias, stages)
 
 
-def _check_whole(file: Path, frames: int) -> None:
+@contextmanager
+def _nameable(folder: Path) -> Iterator[Path]:
+    """`folder`, by a name that is UTF-8. OpenCV 4.10 takes no other, even as bytes."""
+    if isinstance(opencv_path(folder), str):
+        yield folder
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield Path(f"/dev/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _check_whole(file: Path, alias: Path, frames: int) -> None:
     """OpenCV reports no failed write, so the video is read back."""
     with _no_stderr():
-        capture, found = cv2.VideoCapture(opencv_path(file), cv2.CAP_FFMPEG), 0
+        capture, found = cv2.VideoCapture(opencv_path(alias / file.name), cv2.CAP_FFMPEG), 0
         while capture.grab():
             found += 1
         capture.release()
@@ -97,12 +110,12 @@ def _even_bgr(picture: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
 
 
-def _open(file: Path, rate: float, shape: Sequence[int]) -> cv2.VideoWriter:
+def _open(file: Path, alias: Path, rate: float, shape: Sequence[int]) -> cv2.VideoWriter:
     codec, size = cv2.VideoWriter.fourcc(*"VP80"), (shape[1], shape[0])
     # Time-lapse and high-speed footage are brought within the rates that a player can show.
     rate = min(max(rate, 1), 60)
     with _no_stderr():
-        writer = cv2.VideoWriter(opencv_path(file), cv2.CAP_FFMPEG, codec, rate, size)
+        writer = cv2.VideoWriter(opencv_path(alias / file.name), cv2.CAP_FFMPEG, codec, rate, size)
     if not writer.isOpened():
         # A full disk fails here too, and a plain write shows whether that is the cause.
         with writing(file):

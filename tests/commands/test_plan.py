@@ -178,3 +178,16 @@ def test_it_warns_of_a_square_that_misses_the_target_or_never_moves(command, bal
 def test_a_missing_track_is_told_what_works(command):
     status, _, err = command("plan", "--video=clip.mp4", "--out=a")
     assert (status, "keyframes" in err, Path("a").exists()) == (2, True, False)
+
+
+def test_agents_and_representations_are_named_as_for_bench(command, ball):
+    flags = [*ball, "--videos=none", "--overwrite", "--out=a"]
+    assert "px² by exact-dp" in command("plan", *flags)[1]
+    costs = []
+    for name in ("Greedy", "agents:Greedy", "constant_velocity"):
+        assert command("plan", *flags, "--agent", name)[0] == 0
+        costs.append(total_cost("a"))
+    assert costs[0] == costs[1] != costs[2]
+    assert "only planners" in command("plan", *flags, "--agent=ppo")[2]
+    assert "no agent 'best'" in command("plan", *flags, "--agent=best")[2]
+    assert "pca" in command("plan", *flags, "--agent=neuro-dp", "--representation=x")[2]
