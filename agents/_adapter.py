@@ -38,7 +38,7 @@ class Adapter:
     @property
     def policy_version(self) -> int | None:
         """A number that changes whenever the policy does, or None if the agent doesn't say."""
-        return None
+        return getattr(self.agent, "policy_version", None)
 
     @property
     def takes_steps(self) -> bool:
@@ -94,10 +94,6 @@ class _PlannerAdapter(Adapter):
 
     agent: Planner
     reads_observations = False
-
-    @property
-    def policy_version(self) -> int:
-        return self.agent.lessons
 
     def learn_missing(self, scenarios: Sequence[Scenario], *, jointly: bool) -> None:
         forms = (self.known_form(scenario) or self.own_form(scenario) for scenario in scenarios)

@@ -29,6 +29,9 @@ class MarkovAgent(Agent, Protocol):
 
     Such an agent has no memory and makes no random choice, so its expected cost can be computed
     exactly. It declares this with `depends_on_state_only = True`.
+
+    It may also have a `policy_version`, a number that changes whenever its policy does. `Rollout`
+    then evaluates it once for each version, and not at every step.
     """
 
     depends_on_state_only: bool

@@ -40,8 +40,13 @@ class Planner(ABC):
 
     @property
     def lessons(self) -> int:
-        """The policy's version: it goes up whenever learning may have changed the policy."""
+        """A count that goes up whenever learning may have changed the policy."""
         return 0
+
+    @property
+    def policy_version(self) -> int | None:
+        """`lessons`, or None for a planner that can't tell when its policy changes."""
+        return self.lessons
 
     @abstractmethod
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:

@@ -60,7 +60,11 @@ class Rollout(Planner):
 
     @property
     def lessons(self) -> int:
-        return self._base.policy_version or 0
+        return self.policy_version or 0
+
+    @property
+    def policy_version(self) -> int | None:
+        return self._base.policy_version
 
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
         """Have a base planner learn those of these tasks that it can't play yet.
@@ -129,6 +133,10 @@ class _Unimproved(Planner):
     @property
     def lessons(self) -> int:
         return self._base.lessons
+
+    @property
+    def policy_version(self) -> int | None:
+        return self._base.policy_version
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         known = _as_base_knows(adapt(self._base), scenario)

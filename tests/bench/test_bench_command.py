@@ -9,6 +9,7 @@ import pytest
 
 from agents import Greedy, Lookahead, RandomAgent, evaluate
 from agents.bench.registry import IMAGES
+from agents.cli import main
 from dragonfly_env import load_task
 
 
@@ -182,3 +183,26 @@ def test_nothing_is_written_without_out(bench, clip):
     before = set(Path().iterdir())
     assert bench(*clip, "--agents", "greedy").status == 0
     assert set(Path().iterdir()) == before
+
+
+def test_the_default_command_ends_with_the_next_one_to_try(bench, monkeypatch):
+    monkeypatch.setattr("agents.bench.Benchmark.run", lambda *arguments, **options: None)
+    assert "bench --suite visual-v1" in bench().out.splitlines()[-1]
+    assert "--suite" not in bench("--agents", "greedy").out
+
+
+def test_probe_reads_a_list_of_tasks_as_bench_does(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["probe", "--tasks", "0-1", "--representations", "state", "--regions", "2"])
+    assert "of built-in tasks 0-1" in capsys.readouterr().out
+
+
+def test_the_flags_that_describe_a_track(bench, clip):
+    rows = [f"{y - 5},{x - 2}" for x, y in np.loadtxt("track.txt", int, delimiter=",")]
+    rows[1] = "-9,-9"
+    Path("odd.csv").write_text("\n".join(["north,east", *rows]))
+    flags = ["--columns", "x=east,y=north", "--origin", "2,5", "--missing=-9,-9"]
+    plain = bench(*clip, "--agents", "greedy").out
+    odd = bench(*clip[:3], "odd.csv", *clip[4:], *flags, "--agents", "greedy").out
+    costs = [re.search(r"greedy +(\d+) ", printed)[1] for printed in (plain, odd)]
+    assert costs[0] == costs[1]

@@ -1,3 +1,5 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -132,13 +134,41 @@ def test_what_cannot_be_simulated_is_refused(make_env):
     assert evaluate(Rollout(normalized, base=Greedy(normalized)), normalized).regret >= 0
 
 
-def test_a_base_that_changes_between_episodes_is_simulated_anew(make_env):
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_base_that_changes_between_episodes_is_simulated_anew(make_env, is_nested):
     env = make_env(4, stages=9)
     learner = SimpleNamespace(act=lambda *_: 0, depends_on_state_only=True)
-    rollout = Rollout(env, base=learner)
-    assert evaluate(rollout, env).regret > 0
-    learner.act = ExactDP(env).act
+    rollout = Rollout(env, base=Rollout(env, base=learner) if is_nested else learner)
+    exact, place = ExactDP(env), (env.unwrapped.scenario, 0, np.arange(8))
+    assert not np.array_equal(rollout.action_costs(*place), exact.action_costs(*place))
+    learner.act = exact.act
+    assert np.array_equal(rollout.action_costs(*place), exact.action_costs(*place))
     assert evaluate(rollout, env).regret == 0
+
+
+def test_a_base_with_a_version_is_asked_about_each_state_once(make_env):
+    env, asked = make_env(stages=12, slip=0.2), []
+
+    def act(observation, info):
+        asked.append((info["stage"], info["state"]))
+        return info["state"] % 5
+
+    base = SimpleNamespace(act=act, depends_on_state_only=True, policy_version=0)
+    evaluate(Rollout(env, base=base), env)
+    assert len(asked) == len(set(asked)) > 12
+
+
+def test_threads_that_share_a_rollout_get_the_answers_of_one(make_env):
+    env, states = make_env(0, 1, stages=20, slip=0.2), np.arange(8)
+    places = [(env.unwrapped.scenarios[turn % 2], turn % 19, states) for turn in range(24)]
+    shared, interval = Rollout(env), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            answers = list(threads.map(lambda place: shared.action_costs(*place), places))
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_array_equal(answers, [Rollout(env).action_costs(*place) for place in places])
 
 
 def test_rollouts_nest(make_env):
