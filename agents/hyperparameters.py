@@ -1,6 +1,7 @@
 """The settings of Stable-Baselines3's learners, in RL Zoo's form. docs/benchmark.md has the tuning.
 
 `lin_3e-3` is a learning rate that falls linearly to 0, and `normalize` goes to `VecNormalize`.
+One key is Dragonfly's own: in training, a reward below `min_reward` is raised to it.
 """
 
 import copy
@@ -71,28 +72,42 @@ _A2C: Settings = {
 }
 _A2C_ON_IMAGES = {**_A2C, "gamma": 0.8, "gae_lambda": 0.5, "learning_rate": "lin_1e-3"}
 
-# Scenes stay uint8, so that a replay buffer holds four times as many as it would standardized.
-_ON_SCENES: Settings = {"normalize": {"norm_obs": False, "norm_reward": True}}
-_SCENE_CNN = "agents.sb3:SceneCNN"
+# benchmarks/reference/tuning/sb3.csv logs the runs behind PPO's and DQN's settings for the scene.
+_SCENE_EXTRACTOR = "agents.sb3:SceneExtractor"
+_ON_SCENES: Settings = {
+    "normalize": False,
+    "min_reward": -6.0,
+    "gamma": 0.7,
+    "learning_rate": "lin_1e-3",
+    "policy_kwargs": {
+        "features_extractor_class": _SCENE_EXTRACTOR,
+        "net_arch": [64, 64],
+        "optimizer_kwargs": {"fused": True, "eps": 1e-5},
+    },
+}
+_PPO_ON_SCENES = {**_PPO_ON_IMAGES, **_ON_SCENES, "n_timesteps": 150_000, "ent_coef": 0.02}
+_DQN_ON_SCENES = {
+    **_DQN,
+    **_ON_SCENES,
+    "buffer_size": 20_000,
+    "gradient_steps": 1,
+    "target_update_interval": 500,
+    "exploration_fraction": 0.2,
+    "exploration_final_eps": 0.1,
+}
 
 TUNED: dict[str, dict[str, Settings]] = {
     "ppo": {
         "state": _PPO,
         "features": _PPO_ON_IMAGES,
         "pixels": {**_PPO_ON_IMAGES, "learning_rate": "lin_1e-3"},
-        "scene": {**_PPO_ON_IMAGES, **_ON_SCENES, "learning_rate": "lin_1e-3"},
+        "scene": _PPO_ON_SCENES,
     },
     "dqn": {
         "state": _DQN,
         "features": _DQN_ON_IMAGES,
         "pixels": _DQN_ON_IMAGES,
-        "scene": {
-            **_DQN_ON_IMAGES,
-            "normalize": False,
-            "buffer_size": 20_000,
-            "gamma": 0.7,
-            "learning_rate": "lin_1e-3",
-        },
+        "scene": _DQN_ON_SCENES,
     },
     "a2c": {
         "state": _A2C,
@@ -133,7 +148,10 @@ def zoo_config(algorithm: str) -> dict[str, Settings]:
         policy = {"state": "MlpPolicy", "scene": "CnnPolicy"}.get(kind, "MultiInputPolicy")
         config[env_id] = settings = _settings(algorithm, kind, policy)
         if kind == "scene":
-            settings["policy_kwargs"]["features_extractor_class"] = pkgutil.resolve_name(_SCENE_CNN)
+            extractor = pkgutil.resolve_name(_SCENE_EXTRACTOR)
+            settings["policy_kwargs"]["features_extractor_class"] = extractor
+            clipping = {"min_reward": settings.pop("min_reward")}
+            settings["env_wrapper"] = [{"gymnasium.wrappers.ClipReward": clipping}]
         if policy == "MultiInputPolicy":
             settings["env_kwargs"] = {"append": "stage"}
         if kind == "pixels":
@@ -147,8 +165,6 @@ def _settings(algorithm: str, kind: str, policy: str) -> Settings:
     if kind == "pixels":
         # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
         settings.setdefault("policy_kwargs", {})["normalize_images"] = False
-    if kind == "scene":
-        settings.setdefault("policy_kwargs", {})["features_extractor_class"] = _SCENE_CNN
     return settings
 
 

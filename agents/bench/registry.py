@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -96,6 +96,18 @@ def _sb3(algorithm: str, also: str = "") -> Entry:
     )
 
 
+def _sb3_control(algorithm: str) -> Entry:
+    """The same learner on the scene, without the input stage that finds motion."""
+
+    def settings(space: gym.Space[Any]) -> dict[str, Any]:
+        tuned = settings_for(algorithm, space)
+        if "features_extractor_class" not in tuned.get("policy_kwargs", {}):
+            raise InputError(f"{algorithm}-raw runs only on the scene. Elsewhere, use {algorithm}.")
+        return {**tuned, "motion": False}
+
+    return replace(_sb3(algorithm), representations=("scene",), settings=settings)
+
+
 _WITH_FEATURES = "the model, {flight}, {features}"
 
 AGENTS: dict[str, Entry] = {
@@ -109,6 +121,8 @@ AGENTS: dict[str, Entry] = {
     "random": Entry(RandomAgent, "nothing"),
     "ppo": _sb3("ppo"),
     "dqn": _sb3("dqn"),
+    "ppo-raw": _sb3_control("ppo"),
+    "dqn-raw": _sb3_control("dqn"),
     "a2c": _sb3("a2c"),
     "maskable-ppo": _sb3("maskable-ppo", ", the action mask"),
 }

@@ -12,13 +12,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from agents.hyperparameters import settings_for
-from agents.sb3._scene import SceneCNN
+from agents.hyperparameters import Settings, settings_for
+from agents.sb3._scene import SceneExtractor, VecExtracted
 from agents.sb3._settings import resolve
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning
 from dragonfly_env.cache import GIB
-from dragonfly_env.errors import one_of, whole_number
+from dragonfly_env.errors import InputError, flag, one_of, whole_number
 from dragonfly_env.features import SceneSource, observer_of
 
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
@@ -37,31 +37,37 @@ class SB3Agent:
         env: any Dragonfly env. Training is quickest on a `DragonflyTrack-v0` that is bare, or in
             one of Dragonfly's observation wrappers.
         algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`.
+        motion: False replaces the scene's input stage, `SceneExtractor`, with its control: small
+            gray frames from which nothing that they share is removed.
         overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`. Given
             `policy_kwargs` keep the tuned `normalize_images` and `features_extractor_class`, unless
             they set them.
 
     Attributes:
-        model: SB3's own object.
+        model: SB3's own object. On the scene, its observations are `SceneExtractor`'s features.
     """
 
     depends_on_state_only = True
 
     def __init__(
-        self, env: gym.Env, *, algorithm: str = "ppo", seed: int = 0, **overrides: Any
+        self,
+        env: gym.Env,
+        *,
+        algorithm: str = "ppo",
+        seed: int = 0,
+        motion: bool = True,
+        **overrides: Any,
     ) -> None:
         one_of("algorithm", algorithm, ALGORITHMS)
         settings = resolve(settings_for(algorithm, env.observation_space), overrides)
         self._default_steps = settings.pop("n_timesteps")
-        self._envs = NativeVecEnv(env, settings.pop("n_envs"))
+        self._envs = NativeVecEnv(env, settings.pop("n_envs"), settings.pop("min_reward", None))
+        self._extracted = _extract_per_step(env, self._envs, settings, motion)
         normalize = {"gamma": settings["gamma"], **settings.pop("normalize")}
-        self._normalizer = VecNormalize(self._envs, **normalize)
+        self._normalizer = VecNormalize(self._extracted or self._envs, **normalize)
         if "buffer_size" in settings:
             capacity = _replay_capacity(self._normalizer)
             settings["buffer_size"] = min(settings["buffer_size"], capacity)
-        policy, source = settings["policy_kwargs"], observer_of(env).source
-        if policy.get("features_extractor_class") is SceneCNN and isinstance(source, SceneSource):
-            policy.setdefault("features_extractor_kwargs", {}).setdefault("color", source.color)
         settings.setdefault("device", "cpu")
         self.model = ALGORITHMS[algorithm](env=self._normalizer, seed=seed, **settings)
         # SB3's default logger makes a temporary folder for each model, and leaves it behind.
@@ -91,7 +97,10 @@ class SB3Agent:
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
         """The policy's action. Of `info`, only MaskablePPO reads anything: the mask."""
-        observation = self._normalizer.normalize_obs(self._envs.convert(observation))
+        observation = self._envs.convert(observation)
+        if self._extracted:
+            observation = self._extracted.extract(observation)
+        observation = self._normalizer.normalize_obs(observation)
         masks = {"action_masks": info["action_mask"]} if isinstance(self.model, MaskablePPO) else {}
         return int(self.model.predict(observation, deterministic=True, **masks)[0])
 
@@ -110,6 +119,23 @@ class _Budget(BaseCallback):
         rollout = model.train_freq.frequency if hasattr(model, "train_freq") else model.n_steps
         # SB3 trains on a rollout only if its last step lets it go on.
         return self.num_timesteps < self._steps or self.n_calls % rollout == 0
+
+
+def _extract_per_step(
+    env: gym.Env, envs: VecEnv, settings: Settings, motion: bool
+) -> VecExtracted | None:
+    """Move `SceneExtractor`, if `settings` name it, out of the policy and into the envs."""
+    policy = settings["policy_kwargs"]
+    if policy.get("features_extractor_class") is not SceneExtractor:
+        if not flag("motion", motion):
+            raise InputError("motion=False is only for the scene, with its default extractor")
+        return None
+    del policy["features_extractor_class"]
+    settings["policy"] = "MlpPolicy"
+    source = observer_of(env).source
+    options = {"motion": motion, "color": isinstance(source, SceneSource) and source.color}
+    options.update(policy.pop("features_extractor_kwargs", None) or {})
+    return VecExtracted(envs, SceneExtractor(envs.observation_space, **options))
 
 
 def _replay_capacity(envs: VecEnv) -> int:

@@ -23,9 +23,11 @@ class NativeVecEnv(VecEnv):
     It gives what a `DummyVecEnv` would, with two differences. The infos hold only what a learner
     needs after a time limit. Images suit SB3's CNN: channels come first, and small ones are
     enlarged. An env that the native vector env can't serve, such as the chase, is copied instead.
+    A reward below `min_reward` is raised to it.
     """
 
-    def __init__(self, env: gym.Env, n_envs: int) -> None:
+    def __init__(self, env: gym.Env, n_envs: int, min_reward: float | None = None) -> None:
+        self._min_reward = min_reward
         self._envs: Any = _vectorize(env, n_envs)
         self._actions = np.zeros(n_envs, np.int64)
         # VecNormalize changes the space that it is given.
@@ -63,6 +65,8 @@ class NativeVecEnv(VecEnv):
 
     def step_wait(self) -> Any:
         observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
+        if self._min_reward is not None:
+            rewards = np.maximum(rewards, self._min_reward)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for env in np.flatnonzero(truncated & ~terminated):
             last = self.convert(info["final_obs"][env])

@@ -11,7 +11,7 @@ from agents.bench import Benchmark, clip_tasks, sweep
 from agents.bench.isolation import isolated
 from agents.hyperparameters import settings_for
 from agents.representations import represent
-from agents.sb3 import SB3Agent, SceneCNN
+from agents.sb3 import SB3Agent, SceneExtractor
 from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning, InputError, Task, load_task
@@ -68,7 +68,7 @@ def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, repr
     assert after.isfinite().all()
     assert not after.equal(before)
     has_cnn = any(isinstance(layer, torch.nn.Conv2d) for layer in agent.model.policy.modules())
-    assert has_cnn == (representation in ("pixels", "scene"))
+    assert has_cnn == (representation == "pixels")
     assert evaluate(agent, env).regret >= 0
 
 
@@ -109,7 +109,9 @@ def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
         env = gym.make(env_id, **settings.get("env_kwargs", {}))
         expected = settings_for(algorithm, env.observation_space)
         if "Scene" in env_id:
-            expected["policy_kwargs"]["features_extractor_class"] = SceneCNN
+            expected["policy_kwargs"]["features_extractor_class"] = SceneExtractor
+            clipping = {"min_reward": expected.pop("min_reward")}
+            expected["env_wrapper"] = [{"gymnasium.wrappers.ClipReward": clipping}]
         assert own == expected
 
 
@@ -126,22 +128,11 @@ def layers(agent):
     return {type(layer) for layer in agent.model.policy.modules()}
 
 
-@pytest.mark.parametrize("normalize", [False, True])
-def test_a_replay_buffer_of_scenes_fits_in_memory(make_env, normalize):
+def test_a_replay_buffer_of_scenes_holds_their_maps_and_fits_in_memory(make_env):
     env = SceneObservation(make_env(preview=5))
-    agent = SB3Agent(env, algorithm="dqn", buffer_size=1_000_000, normalize=normalize)
-    buffer = agent.model.replay_buffer
-    assert buffer.observations.shape[2:] == (6, 64, 64)
-    assert buffer.observations.dtype == (np.float32 if normalize else np.uint8)
+    buffer = SB3Agent(env, algorithm="dqn", buffer_size=1_000_000).model.replay_buffer
+    assert buffer.observations.shape[2:] == (6 * 16 * 16,)
     assert MAX_REPLAY_BYTES * 0.99 < 2 * buffer.observations.nbytes <= MAX_REPLAY_BYTES
-
-
-def test_the_scene_cnn_ignores_what_the_frames_share_in_each_color(make_task):
-    env = SceneObservation(gym.make("DragonflyTrack-v0", task=make_task(color=True)), color=True)
-    network = SB3Agent(env).model.policy.features_extractor
-    scene, still = torch.rand(1, 6, 64, 64), torch.rand(1, 3, 64, 64)
-    assert torch.allclose(network(scene), network(scene + still.repeat(1, 2, 1, 1)), atol=1e-3)
-    assert not torch.allclose(network(scene), network(scene.flip(1)), atol=0.1)
 
 
 def test_it_trains_on_what_a_subclass_shows_even_if_that_isnt_square(make_env):
