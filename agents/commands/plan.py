@@ -72,8 +72,9 @@ def plan(
 ) -> None:
     """Find the optimal path of the env's tracker through a clip. Write path.csv and two videos.
 
-    The tracker is a square with five controls: at each frame it stays, or jumps its own width
-    left, right, up or down. So the result is a solution of the RL task, not a smooth crop to watch.
+    The tracker is a square that stays, or jumps its own width left, right, up or down.
+
+    So the result is a solution of the RL task, and not a smooth crop to watch.
 
     Example: dragonfly-track plan --video clip.mp4 --track boxes.txt --out planned
     """

@@ -22,6 +22,8 @@ View = Callable[[np.ndarray, int], np.ndarray]
 _LONGEST_SIDE = 1280
 _SHORTEST_SIDE = 6  # A smaller picture makes a file that no player opens.
 _RATE_IF_UNKNOWN = 10.0
+# In a WebM the next seven bytes give the length of the rest. FFmpeg fills them in on closing.
+_SEGMENT_TAG = bytes.fromhex("18538067 01")
 
 
 def paths_view(task: Task, paths: Mapping[str, np.ndarray]) -> View:
@@ -99,6 +101,11 @@ def _check_whole(file: Path, alias: Path, frames: int) -> None:
         capture.release()
     if found != frames:
         raise WriteError(file, f"only {found} of its {frames} frames were saved. Is the disk full?")
+    with writing(file), file.open("rb") as stream:
+        before, tag, after = stream.read(256).partition(_SEGMENT_TAG)
+        length = len(before + tag) + 7 + int.from_bytes(after[:7], "big")
+        if file.stat().st_size != length:
+            raise WriteError(file, "its index was not saved. Is the disk full?")
 
 
 def _even_bgr(picture: np.ndarray) -> np.ndarray:

@@ -103,7 +103,7 @@ def snapshot(folder):
     return {file.name: file.is_file() and file.read_bytes() for file in Path(folder).iterdir()}
 
 
-@pytest.mark.parametrize("room", [0, 0.5, 0.95])
+@pytest.mark.parametrize("room", [0, 0.5, 0.999])
 def test_a_full_disk_keeps_the_earlier_plan_and_names_the_file(command, ball, room):
     resource = pytest.importorskip("resource")
     command("plan", *ball, "--out=a")
