@@ -16,7 +16,7 @@ from dragonfly_env.models.model import pick
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
 
-# A built-in task's scenario takes about 20 kB, and a few milliseconds to make again.
+# A built-in task's scenario takes about 15 kB, and a few milliseconds to make again.
 _MAX_SCENARIO_BYTES = 2**29
 # Among more tasks than this, one seldom comes up again, so far fewer are kept.
 _MANY_TASKS = 20_000

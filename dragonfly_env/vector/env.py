@@ -66,12 +66,12 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         self._never_reset = set(range(self.num_envs))
         self._steps = np.zeros(self.num_envs, np.int64)
         self._ended = np.zeros(self.num_envs, bool)
-        self._everyone = np.ones(self.num_envs, bool)
         self._mask_names = [f"_{name}" for name in self._episodes.describe()]
+        self._full_masks = np.ones((len(self._mask_names), self.num_envs), bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         options = dict(options or {})
-        chosen = np.asarray(options.pop("reset_mask", self._everyone))
+        chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
         if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
             raise InputError(f"reset_mask must be {self.num_envs} booleans, not {chosen!r}")
         seeds = self._check_seeds(seed)
@@ -118,8 +118,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
             self._steps[ended] = 0
             values = episodes.describe()
         infos.update(values)
-        for name in self._mask_names:
-            infos[name] = self._everyone.copy()
+        infos.update(zip(self._mask_names, self._full_masks.copy(), strict=False))
         return episodes.observe(), rewards, terminated, truncated, infos
 
     def action_masks(self) -> np.ndarray:

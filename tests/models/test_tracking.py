@@ -1,5 +1,5 @@
 import itertools
-import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -155,12 +155,13 @@ def test_threads_that_fill_the_same_tables_get_what_one_thread_does(monkeypatch)
         env = gym.make("DragonflyTrack-v0", task=range(7))
         return TrackingModel(lattice, np.zeros((60, 2))), env.unwrapped.scenarios
 
-    expected, shared, interval = fill(*fresh()), fresh(), sys.getswitchinterval()
+    def pack_slowly(bits, pack=np.packbits):
+        time.sleep(0.001)  # Lets the other threads in, between finding a stage and storing it.
+        return pack(bits)
+
+    expected, shared = fill(*fresh()), fresh()
     assert expected[0] == [(stage + 1) * (stage + 2) // 2 for stage in range(60)]
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            results = list(pool.map(lambda _: fill(*shared), range(4)))
-    finally:
-        sys.setswitchinterval(interval)
+    monkeypatch.setattr(np, "packbits", pack_slowly)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: fill(*shared), range(4)))
     assert [*results, fill(*shared)] == [expected] * 5
