@@ -43,7 +43,7 @@ class SceneExtractor(BaseFeaturesExtractor):
     ) -> None:
         space: Any = observation_space
         parts = dict(space) if isinstance(space, gym.spaces.Dict) else {"region": space}
-        shape = parts.pop("region", space).shape or ()
+        shape: tuple[int, ...] = parts.pop("region", space).shape or ()
         channels = 3 if flag("color", color) else 1
         if len(shape) != 3 or not _has_channels_first(shape) or shape[0] % channels:
             raise InputError(
