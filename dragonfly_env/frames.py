@@ -22,6 +22,7 @@ class FrameCacheWarning(UserWarning):
     """An env's tasks have more frames than `frame_cache` can hold. The message names the fixes."""
 
 
+_COUNTS_KEPT = 10_000
 _times_made: Counter[tuple[str, bool]] = Counter()
 
 
@@ -73,6 +74,8 @@ class Footage(ABC):
         frames = frame_cache.get((self.key, color))
         if frames is None:
             self.check_size(color=color)
+            if len(_times_made) > _COUNTS_KEPT:
+                _times_made.clear()
             _times_made[self.key, color] += 1
             if _times_made[self.key, color] > 3:
                 _advise_a_larger_cache(frame_cache.max_bytes)

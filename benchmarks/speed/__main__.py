@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.timing import Row, Settings
 
-GROUPS = ["encoding", "dictionaries", "stepping", "planning"]
+GROUPS = ["encoding", "dictionaries", "stepping", "scenes", "planning"]
 
 
 def main(
@@ -24,6 +24,10 @@ def main(
         typer.Option(envvar="DRAGONFLY_DATA", exists=True, help="The folder that holds clips/."),
     ] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Timed turns for each side.")] = 5,
+    many_tasks: Annotated[
+        list[int] | None,
+        typer.Option(min=1, help="Also measure the scene's memory on this many tasks."),
+    ] = None,
 ) -> None:
     """Time each piece of work beside its peer, on one thread unless a row says otherwise.
 
@@ -39,14 +43,16 @@ def main(
         # The limit holds only for libraries that are loaded already, so the import comes first.
         group = import_module(f"benchmarks.speed.{name}")
         with console.status(name) as status, threadpool_limits(1):
-            for row in group.rows(Settings(data, repeats)):
-                status.update(f"{name}: {row.ratio:.3g}× on {row.work}")
+            for row in group.rows(Settings(data, repeats, tuple(many_tasks or ()))):
+                status.update(f"{name}: {row.work}")
                 table.add_row(*_cells(row))
     console.print(f"{platform.platform()}, {psutil.cpu_count()} cores, medians of {repeats}")
     console.print(table)
 
 
 def _cells(row: Row) -> list[str]:
+    if row.theirs is None:
+        return [row.work, "", f"{row.ours:,.1f}", "", row.unit, "", "", row.note]
     goal = "" if row.goal is None else f"{row.goal:g}×{'' if row.ratio >= row.goal else ' (short)'}"
     rates = [f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in (row.ours, row.theirs)]
     return [row.work, row.peer, *rates, row.unit, f"{row.ratio:.3g}×", goal, row.note]

@@ -24,7 +24,7 @@ def rows(settings: Settings) -> Iterator[Row]:
         ours, theirs = alternate(*runs, repeats=settings.repeats)
         yield Row(f"steps, {work}", peer.removeprefix("minigrid:"), goal, ours, theirs, "steps/s")
 
-    for work, tasks, wanted in [("one task", 0, 2), ("200 tasks", range(200), None)]:
+    for work, tasks, wanted in [("one task", 0, 2), ("200 tasks", range(200), 2)]:
         ours, theirs = alternate(
             _vector(gym.make_vec("dragonfly_env:DragonflyTrack-v0", NUM_ENVS, task=tasks)),
             _vector(gym.make_vec(CARTPOLE, NUM_ENVS, "vector_entry_point")),

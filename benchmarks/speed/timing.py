@@ -1,5 +1,6 @@
 """Timing in turns, so that a change in the machine's load falls on both sides alike."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -13,23 +14,24 @@ class Settings:
 
     data: Path | None
     repeats: int
+    many_tasks: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Row:
-    """Two rates, in `unit`, and the least that their ratio should be."""
+    """Two rates, in `unit`, and the least that their ratio should be. With no peer, one figure."""
 
     work: str
     peer: str
     goal: float | None
     ours: float
-    theirs: float
+    theirs: float | None
     unit: str
     note: str = ""
 
     @property
     def ratio(self) -> float:
-        return self.ours / self.theirs
+        return self.ours / (self.theirs or math.nan)
 
 
 def alternate(*runs: Callable[[], float], repeats: int) -> list[float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +11,7 @@ import numpy as np
 from dragonfly_env.codes.threads import default_threads
 from dragonfly_env.errors import InputError, flag, real_number, whole_number
 from dragonfly_env.features._encoding import CachedEncoding, Encoder
-from dragonfly_env.features._thumbnails import Thumbnails, batch_key, group, store
+from dragonfly_env.features._thumbnails import Thumbnails, batch_key, group, scene_cache, store
 from dragonfly_env.features.source import FeatureSource, Place
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
@@ -20,7 +20,7 @@ _MAX_SIZE = 1024
 _MAX_SPAN = 1000
 _MAX_PAST = 1000
 _MAX_BYTES = 2**26
-_THUMBNAILS_KEPT = 2**14
+_TASKS_KEPT = 2**14
 
 
 class SceneSource(FeatureSource):
@@ -49,7 +49,7 @@ class SceneSource(FeatureSource):
         self.fingerprint = (
             f"scene size={size} span={span:g} past={past} frames={self.frames} color={self.color}"
         )
-        self._known: dict[Hashable, Thumbnails] = {}
+        self._known: dict[Hashable, tuple[Thumbnails, tuple[float, ...]]] = {}
         for task in scenarios.sample_tasks:
             self._thumbnails(task)  # It refuses frames that would be enlarged too far.
 
@@ -57,25 +57,34 @@ class SceneSource(FeatureSource):
         return self.gather([(scenario, stage, state)])[0]
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
-        size, known = self.size, self._known
-        scenes = np.zeros((len(places), self.frames, 3 if self.color else 1, size, size), np.uint8)
+        from dragonfly_env.features._kernels import cut
+
+        size, count, past, known = self.size, self.frames, self.past, self._known
+        scenes = np.zeros((len(places), count, 3 if self.color else 1, size, size), np.uint8)
+        jobs: list[float] = []
+        chunks: list[Any] = []
+
+        def finish_jobs() -> None:
+            cut(scenes, np.fromiter(jobs, float, len(jobs)).reshape(-1, 13))
+            jobs.clear()
+            chunks.clear()
+
         for row, (scenario, stage, state) in enumerate(places):
-            thumbnails = known.get(scenario.scenery) or self._meet(scenario)
-            # The middle of an odd region lies half a pixel past its position.
-            x, y = scenario.centers[state].tolist()
-            half = scenario.region_size % 2 / 2
-            left = round((x + half) / thumbnails.factor - size / 2)
-            top = round((y + half) / thumbnails.factor - size / 2)
-            down, from_rows = _overlap(top, size, thumbnails.rows)
-            across, from_columns = _overlap(left, size, thumbnails.columns)
-            runs = _runs(stage - self.past, self.frames, thumbnails.count, thumbnails.chunk_length)
-            for chunk, shown, from_frames in runs:
-                frames = thumbnails.find(chunk)
-                if frames is None:
+            thumbnails, lattice = known.get(scenario.scenery) or self._meet(scenario)
+            first, length = stage - past, thumbnails.chunk_length
+            numbers: Sequence[int] = (0,)
+            if length < thumbnails.count:
+                last = min(first + count, thumbnails.count) - 1
+                numbers = range(max(first, 0) // length, last // length + 1)
+            for number in numbers:
+                chunk: Any = scene_cache.get((thumbnails.name, number))
+                if chunk is None:
+                    finish_jobs()  # So that the cache is free to drop their chunks.
                     others = self._groups.get(batch_key(thumbnails.footage), [])
-                    frames = thumbnails.make(chunk, others)
-                seen = frames[from_frames, :, from_rows, from_columns]
-                scenes[row, shown, :, down, across] = seen
+                    chunk = thumbnails.load(number, others)
+                chunks.append(chunk)
+                jobs += (row, first, state) + chunk.layout + lattice  # noqa: RUF005
+        finish_jobs()
         return scenes.reshape(len(places), *self.space.shape)
 
     def prepare(self, workers: int | None = None) -> None:
@@ -91,11 +100,16 @@ class SceneSource(FeatureSource):
     def _thumbnails(self, task: Task) -> Thumbnails:
         return Thumbnails(task.footage, self.span * task.region_size / self.size, self.color)
 
-    def _meet(self, scenario: Any) -> Thumbnails:
-        if len(self._known) >= _THUMBNAILS_KEPT:
+    def _meet(self, scenario: Any) -> tuple[Thumbnails, tuple[float, ...]]:
+        """A task's thumbnails, and its lattice in their pixels."""
+        thumbnails, lattice = self._thumbnails(scenario.task), scenario.task.lattice
+        # The middle of an odd region lies half a pixel past its position.
+        x, y = (corner + lattice.spacing % 2 / 2 for corner in lattice.origin)
+        scaled = [length / thumbnails.factor for length in (x, y, lattice.spacing)]
+        if len(self._known) >= _TASKS_KEPT:
             self._known.clear()
-        self._known[scenario.scenery] = thumbnails = self._thumbnails(scenario.task)
-        return thumbnails
+        self._known[scenario.scenery] = known = thumbnails, (*scaled, lattice.columns)
+        return known
 
 
 class EncodedSceneSource(CachedEncoding):
@@ -113,32 +127,3 @@ class EncodedSceneSource(CachedEncoding):
 
     def _inputs(self, places: Sequence[Place]) -> np.ndarray:
         return self.scene.gather(places)
-
-
-@lru_cache(maxsize=4096)
-def _overlap(start: int, length: int, limit: int) -> tuple[slice, slice]:
-    """Where a window meets `range(limit)`: within the window, and within that range."""
-    first = min(max(start, 0), limit)
-    stop = max(min(start + length, limit), first)
-    return slice(first - start, stop - start), slice(first, stop)
-
-
-@lru_cache(maxsize=4096)
-def _runs(first: int, length: int, count: int, chunk_length: int) -> list[tuple[int, slice, slice]]:
-    """Frames `first` onward, as runs: a chunk, the places in the scene, and those in the chunk.
-
-    Before the first frame and past the last, one frame of a chunk fills several places.
-    """
-    runs, place = [], 0
-    while place < length:
-        frame = first + place
-        chunk, row = divmod(min(max(frame, 0), count - 1), chunk_length)
-        if frame < 0:
-            places, rows = -frame, 1
-        elif frame >= count:
-            places, rows = length - place, 1
-        else:
-            places = rows = min(length - place, chunk_length - row, count - frame)
-        runs.append((chunk, slice(place, place + places), slice(row, row + rows)))
-        place += places
-    return runs

@@ -28,9 +28,19 @@ _MAX_FRAME_BYTES = 2**27
 _BATCH_TASKS = 32
 
 
+class Chunk(np.ndarray):
+    """Consecutive shrunk frames: uint8 `(frames, channels, rows, columns)`.
+
+    Attributes:
+        layout: its address, its first frame, its length, the footage's last frame, rows, columns.
+    """
+
+    layout: tuple[int, ...]
+
+
 class Thumbnails:
-    """The frames of `footage`, each side divided by `factor`. They are kept in chunks, of shape
-    `(frames, channels, rows, columns)`, so that a long video needn't fit in memory."""
+    """The frames of `footage`, each side divided by `factor`. They are kept in chunks, so that a
+    long video needn't fit in memory."""
 
     def __init__(self, footage: Footage, factor: float, color: bool) -> None:
         self.footage, self.factor, self.color = footage, factor, color
@@ -50,26 +60,27 @@ class Thumbnails:
         """A chunk's key in the disk cache, which covers all that its pixels depend on."""
         return digest("thumbnails", _VERSION, self.name, self.chunk_length, chunk, _versions())
 
-    def find(self, chunk: int) -> np.ndarray | None:
-        """A chunk from memory, or else from the disk, if either has it."""
-        frames = scene_cache.get((self.name, chunk))
-        if frames is None and (frames := disk_cache.get(self.key(chunk))) is not None:
-            scene_cache.put((self.name, chunk), frames)
-        return frames
+    def load(self, number: int, others: Iterable["Thumbnails"]) -> Chunk:
+        """A chunk from the disk cache, or else a new one. Then the rest of this footage goes to the
+        caches on the way, and so do those of `others` that the disk lacks."""
+        frames = disk_cache.get(self.key(number))
+        if frames is None:
+            missing = [each for each in others if each.name != self.name and not each.is_stored()]
+            batch = [self, *missing[: _BATCH_TASKS - 1]]
+            total = sum(each.count for each in batch)
+            for owner, made, whole in progress(_make(batch), "Preparing scenes", total):
+                if owner is self and made == number:
+                    frames = whole
+                elif whole is not None:
+                    owner._keep(made, whole)
+        return self._keep(number, frames)
 
-    def make(self, chunk: int, others: Iterable["Thumbnails"]) -> np.ndarray:
-        """Make a chunk. The rest of this footage goes to the caches on the way, and so do those
-        of `others` that are missing there."""
-        missing = [other for other in others if other.name != self.name and not other.is_stored()]
-        batch = [self, *missing[: _BATCH_TASKS - 1]]
-        total = sum(each.count for each in batch)
-        wanted = np.empty(0)
-        for owner, number, frames in progress(_make(batch), "Preparing scenes", total):
-            if frames is not None:
-                scene_cache.put((owner.name, number), frames)
-                if owner is self and number == chunk:
-                    wanted = frames
-        return scene_cache.put((self.name, chunk), wanted)
+    def _keep(self, number: int, frames: Any) -> Chunk:
+        chunk: Chunk = np.ascontiguousarray(frames).view(Chunk)
+        start = number * self.chunk_length
+        chunk.layout = (chunk.ctypes.data, start, len(chunk), self.count - 1, *chunk.shape[2:])
+        scene_cache.put((self.name, number), chunk)
+        return chunk
 
     def is_stored(self) -> bool:
         """Whether the disk cache has every chunk."""
@@ -121,7 +132,7 @@ def _store(batch: Sequence[Thumbnails]) -> None:
 
 def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.ndarray | None]]:
     """For each frame, yield its owner, its chunk's number, and the chunk if that is now whole."""
-    from dragonfly_env.features._shrinking import shrink
+    from dragonfly_env.features._kernels import shrink
 
     stages, chunks = [0] * len(batch), {}
     for place, frame in _stream(batch):

@@ -1,0 +1,105 @@
+"""The scene on 1,000 flights over 100 sceneries: steps, first use, a second process, and memory."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import cv2
+import gymnasium as gym
+import numpy as np
+
+from benchmarks.measuring import measure
+from benchmarks.speed.timing import Row, Settings, alternate
+from dragonfly_env import Task, scene_cache
+
+SCENE = "dragonfly_env:DragonflyTrackScene-v0"
+FLIGHTS, SCENERIES, NUM_ENVS = 1000, 100, 64
+# Drawing all the tasks' whole frames takes a quarter of an hour, so first use times this many.
+SAMPLED_SCENERIES = 3
+
+
+def rows(settings: Settings) -> Iterator[Row]:
+    import envpool
+
+    cv2.setNumThreads(1)
+    yield from _first_use(settings)
+    _prepare(FLIGHTS)
+    bigfish = envpool.make_gymnasium("BigfishEasy-v0", num_envs=NUM_ENVS, num_threads=1, seed=0)
+    ours, theirs = alternate(
+        _stepping(gym.make_vec(SCENE, NUM_ENVS, task=_tasks(FLIGHTS)), 5, 2000),
+        _stepping(bigfish, bigfish.action_space.n, 300),
+        repeats=settings.repeats,
+    )
+    work = f"{NUM_ENVS} envs on the scene, {FLIGHTS:,} tasks"
+    yield Row(work, "EnvPool's Procgen Bigfish", 5, ours, theirs, "steps/s")
+
+    start = time.time()
+    second = measure(_visit_all, FLIGHTS)
+    yield Row("a second process, until it steps", "", None, second.result - start, None, "s")
+    yield Row(f"peak memory, {FLIGHTS:,} tasks", "", None, second.peak_bytes / 1e6, None, "MB")
+    for count in settings.many_tasks:
+        _prepare(count)
+        peak = measure(_visit_all, count).peak_bytes
+        yield Row(f"peak memory, {count:,} tasks", "", None, peak / 1e6, None, "MB")
+
+
+def _tasks(count: int) -> list[Task]:
+    return [Task.builtin(index, scenery=index % SCENERIES) for index in range(count)]
+
+
+def _prepare(count: int) -> None:
+    gym.make(SCENE, task=_tasks(count)).get_wrapper_attr("prepare")()
+
+
+def _first_use(settings: Settings) -> Iterator[Row]:
+    indices = [index for index in range(FLIGHTS) if index % SCENERIES < SAMPLED_SCENERIES]
+    tasks = [Task.builtin(index, scenery=index % SCENERIES) for index in indices]
+    by_scenery = [tasks[place] for place in np.argsort(np.array(indices) % SCENERIES)]
+
+    def scenes() -> float:
+        with _empty_disk_cache():
+            scene_cache.clear()
+            env = gym.make(SCENE, task=tasks)
+            for index in range(len(tasks)):
+                env.reset(options={"task_index": index})
+        return len(tasks)
+
+    def frames(order: list[Task]) -> Callable[[], float]:
+        return lambda: sum(1 for task in order for _ in task.footage.stream()) / 30
+
+    ours, *theirs = alternate(scenes, frames(tasks), frames(by_scenery), repeats=settings.repeats)
+    for order, goal, rate in zip(("in turn", "sorted by scenery"), (5, None), theirs, strict=True):
+        yield Row("first use of the scene", f"whole frames, {order}", goal, ours, rate, "tasks/s")
+
+
+@contextmanager
+def _empty_disk_cache() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, DRAGONFLY_CACHE=folder):
+        yield
+
+
+def _stepping(envs: Any, actions: int, steps: int) -> Callable[[], float]:
+    batches = np.random.default_rng(0).integers(actions, size=(steps, NUM_ENVS), dtype=np.int32)
+    envs.reset()
+
+    def run() -> float:
+        for batch in batches:
+            envs.step(batch)
+        return batches.size
+
+    return run
+
+
+def _visit_all(count: int) -> float:
+    """Step until nearly every task has been played. Returns the time of the first step."""
+    envs = gym.make_vec(SCENE, NUM_ENVS, task=_tasks(count))
+    envs.reset(seed=0)
+    envs.step(envs.action_space.sample())
+    first_step = time.time()
+    for _ in range(5 * count // NUM_ENVS):
+        envs.reset()
+    return first_step
