@@ -1,5 +1,6 @@
 """Planners for the Dragonfly envs, and the evaluation of any agent against the exact optimum."""
 
+from agents._fitted_q import FittedQ
 from agents._protocols import Learner, MarkovAgent, StepLearner
 from agents.constant_velocity import ConstantVelocity
 from agents.evaluation import Result, evaluate
@@ -16,6 +17,7 @@ __all__ = [
     "Agent",
     "ConstantVelocity",
     "ExactDP",
+    "FittedQ",
     "Greedy",
     "HoldoutReport",
     "Learner",

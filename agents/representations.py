@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from agents import _motion_codes
 from agents._adapter import has_parameter
 from agents._codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
 from dragonfly_env import InputError, wrappers
@@ -97,6 +98,8 @@ REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
     },
     **{name: Representation(partial(_show_code, name)) for name in FIXED_CODES},
     "scene": Representation.on_scene(),
+    **{name: Representation.on_scene(code) for name, code in _motion_codes.FIXED.items()},
+    **{name: Representation.on_scene(fit=fit) for name, fit in _motion_codes.FITTED.items()},
 }
 """Each is a `Representation`, or a function that wraps an env and takes `view` and `append`."""
 

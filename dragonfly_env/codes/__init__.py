@@ -1,6 +1,7 @@
-"""Sparse and dense codes of image regions, and measures of them: arrays in, arrays out."""
+"""Sparse and dense codes of regions and of scenes, and measures of them: arrays in, arrays out."""
 
-from dragonfly_env.codes import statistics
+from dragonfly_env.codes import motion, statistics
+from dragonfly_env.codes._motion_code import MotionCode, MotionEnergy
 from dragonfly_env.codes.gabor import GaborCode
 from dragonfly_env.codes.learning import learn_dictionary
 from dragonfly_env.codes.sparse_code import SparseCode
@@ -9,9 +10,12 @@ from dragonfly_env.codes.whitening import pca_whitening, whiten, zca_whitening
 
 __all__ = [
     "GaborCode",
+    "MotionCode",
+    "MotionEnergy",
     "SparseCode",
     "centered_tiles",
     "learn_dictionary",
+    "motion",
     "pca_whitening",
     "sample_tiles",
     "statistics",

@@ -1,0 +1,170 @@
+"""The steps of a code that sees motion, in order: `remove_shared`, `encode`, `rectify`,
+`normalize`, `attend` and `pool`. `MotionCode` chains them, and each can be used alone.
+
+*Frames* are float32 `(n, frames, rows, columns)`, as an encoder of gray scenes is given them.
+*Maps* are `(n, frames, channels, rows, columns)`. Lengths are shares of the picture's side, so the
+steps suit any size.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dragonfly_env.codes.arrays import finite_array, gray_levels
+from dragonfly_env.codes.sparse_code import SparseCode
+from dragonfly_env.codes.tiles import remove_means
+from dragonfly_env.errors import InputError, real_number, whole_number
+
+__all__ = ["attend", "encode", "normalize", "pool", "rectify", "remove_shared"]
+
+_TINY = np.float32(1e-12)
+# A frame with this share of its scene's mean energy counts half.
+_FAINT = 0.003
+# This much belief everywhere lets a strong mover win back a target that was lost.
+_DOUBT = np.float32(0.001)
+
+
+def remove_shared(frames: ArrayLike, *, register: bool = False) -> np.ndarray:
+    """Each frame less its scene's background, which leaves what moves.
+
+    A pixel's background lies between its quartiles over the frames, as near as that allows to the
+    mean of its surroundings. Repeated frames count once, and the footage's rim is left at zero.
+
+    Args:
+        frames: in [0, 1], or uint8.
+        register: first find how far the background has shifted in each frame, up to 8 pixels, as
+            it does under a moving camera. What moves keeps its place in its own frame.
+    """
+    from dragonfly_env.codes._background import subtract_backgrounds
+
+    scenes = gray_levels("frames", frames, "n", "frames", "rows", "columns")
+    if scenes.shape[1] < 2:
+        raise InputError("motion takes at least two frames: give the env a preview, or past=1")
+    moving = np.zeros_like(scenes)
+    subtract_backgrounds(scenes, True if register else None, moving)
+    return moving
+
+
+def encode(
+    frames: ArrayLike, code: SparseCode | Callable[[np.ndarray], np.ndarray] | None = None
+) -> np.ndarray:
+    """Maps from frames.
+
+    Args:
+        code: a `SparseCode` gives a channel for each atom, from tiles that overlap by half. A
+            filter of whole frames, such as `whiten`, gives one channel. None leaves the pixels.
+    """
+    scenes = finite_array("frames", frames, "n", "frames", "rows", "columns")
+    if not isinstance(code, SparseCode):
+        return (scenes if code is None else code(scenes))[:, :, np.newaxis]
+    tiles = _overlapping_tiles(scenes, code.tile_size)
+    rows = tiles.reshape(-1, code.tile_size**2)
+    if code.center:
+        rows = remove_means(rows)
+    if code.method in ("l1", "feature_sign"):
+        # Most tiles show no motion. Where no atom's response reaches half the penalty, the L1
+        # code is exactly zero.
+        responses = rows @ code.dictionary.astype(np.float32)
+        is_active = np.abs(responses, out=responses).max(axis=1) > code.penalty / 2
+        codes = np.zeros_like(responses)
+        codes[is_active] = code.encode(rows[is_active])
+    else:
+        codes = code.encode(rows)
+    return np.moveaxis(codes.reshape(*tiles.shape[:4], code.atoms), -1, 2)
+
+
+def rectify(maps: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
+    """The energy in each place: the squares of the maps, summed over their channels.
+
+    Args:
+        groups: `(channels, groups)`, each channel's weight in each of several sums to keep apart.
+    """
+    squares = np.square(np.moveaxis(_maps(maps), 2, -1))
+    weights = np.ones((squares.shape[-1], 1)) if groups is None else groups
+    weights = finite_array("groups", weights, squares.shape[-1], "groups")
+    if weights.shape == (1, 1):
+        return np.moveaxis(squares * weights.item(), -1, 2)
+    energy = squares.reshape(-1, len(weights)) @ weights
+    return np.moveaxis(energy.reshape(*squares.shape[:-1], -1), -1, 2)
+
+
+def normalize(energy: ArrayLike, *, blur: float = 0.025, power: float = 2.0) -> np.ndarray:
+    """Make each frame's energy a distribution over places, whatever the target's contrast.
+
+    The energy is blurred, raised to `power` so that its strongest patch stands out, and divided by
+    its sum. A frame with almost none of its scene's energy stays near zero. Channels keep their
+    shares of each place. The result has at most 32 rows and columns.
+    """
+    maps = _maps(energy)
+    maps = _resample(maps, min(32, *maps.shape[-2:]), real_number("blur", blur, above_minimum=True))
+    total = maps.sum(axis=2, keepdims=True)
+    peak = total.max(axis=(1, 3, 4), keepdims=True) + _TINY
+    # The floor keeps the powers of faint places out of float32's slow, subnormal range.
+    maps *= np.maximum(total / peak, 1e-4) ** (real_number("power", power, 1, 6) - 1) / peak
+    sums = maps.sum(axis=(2, 3, 4), keepdims=True)
+    maps /= sums + _FAINT * sums.mean(axis=1, keepdims=True) + _TINY
+    return maps
+
+
+def attend(distributions: ArrayLike, *, start: float = 0.12, step: float = 0.08) -> np.ndarray:
+    """Favor the one mover that starts near the middle and goes on smoothly, over any others.
+
+    This is a Bayes filter. Each frame's distribution is multiplied by the last frame's belief,
+    blurred by `step`, and brought back to its own sum. The first belief has the width `start`.
+    """
+    maps = _maps(distributions).copy()
+    rows, columns = maps.shape[-2:]
+    start = real_number("start", start, above_minimum=True)
+    step = real_number("step", step, above_minimum=True)
+    belief = _gaussians(rows, 1, start).T * _gaussians(columns, 1, start)
+    for frame in np.moveaxis(maps, 1, 0):
+        prior = belief / (belief.max(axis=(-2, -1), keepdims=True) + _TINY) + _DOUBT
+        mass = frame.sum(axis=(1, 2, 3), keepdims=True)
+        frame *= prior
+        frame *= mass / (frame.sum(axis=(1, 2, 3), keepdims=True) + _TINY)
+        seen = frame.sum(axis=1, keepdims=True) + (1 - mass).clip(0) * belief
+        belief = _gaussians(rows, rows, step) @ seen @ _gaussians(columns, columns, step).T
+    return maps
+
+
+def pool(maps: ArrayLike, grid: int = 14) -> np.ndarray:
+    """Features `(n, frames · channels · grid²)`: weighted means around the points of a grid."""
+    grid = whole_number("grid", grid, 1)
+    pooled = _resample(_maps(maps), grid, 0.55 / grid)
+    return pooled.reshape(len(pooled), np.prod(pooled.shape[1:]))
+
+
+def _maps(maps: ArrayLike) -> np.ndarray:
+    array = np.asarray(maps, np.float32)
+    if array.ndim != 5:
+        raise InputError(
+            f"maps must have shape (n, frames, channels, rows, columns), not {array.shape}"
+        )
+    return array
+
+
+def _overlapping_tiles(scenes: np.ndarray, size: int) -> np.ndarray:
+    """`(n, frames, rows, columns, size, size)`, on a grid that is centered on the picture."""
+    stride = max(1, size // 2)
+    spare = [-length % stride + size - stride for length in scenes.shape[2:]]
+    padded = np.pad(scenes, [(0, 0), (0, 0), *((n // 2, n - n // 2) for n in spare)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), axis=(2, 3))
+    return windows[:, :, ::stride, ::stride]
+
+
+def _resample(maps: np.ndarray, side: int, width: float) -> np.ndarray:
+    *others, rows, columns = maps.shape
+    across = maps.reshape(-1, columns) @ _gaussians(columns, side, width).T
+    return _gaussians(rows, side, width) @ across.reshape(*others, rows, side)
+
+
+@lru_cache(maxsize=64)
+def _gaussians(length: int, count: int, width: float) -> np.ndarray:
+    """`(count, length)`: evenly spaced bells of standard deviation `width`, each summing to 1."""
+    gaps = (np.arange(length) + 0.5) / length - (np.arange(count)[:, np.newaxis] + 0.5) / count
+    squares = (gaps / width) ** 2
+    bells = np.exp(-0.5 * (squares - squares.min(axis=1, keepdims=True)))
+    bells[bells < 1e-4] = 0
+    return (bells / bells.sum(axis=1, keepdims=True)).astype(np.float32)
