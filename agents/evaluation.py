@@ -89,7 +89,11 @@ class _Played(NamedTuple):
 
 
 class _Episode:
-    """Plays the episode that `evaluate` describes, and keeps what exact expectations need."""
+    """Plays the episode that `evaluate` describes, and keeps what exact expectations need.
+
+    Args:
+        references: the optimal cost and greedy's, if they are known from an equal episode.
+    """
 
     def __init__(
         self,
@@ -99,6 +103,7 @@ class _Episode:
         task_index: int | None,
         options: dict[str, Any] | None,
         discount: float | None,
+        references: tuple[float, float] | None = None,
     ) -> None:
         adapter, stack = adapt(agent), stack_of(env)
         core = stack.core
@@ -120,7 +125,7 @@ class _Episode:
         self.regret_unit = float(weights.sum() * model.cost_unit)
         self.is_deterministic = model.is_deterministic
 
-        optimal, greedy = (
+        optimal, greedy = references or (
             _play(planner, start.fork(), None, info, weights).cost
             for planner in (ExactDP(start, discount=discount), Greedy(start))
         )

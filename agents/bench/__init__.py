@@ -1,6 +1,7 @@
 """Agents compared by exact regret, over tasks and seeds: what `dragonfly-track bench` runs."""
 
 from agents.bench._envs import EnvDescription
+from agents.bench._suite_sweep import suite_sweep
 from agents.bench.benchmark import Benchmark
 from agents.bench.registry import Entry
 from agents.bench.results import Results
@@ -19,5 +20,6 @@ __all__ = [
     "Run",
     "builtin_tasks",
     "clip_tasks",
+    "suite_sweep",
     "sweep",
 ]

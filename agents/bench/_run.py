@@ -29,6 +29,9 @@ class Run:
         env: the env, without its tasks.
         sight: the kind of its observation.
         legacy_settings: the settings as version 1 of the results folder has them, if they differ.
+        suite: the name of the suite that its tasks come from, if any.
+        trained_on: which of the suite's training sets it learns from, as in `plain+real`.
+        variant: how it departs from the suite's defaults, in words.
     """
 
     agent: str
@@ -41,6 +44,14 @@ class Run:
     env: EnvDescription = field(default_factory=EnvDescription)
     sight: Sight = Sight.REGION
     legacy_settings: Mapping[str, Any] | None = None
+    suite: str = ""
+    trained_on: str = ""
+    variant: str = ""
+
+    @property
+    def row(self) -> tuple[str, str, str, str]:
+        """What the runs in one row of a table have in common."""
+        return self.agent, self.representation, self.trained_on, self.variant
 
     @cached_property
     def key(self) -> str:
@@ -75,8 +86,12 @@ class Run:
         )
 
     def __str__(self) -> str:
+        if self.trained_on:
+            return f"{label(*self.row)}, seed {self.seed}"
         tasks = self.train[0].name if len(self.train) == 1 else f"{len(self.train)} tasks"
-        return f"{label(self.agent, self.representation)}, {tasks}, seed {self.seed}"
+        if self.suite and len(self.test) > 1:
+            tasks = self.test[0].name.partition("/")[0]
+        return f"{label(*self.row)}, {tasks}, seed {self.seed}"
 
 
 def key_of(settings: Mapping[str, Any]) -> str:
@@ -84,6 +99,7 @@ def key_of(settings: Mapping[str, Any]) -> str:
     return digest(json.dumps(settings, sort_keys=True))[:20]
 
 
-def label(agent: str, representation: str) -> str:
-    """As in `greedy`, or `ppo on pixels`."""
-    return agent if representation == NO_FEATURES else f"{agent} on {representation}"
+def label(agent: str, representation: str, trained_on: str = "", variant: str = "") -> str:
+    """As in `greedy`, `ppo on pixels`, or `ppo on scene, trained on shake, 20,000 steps`."""
+    name = agent if representation == NO_FEATURES else f"{agent} on {representation}"
+    return ", ".join(filter(None, [name, trained_on and f"trained on {trained_on}", variant]))

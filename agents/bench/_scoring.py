@@ -8,6 +8,9 @@ import numpy as np
 from agents import Agent
 from agents.bench.records import Measures
 from agents.evaluation import _Episode, _ratio
+from dragonfly_env.envs import core_of
+
+_STANDARD_REFERENCES: dict[int, tuple[float, float]] = {}
 
 
 class Score:
@@ -15,14 +18,29 @@ class Score:
 
     They are exact for an agent that depends on the state only. For any other, the regret is this
     episode's sum of `regret_by_stage`, which is an unbiased estimate.
+
+    Args:
+        is_standard: the env has the suite's rules, so the optimal cost and greedy's depend on the
+            task alone. They are then played once in a process, and not once in each run.
     """
 
     def __init__(
-        self, agent: Agent, env: gym.Env, task_index: int, seed: int, discount: float | None
+        self,
+        agent: Agent,
+        env: gym.Env,
+        task_index: int,
+        seed: int,
+        discount: float | None,
+        *,
+        is_standard: bool = False,
     ) -> None:
         options = {"random_start": False}
-        self._episode = episode = _Episode(agent, env, seed, task_index, options, discount)
+        key = core_of(env).scenario_at(task_index).key
+        known = _STANDARD_REFERENCES.get(key) if is_standard else None
+        self._episode = episode = _Episode(agent, env, seed, task_index, options, discount, known)
         result = episode.result
+        if is_standard:
+            _STANDARD_REFERENCES[key] = result.optimal_cost, result.greedy_cost
         self._is_exact = episode.is_deterministic or result.expected_cost is not None
         if episode.is_deterministic:
             self._costs = result.cost, result.optimal_cost, result.greedy_cost

@@ -24,14 +24,26 @@ class Benchmark:
     `run` and `write` each lock the folder, and refuse one that another process has locked. In a
     `with` block, the lock is held from start to end.
 
+    Args:
+        keep_earlier: on a suite, also show the rows that the folder's table has from earlier
+            sweeps. A row that `runs` have too is replaced.
+
     Attributes:
         results: what has been done, by this object or before it.
         notes: what the user should know about the folder, such as its damaged files.
     """
 
-    def __init__(self, runs: Sequence[Run], *, out: str | os.PathLike[str] | None = None) -> None:
-        self.results = Results(runs)
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        *,
+        out: str | os.PathLike[str] | None = None,
+        keep_earlier: bool = False,
+    ) -> None:
         self._store = store = None if out is None else Store(user_path("out", out))
+        if store and keep_earlier:
+            runs = [*store.earlier(runs), *runs]
+        self.results = Results(runs)
         self._held = ExitStack()
         for run in runs:
             if store and (record := store.load(run)):

@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from agents.bench._standings import standings
+from agents.bench._suite_table import SCORE_COLUMNS, score_rows
 from agents.bench.results import (
     CURVE_COLUMNS,
     RESULT_COLUMNS,
@@ -31,6 +33,8 @@ def write_tables(results: Results, folder: Path) -> None:
     write_csv(folder / "results.csv", RESULT_COLUMNS, results.rows())
     write_csv(folder / "curves.csv", CURVE_COLUMNS, results.curve_rows())
     write_csv(folder / "summary.csv", SUMMARY_COLUMNS, map(summary_row, results.groups()))
+    if results.suite:
+        write_csv(folder / "scores.csv", SCORE_COLUMNS, score_rows(standings(results)))
     failures = [
         f"{run}\n{failure.traceback or failure.message}\n" for run, failure in results.failed
     ]

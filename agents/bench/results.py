@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from agents.bench._suite_tasks import split_of
 from agents.bench.records import Failure, Measures, Record
 from agents.bench.runs import Run, label
 from agents.bench.statistics import Estimate, estimate
@@ -20,15 +21,17 @@ MEASURES = (
     "cpu_seconds",
 )
 _IDENTITY = ("task", "agent", "representation", "seed")
-CURVE_COLUMNS = (*_IDENTITY, *MEASURES)
+_FIGURES = (*_IDENTITY, *MEASURES)
+CURVE_COLUMNS = (*_FIGURES, "run")
 RESULT_COLUMNS = (
-    *CURVE_COLUMNS,
+    *_FIGURES,
     *("optimal_cost", "greedy_cost", "given", "trained_on", "view", "preview", "run", "notes"),
-    *("regret_out_of_view", "env"),
+    *("regret_out_of_view", "env", "split", "variant"),
 )
 SUMMARY_COLUMNS = (
     *("agent", "representation", "given", "runs"),
     *(measure + end for measure in MEASURES for end in ("", "_low", "_high")),
+    *("trained_on", "variant"),
 )
 
 Finished = list[tuple[Run, Record]]
@@ -44,11 +47,13 @@ class Group:
     finished: Finished = field(default_factory=list)
     planned: int = 0
     caveats: list[str] = field(default_factory=list)
+    trained_on: str = ""
+    variant: str = ""
 
     @property
     def label(self) -> str:
         """As in `ppo on pixels`."""
-        return label(self.agent, self.representation)
+        return label(self.agent, self.representation, self.trained_on, self.variant)
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -102,6 +107,12 @@ class Results:
     failures: dict[str, Failure] = field(default_factory=dict)
 
     @property
+    def suite(self) -> str:
+        """The name of the suite that all the runs are on, or nothing."""
+        suites = {run.suite for run in self.runs}
+        return suites.pop() if len(suites) == 1 else ""
+
+    @property
     def finished(self) -> Finished:
         """In the order of `runs`, whichever ended first."""
         return [(run, self.records[run.key]) for run in self.runs if run.key in self.records]
@@ -113,10 +124,10 @@ class Results:
 
     def groups(self) -> list[Group]:
         """One for each agent and representation that has a finished run."""
-        groups: dict[tuple[str, str], Group] = {}
+        groups: dict[tuple[str, ...], Group] = {}
         for run in self.runs:
-            names = run.agent, run.representation
-            group = groups.setdefault(names, Group(*names, run.given))
+            new = Group(*run.row[:2], run.given, trained_on=run.trained_on, variant=run.variant)
+            group = groups.setdefault(run.row, new)
             group.planned += 1
             if run.key in self.records:
                 group.finished.append((run, self.records[run.key]))
@@ -127,18 +138,19 @@ class Results:
     def rows(self) -> Iterator[dict[str, Any]]:
         """A row for each run and task that it was scored on: `RESULT_COLUMNS`, and `positions`."""
         for run, record in self.finished:
+            trained_on = run.trained_on if run.suite else describe([t.name for t in run.train])
+            shared = {
+                "given": run.given,
+                "trained_on": trained_on,
+                "view": run.settings["view"],
+                "preview": run.settings["preview"],
+                "notes": " ".join(record.notes),
+                "env": _describe_env(run),
+                "variant": run.variant,
+            }
             for named, score in zip(run.test, record.scores, strict=True):
-                yield {
-                    **_identity(run, named.name),
-                    **score,
-                    "given": run.given,
-                    "trained_on": describe([task.name for task in run.train]),
-                    "view": run.settings["view"],
-                    "preview": run.settings["preview"],
-                    "run": run.key,
-                    "notes": " ".join(record.notes),
-                    "env": _describe_env(run),
-                }
+                split = split_of(named.name) if run.suite else ""
+                yield {**_identity(run, named.name), **score, **shared, "split": split}
 
     def curve_rows(self) -> Iterator[dict[str, Any]]:
         """A row for each point of each learning curve. A planner's curve is one point."""
@@ -185,4 +197,5 @@ def _note_mixed_renderers(groups: Sequence[Group]) -> None:
 
 
 def _identity(run: Run, task: str) -> dict[str, Any]:
-    return dict(zip(_IDENTITY, (task, run.agent, run.representation, run.seed), strict=True))
+    names = task, run.agent, run.representation, run.seed
+    return {**dict(zip(_IDENTITY, names, strict=True)), "run": run.key}

@@ -132,7 +132,8 @@ class _Trial:
         """Score the learner if it is due, off the clock and on an env of its own."""
         run, self._steps = self._run, int(steps)
         passed = steps * CHECKPOINTS // max(run.settings["steps"], 1)
-        if not self._checkpoints_passed < passed < CHECKPOINTS:
+        is_due = self._checkpoints_passed < passed < CHECKPOINTS
+        if not is_due or run.settings.get("curve_tasks") == 0:
             return
         self._checkpoints_passed, spent = passed, self._watch.read()
         with self._watch.paused():
@@ -143,7 +144,9 @@ class _Trial:
                     self.curves[index].append(score.point(self._steps, spent))
 
     def _score(self, agent: Agent, env: gym.Env, index: int) -> Score:
-        return Score(agent, env, index, self._run.seed, self._run.settings.get("discount"))
+        run = self._run
+        discount = run.settings.get("discount")
+        return Score(agent, env, index, run.seed, discount, is_standard=bool(run.suite))
 
 
 def _spread(count: int, most: int | None) -> list[int]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from agents._outputs import replace_together
 from agents.bench._checking import is_consistent
+from agents.bench._earlier import describe_row, earlier_runs
 from agents.bench._run import Run, key_of
 from agents.bench.records import Record
 from dragonfly_env import InputError
@@ -25,6 +26,7 @@ OUTPUTS = (
     "results.csv",
     "curves.csv",
     "summary.csv",
+    "scores.csv",
     "failures.txt",
     "regret-by-steps.pdf",
     "regret-by-seconds.pdf",
@@ -76,7 +78,15 @@ class Store:
             with writing(file):
                 file.replace(file.with_suffix(".damaged"))
         names = {"representation": run.representation, "tasks": [task.name for task in run.test]}
-        _write(file, {**names, "settings": run.settings, **vars(record)})
+        row = describe_row(run) if run.suite else {}
+        _write(file, {**names, **row, "settings": run.settings, **vars(record)})
+
+    def earlier(self, runs: Sequence[Run]) -> list[Run]:
+        """The runs on the same suite that the outputs show, and that `runs` don't replace."""
+        index, keys = self.folder / _INDEX, {run.key for run in runs}
+        shown = _read(index).get("runs", []) if index.exists() else []
+        files = (self._file(key) for key in shown if key not in keys)
+        return earlier_runs((_read(file) for file in files if file.is_file()), runs)
 
     @contextmanager
     def replacing_outputs(self, runs: Sequence[Run]) -> Iterator[Path]:

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from agents._outputs import protect_inputs
-from agents.bench import Benchmark, NamedTask, Results, sweep
+from agents.bench import Benchmark, NamedTask, Results, suite_sweep, sweep
 from agents.bench._envs import DEFAULT_ENV
 from agents.bench._setting import takes_tasks
+from agents.bench._suite_sweep import MARKS
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS
 from agents.bench.runs import DEFAULT_STEPS
 from agents.bench.store import OUTPUTS
@@ -19,6 +20,7 @@ from agents.commands.bench_console import print_results, run_with_progress
 from agents.commands.options import TaskOptions, with_task_options
 from agents.commands.terminal import show
 from agents.representations import REPRESENTATIONS
+from dragonfly_env import load_suite
 from dragonfly_env._files import user_path
 
 MAX_TASKS = _lists.MAX_TASKS
@@ -30,10 +32,18 @@ def _flag(panel: str, metavar: str, description: str, **settings: Any) -> Any:
     return typer.Option(metavar=metavar, help=description, rich_help_panel=panel, **settings)
 
 
-_AGENTS = f"Any of {', '.join(AGENTS)}, or your own as module:Class."
+_AGENTS = (
+    f"Any of {', '.join(AGENTS)}, or your own as module:Class. "
+    f"Default: {', '.join(DEFAULT_AGENTS)}, or a suite's baselines."
+)
+_STEPS = f"A learner's env steps. Default: {DEFAULT_STEPS:,}, or a suite's budget."
+_TRAIN_ON = "Any of plain, distractors, shake and real, whose tasks are pooled. Default: plain."
+_SPLITS = "Score on these, such as validation for tuning. Default: the test splits."
+_QUICK = "A trial of a few seconds, on ten training and five validation flights."
 _REPRESENTATIONS = (
     f"Any of {', '.join(REPRESENTATIONS)}, a saved code (.npz), or your own as module:encoder. "
-    "Default: five kinds of region for neuro-dp, and the state for a learner."
+    "Default: five kinds of region for neuro-dp, and the state for a learner, or on a suite the "
+    "scene."
 )
 _PREVIEW = (
     "The stages ahead that the state and the scene show, and that lookahead knows. "
@@ -45,10 +55,10 @@ _BUILT_IN, _FOOTAGE = "Built-in tasks", "Footage"
 
 @with_task_options
 def bench(
-    agents: Annotated[str, _flag("Agents", "NAMES", _AGENTS)] = ",".join(DEFAULT_AGENTS),
+    agents: Annotated[str | None, _flag("Agents", "NAMES", _AGENTS)] = None,
     representations: Annotated[str | None, _flag("Agents", "NAMES", _REPRESENTATIONS)] = None,
     seeds: Annotated[int, _flag("Agents", "N", "Run each with N seeds, from 0.")] = 1,
-    steps: Annotated[int, _flag("Agents", "N", "A learner's env steps.")] = DEFAULT_STEPS,
+    steps: Annotated[int | None, _flag("Agents", "N", _STEPS)] = None,
     view: Annotated[int, _flag("Agents", "N", "Show N by N regions, for an odd N.")] = 1,
     preview: Annotated[int | None, _flag("Agents", "N", _PREVIEW)] = None,
     out: Annotated[
@@ -116,14 +126,23 @@ def bench(
     discount: Annotated[
         float | None, _flag("Env", "G", "Score discounted costs. An env with no horizon needs it.")
     ] = None,
+    suite: Annotated[
+        str | None, _flag("Suite", "NAME", "Train and score on the standard suite, visual-v1.")
+    ] = None,
+    data: Annotated[
+        Path | None, _flag("Suite", "DIR", "The folder of the suite's real clips.")
+    ] = None,
+    train_on: Annotated[str | None, _flag("Suite", "NAMES", _TRAIN_ON)] = None,
+    splits: Annotated[str | None, _flag("Suite", "NAMES", _SPLITS)] = None,
+    quick: Annotated[bool, typer.Option("--quick", help=_QUICK, rich_help_panel="Suite")] = False,
     task_options: TaskOptions,
 ) -> None:
     """Compare agents by their exact regret, on built-in tasks or on your own footage.
 
     Example: dragonfly-track bench --agents greedy,exact-dp,ppo --seeds 3 --out results
     """
-    agent_names = parse_names("--agents", agents)
-    shown = None if representations is None else parse_names("--representations", representations)
+    agent_names = _names("--agents", agents) or [*(DEFAULT_AGENTS if suite is None else MARKS)]
+    shown = _names("--representations", representations)
     env_options = parse_options("--env-option", env_option or ())
     train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips)
     test = TaskFlags(
@@ -136,12 +155,39 @@ def bench(
         protect_inputs(
             [folder / name for name in (*OUTPUTS, "sweep.json", "runs")],
             [
-                *(*train.files, *test.files, background),
+                *(*train.files, *test.files, background, data),
                 *files_named_by(shown or ()),
                 *(value for value in env_options.values() if isinstance(value, str)),
             ],
         )
 
+    task_flags: dict[str, Any] = {
+        **{"tasks": tasks, "scenery": scenery, "video": video or None, "track": track or None},
+        **{"test_tasks": test_tasks, "test_scenery": test_scenery, "starts": starts},
+        **{"test_video": test_video or None, "test_track": test_track or None},
+        **{"clips": clips, "test_clips": test_clips, **looks, **task_options},
+    }
+    shared: dict[str, Any] = {"agents": agent_names, "representations": shown}
+    shared.update(seeds=seeds, view=view, color=color)
+    if suite is not None:
+        reason = "can't be given with --suite, which fixes the tasks and the env"
+        refuse(reason, **task_flags, preview=preview, discount=discount)
+        refuse(reason, env=None if env == DEFAULT_ENV else env, env_option=env_option or None)
+        runs = suite_sweep(
+            load_suite(suite.lower(), data),
+            train_on=_names("--train-on", train_on and train_on.replace("+", ",")) or ["plain"],
+            splits=_names("--splits", splits),
+            steps=steps,
+            quick=quick,
+            **shared,
+        )
+        benchmark = Benchmark(runs, out=out, keep_earlier=True)
+        if _run(benchmark, out, jobs=jobs, scheduler=scheduler).failures:
+            raise typer.Exit(1)
+        return
+
+    reason = "can only be given with --suite"
+    refuse(reason, data=data, train_on=train_on, splits=splits, quick=quick or None)
     chosen: list[NamedTask] = []
     held_out: list[NamedTask] = []
     if takes_tasks(env, env_options):
@@ -149,24 +195,16 @@ def bench(
             train, test, looks=looks, starts=starts, options=task_options
         )
     else:
-        reason = f"can't be given for {env}, which has a task of its own"
-        refuse(reason, tasks=tasks, test_tasks=test_tasks, scenery=scenery, **looks)
-        refuse(reason, video=video or None, track=track or None, starts=starts, **task_options)
-        refuse(reason, test_video=test_video or None, test_track=test_track or None)
-        refuse(reason, test_scenery=test_scenery, clips=clips, test_clips=test_clips)
+        refuse(f"can't be given for {env}, which has a task of its own", **task_flags)
     runs = sweep(
         chosen,
-        agents=agent_names,
-        representations=shown,
         test_tasks=held_out,
-        seeds=seeds,
-        steps=steps,
-        view=view,
+        steps=DEFAULT_STEPS if steps is None else steps,
         preview=preview,
-        color=color,
         env=env,
         env_options=env_options,
         discount=discount,
+        **shared,
     )
     results = _run(Benchmark(runs, out=out), out, jobs=jobs, scheduler=scheduler)
     if train.has_clips or test.has_clips:
@@ -176,6 +214,10 @@ def bench(
         typer.echo(f"{'':10}{_NEXT_COMMAND}")
     if results.failures:
         raise typer.Exit(1)
+
+
+def _names(flag: str, text: str | None) -> list[str] | None:
+    return None if text is None else parse_names(flag, text)
 
 
 def _paths(given: list[Path] | Path | str | None) -> list[Path]:

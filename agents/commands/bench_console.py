@@ -1,21 +1,31 @@
 """A benchmark in the terminal: its progress, and its table."""
 
 import sys
+from collections.abc import Callable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Column, Table
 
+from agents.bench._standings import standings
+from agents.bench._suite_table import SCORE_MEANING, difference_table, score_table
 from agents.bench.benchmark import Benchmark
 from agents.bench.records import Outcome, Record
 from agents.bench.results import Results
 from agents.bench.runs import Run, label
+from agents.bench.statistics import interquartile_mean
 from agents.bench.table import HEADINGS, caption, tabulate
 from agents.commands.terminal import printable, show
 
 
-def run_with_progress(benchmark: Benchmark, *, jobs: int, scheduler: str | None) -> None:
+def run_with_progress(
+    benchmark: Benchmark,
+    *,
+    jobs: int,
+    scheduler: str | None,
+    then: Callable[[Run, Outcome], None] | None = None,
+) -> None:
     """Run it, with a line on stderr for each run that ends, above a bar if that is a terminal."""
     console, total = _console(stderr=True), len(benchmark.results.runs)
     done = total - len(benchmark.pending)
@@ -35,19 +45,70 @@ def run_with_progress(benchmark: Benchmark, *, jobs: int, scheduler: str | None)
 
         def tell(run: Run, outcome: Outcome) -> None:
             bar.advance(task)
-            if isinstance(outcome, Record):
-                regret = sum(score["regret"] for score in outcome.scores) / len(outcome.scores)
-                news = f"regret {regret:.0f} in {outcome.scores[0]['seconds']:.1f} s"
-            else:
-                news = f"failed: {outcome.message}"
+            news = _news(run, outcome)
             line = f"{bar.tasks[0].completed:{len(str(total))}.0f}/{total}  {run}: {news}"
             console.print(printable(line), style="dim", soft_wrap=True)
+            if then:
+                then(run, outcome)
 
         benchmark.run(jobs=jobs, scheduler=scheduler, on_outcome=tell)
 
 
+def _news(run: Run, outcome: Outcome) -> str:
+    if not isinstance(outcome, Record):
+        return f"failed: {outcome.message}"
+    scores = outcome.scores
+    if run.suite:
+        figure = f"{interquartile_mean([score['ratio_to_optimum'] for score in scores]):.3f}"
+        return f"{figure} times the optimal cost, in {scores[0]['seconds']:.1f} s"
+    regret = sum(score["regret"] for score in scores) / len(scores)
+    return f"regret {regret:.0f} in {scores[0]['seconds']:.1f} s"
+
+
 def print_results(results: Results) -> None:
     """The table, what each agent was given, the footnotes and the failures."""
+    (_print_scores if results.suite else _print_regrets)(results)
+    for run, failure in results.failed:
+        show("Failed", f"{run}: {failure.message}")
+
+
+def _print_scores(results: Results) -> None:
+    rows = standings(results)
+    if not rows:
+        return
+    _print_table(score_table(rows))
+    if differences := difference_table(rows):
+        _print_table(differences)
+    show("Table", f"{results.suite}. {SCORE_MEANING}")
+    agents_given: dict[str, dict[str, None]] = {}
+    for row in rows:
+        group = row.group
+        agents_given.setdefault(group.given, {})[label(group.agent, group.representation)] = None
+    _print_given(agents_given)
+    for row in rows:
+        for note in row.group.notes:
+            show("Note", f"{row.group.label}: {note}")
+
+
+def _print_table(lines: Sequence[Sequence[str]]) -> None:
+    """The first three columns are names. An interval goes below its figure, to save width."""
+    columns = [column for column in range(len(lines[0])) if any(li[column] for li in lines[1:])]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        heading = printable(lines[0][column])
+        table.add_column(heading, justify="left" if column < 3 else "right", overflow="fold")
+    for line in lines[1:]:
+        cells = (line[c] if c < 3 else line[c].replace(" (", "\n").rstrip(")") for c in columns)
+        table.add_row(*map(printable, cells))
+    _console().print(table)
+
+
+def _print_given(agents_given: dict[str, dict[str, None]]) -> None:
+    for number, (given, agents) in enumerate(agents_given.items()):
+        show("" if number else "Given", f"{', '.join(agents)}: {given}")
+
+
+def _print_regrets(results: Results) -> None:
     rows, footnotes = tabulate(results.groups())
     measures = ["cost", "ratio_to_greedy", "regret", "steps", "seconds"]
     if all(row.values["steps"] == "0" for row in rows):
@@ -72,12 +133,9 @@ def print_results(results: Results) -> None:
     if rows:
         _console().print(table)
         show("Table", caption(results))
-    for number, (given, agents) in enumerate(agents_given.items()):
-        show("" if number else "Given", f"{', '.join(agents)}: {given}")
+    _print_given(agents_given)
     for footnote in footnotes:
         show(*footnote.split(" ", 1))
-    for run, failure in results.failed:
-        show("Failed", f"{run}: {failure.message}")
 
 
 def _console(*, stderr: bool = False) -> Console:

@@ -116,3 +116,30 @@ def wait_for():
         return found
 
     return wait
+
+
+@pytest.fixture
+def tiny_suite(tmp_path, monkeypatch):
+    """Puts a few tiny tasks in each split of the suite. Any folder will do as its data."""
+    from dragonfly_env import Task
+    from dragonfly_env.suite import Suite, _suite
+
+    def task(flight, picture):
+        moves = np.random.default_rng(flight).integers(-16, 17, size=(7, 2))
+        targets = np.clip(35 + moves.cumsum(axis=0), 5, 64)
+        frames = np.random.default_rng([flight, *picture.encode()]).integers(60, size=(7, 70, 70))
+        for frame, (x, y) in zip(frames, targets, strict=True):
+            frame[y - 3 : y + 3, x - 3 : x + 3] = 255
+        return Task(frames.astype(np.uint8), targets, region_size=10)
+
+    def tasks(suite, split, look):
+        first = {"train": 0, "validation": 10, "real-train": 20, "real": 30}.get(split, 40)
+        made = [task(first + place, split + look) for place in range(4)]
+        for place, each in enumerate(made if "real" in split else ()):
+            each.footage.clip_name = f"clip{first + place}"
+        return made
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Suite, "_tasks", tasks)
+    monkeypatch.setattr(_suite, "checked_folder", Path)
+    return Suite("clips")

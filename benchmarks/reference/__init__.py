@@ -1,0 +1,1 @@
+"""The reference results of the standard suite."""
