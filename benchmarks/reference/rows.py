@@ -28,14 +28,14 @@ class Row:
 TAUGHT_CNN = "examples.taught_cnn:TaughtCNN"
 
 ROWS = (
-    Row("fitted-q", "scene"),
+    Row("fitted-q", "scene-pooled"),
     Row("fitted-q", "motion"),
     Row(TAUGHT_CNN, "scene"),
     Row(TAUGHT_CNN, "scene", "distractors"),
     Row(TAUGHT_CNN, "scene", "shake"),
     Row(TAUGHT_CNN, "scene", "real"),
-    Row("ppo", "scene"),
-    Row("dqn", "scene"),
-    Row("ppo-raw", "scene"),
-    Row("dqn-raw", "scene"),
+    Row("ppo", "scene", steps=150_000),
+    Row("dqn", "scene", steps=100_000),
+    Row("ppo-raw", "scene", steps=150_000),
+    Row("dqn-raw", "scene", steps=100_000),
 )
