@@ -22,7 +22,7 @@ from dragonfly_env.features import observer_of
 # A tile is a little smaller than a target of one region, in the default scene.
 TILE_SIZE = 6
 OVERCOMPLETENESS = 2.25
-PENALTY = 0.05
+PENALTY = 0.1
 _ATOMS = round(OVERCOMPLETENESS * TILE_SIZE**2)
 _SCENES, _TASKS, _TILES = 400, 20, 20_000
 
@@ -43,7 +43,7 @@ def learned(env: gym.Env, seed: int) -> SparseCode:
         state = int(model.cost(stage, np.arange(model.n_states)).argmin())
         places.append((scenarios[index], stage, state))
     moving = motion.remove_shared(observer_of(env).source.gather(places))
-    tiles = motion._overlapping_tiles(moving, TILE_SIZE).reshape(-1, TILE_SIZE**2)
+    tiles = motion._tiles(moving, TILE_SIZE).reshape(-1, TILE_SIZE**2)
     energies = np.einsum("ij,ij->i", tiles, tiles, dtype=float)
     if not energies.any():
         raise InputError("nothing moves in these scenes, so there is no dictionary to learn")

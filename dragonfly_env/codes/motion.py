@@ -53,23 +53,26 @@ def encode(
     """Maps from frames.
 
     Args:
-        code: a `SparseCode` gives a channel for each atom, from tiles that overlap by half. A
-            filter of whole frames, such as `whiten`, gives one channel. None leaves the pixels.
+        code: a `SparseCode` gives a channel for each atom, from overlapping tiles. Each
+            scene is first scaled to a peak of 1, so that one penalty suits any contrast. A filter
+            of whole frames, such as `whiten`, gives one channel. None leaves the pixels.
     """
     scenes = finite_array("frames", frames, "n", "frames", "rows", "columns")
     if not isinstance(code, SparseCode):
         return (scenes if code is None else code(scenes))[:, :, np.newaxis]
-    tiles = _overlapping_tiles(scenes, code.tile_size)
+    tiles = _tiles(scenes, code.tile_size)
     rows = tiles.reshape(-1, code.tile_size**2)
     if code.center:
         rows = remove_means(rows)
     if code.method in ("l1", "feature_sign"):
         # Most tiles show no motion. Where no atom's response reaches half the penalty, the L1
-        # code is exactly zero.
-        responses = rows @ code.dictionary.astype(np.float32)
-        is_active = np.abs(responses, out=responses).max(axis=1) > code.penalty / 2
-        codes = np.zeros_like(responses)
-        codes[is_active] = code.encode(rows[is_active])
+        # code is exactly zero, and a tile's length bounds its responses.
+        atoms, least = code.dictionary.astype(np.float32), code.penalty / 2
+        bound = np.einsum("ij,ij->i", rows, rows) * (atoms**2).sum(axis=0).max()
+        active = np.flatnonzero(bound > least**2)
+        active = active[np.abs(rows[active] @ atoms).max(axis=1) > least]
+        codes = np.zeros((len(rows), code.atoms), np.float32)
+        codes[active] = code.encode(rows[active])
     else:
         codes = code.encode(rows)
     return np.moveaxis(codes.reshape(*tiles.shape[:4], code.atoms), -1, 2)
@@ -145,9 +148,10 @@ def _maps(maps: ArrayLike) -> np.ndarray:
     return array
 
 
-def _overlapping_tiles(scenes: np.ndarray, size: int) -> np.ndarray:
-    """`(n, frames, rows, columns, size, size)`, on a grid that is centered on the picture."""
-    stride = max(1, size // 2)
+def _tiles(scenes: np.ndarray, size: int) -> np.ndarray:
+    """`(n, frames, rows, columns, size, size)`, scaled, on a grid centered on the picture."""
+    scenes = scenes / (np.abs(scenes).max(axis=(1, 2, 3), keepdims=True) + _TINY)
+    stride = max(1, 2 * size // 3)
     spare = [-length % stride + size - stride for length in scenes.shape[2:]]
     padded = np.pad(scenes, [(0, 0), (0, 0), *((n // 2, n - n // 2) for n in spare)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), axis=(2, 3))

@@ -81,6 +81,7 @@ def test_attention_ignores_a_mover_that_starts_elsewhere():
 
 def test_skipping_quiet_tiles_changes_no_code():
     frames = np.random.default_rng(0).normal(0, 0.012, (1, 2, 12, 12)).astype(np.float32)
+    frames[0, 0, 0, 0] = 1
     maps = motion.encode(frames, CODE)
     padded = np.pad(frames[0, 1], 1)
     tiles = [padded[y : y + 4, x : x + 4].ravel() for y in range(0, 12, 2) for x in range(0, 12, 2)]
