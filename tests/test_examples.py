@@ -1,7 +1,9 @@
 import gymnasium as gym
+import numpy as np
 import torch
 
-from examples import dqn, resnet_encoder
+from dragonfly_env import Task
+from examples import dqn, resnet_encoder, taught_cnn
 
 
 def test_the_dqn_learns_and_plots(tmp_path, capsys):
@@ -23,3 +25,21 @@ def test_a_network_is_compared_at_a_matched_number_of_features(make_task, capsys
     assert [row[:3] for row in rows[::2]] == [
         [name, "0", "0"] for name in ("ResNet", "sparse", "noise")
     ]
+
+
+def test_the_taught_cnn_learns_to_play_unseen_flights_from_pictures():
+    train, test = (
+        [Task.builtin(i, scenery=0) for i in each] for each in (range(24), range(50, 56))
+    )
+    ratios = taught_cnn.train_and_score(train, test, batches=200)
+    # Never moving costs about 60 times the optimum.
+    assert np.median(ratios) < 3
+
+
+def test_a_mirrored_scene_has_the_mirrored_actions():
+    moves = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])
+    scenes = torch.zeros(5, 1, 3, 3)
+    scenes[range(5), 0, 1 + moves[:, 1], 1 + moves[:, 0]] = 1
+    for way in range(8):
+        views, actions = taught_cnn.mirrored(scenes, way)
+        assert torch.equal(views[actions], scenes)

@@ -30,12 +30,12 @@ TAUGHT_CNN = "examples.taught_cnn:TaughtCNN"
 ROWS = (
     Row("fitted-q", "scene-pooled"),
     Row("fitted-q", "motion"),
+    Row("fitted-q", "motion-registered", "shake"),
+    Row("fitted-q", "motion", "real"),
     Row(TAUGHT_CNN, "scene"),
-    Row(TAUGHT_CNN, "scene", "distractors"),
-    Row(TAUGHT_CNN, "scene", "shake"),
-    Row(TAUGHT_CNN, "scene", "real"),
+    Row(TAUGHT_CNN, "scene", "distractors+shake", options={"batches": 2000, "register": True}),
     Row("ppo", "scene", steps=150_000),
     Row("dqn", "scene", steps=100_000),
-    Row("ppo-raw", "scene", steps=150_000),
-    Row("dqn-raw", "scene", steps=100_000),
+    Row("ppo-raw", "scene", steps=50_000),
+    Row("dqn-raw", "scene", steps=50_000),
 )
