@@ -108,6 +108,7 @@ def find_representation(name: str) -> Representation:
     """The representation of a name in `REPRESENTATIONS`, a saved code or a `module:object`.
 
     The object is an encoder of regions, an observation wrapper's class, or a `Representation`.
+    An encoder that has `for_scene`, as `ImageEncoder` and `MotionCode` do, is given the scene.
     """
     known = name if name in REPRESENTATIONS else name.lower().replace("_", "-")
     if found := REPRESENTATIONS.get(known):
@@ -137,6 +138,8 @@ def _own_representation(own: Any) -> Representation:
         named = (name for name in ("view", "color", "append") if has_parameter(own, name))
         shows_scene = issubclass(own, wrappers.SceneObservation)
         return Representation(own, tuple(named), preview=_SCENE_PREVIEW if shows_scene else None)
+    if hasattr(own, "for_scene"):
+        return Representation.on_scene(own)
     return Representation.on_regions(own)
 
 

@@ -1,6 +1,7 @@
 """Sparse and dense codes of regions and of scenes, and measures of them: arrays in, arrays out."""
 
 from dragonfly_env.codes import motion, statistics
+from dragonfly_env.codes._image_encoder import ImageEncoder
 from dragonfly_env.codes._motion_code import MotionCode, MotionEnergy
 from dragonfly_env.codes.gabor import GaborCode
 from dragonfly_env.codes.learning import learn_dictionary
@@ -10,6 +11,7 @@ from dragonfly_env.codes.whitening import pca_whitening, whiten, zca_whitening
 
 __all__ = [
     "GaborCode",
+    "ImageEncoder",
     "MotionCode",
     "MotionEnergy",
     "SparseCode",

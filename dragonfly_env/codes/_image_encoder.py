@@ -1,0 +1,172 @@
+"""`ImageEncoder`, which makes an encoder of scenes from a model of single pictures."""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dragonfly_env.cache import GIB, ArrayCache
+from dragonfly_env.codes import motion
+from dragonfly_env.codes._image_models import image_model
+from dragonfly_env.codes._motion_code import _LUMA, _by_color
+from dragonfly_env.codes.arrays import finite_array, gray_levels
+from dragonfly_env.errors import InputError, flag, one_of, whole_number
+from dragonfly_env.hashing import digest
+
+_MAX_GRID = 14
+_LEAST_CHANNELS = 8
+_BYTES_AT_ONCE = 2**24
+_TEST_SIDE = 64
+
+
+class ImageEncoder:
+    """An encoder for the scene that runs an ordinary image model on each frame.
+
+    Args:
+        model: a function or a torch module. A function gets one float32 NumPy picture in [0, 1],
+            `(rows, columns)` or `(rows, columns, 3)`. A module, such as one from timm or
+            transformers, gets a batch `(n, channels, rows, columns)` on its own device, in
+            evaluation mode. Either returns a vector or a feature map for each picture, and a
+            module may also return a vision transformer's tokens or its library's output object.
+        layer: the name of the torch submodule whose output to take, such as `"layer2"`.
+        remove_shared: when to remove what a scene's frames share, which is its background.
+            `"after"` subtracts the median of the frames' features, and gives a map of where they
+            differ from it, as `MotionEnergy` does for pixels. `"before"` subtracts the background
+            from the pixels, and `"never"` leaves it. Both then give the model's own features.
+        size: the side to which frames are resized. By default they keep theirs, unless the model
+            states a fixed size or a patch size.
+        rgb: whether the model takes three channels or one. By default a module gets what its first
+            convolution takes, and a function gets the frames as they are.
+        mean, std: pictures are given as `(picture − mean) / std`. By default a function gets them
+            unchanged, a timm model with its own constants, and other modules with ImageNet's.
+        max_features: the most features of a scene. To fit, maps are pooled to a coarser grid, and
+            their channels are mixed by one fixed random projection, the same in every cell.
+        cache_bytes: the bound on the cache of the model's outputs. Consecutive scenes share frames,
+            and each is encoded once.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        layer: str | None = None,
+        remove_shared: str = "after",
+        size: int | None = None,
+        rgb: bool | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        max_features: int = 4096,
+        cache_bytes: int = GIB,
+    ) -> None:
+        for name, constants in (("mean", mean), ("std", std)):
+            if constants is not None and finite_array(name, constants).size not in (1, 3):
+                raise InputError(f"{name} must be one number or three, not {constants!r}")
+        if std is not None and np.min(std) <= 0:
+            raise InputError(f"std must be above 0, not {std!r}")
+        self._model = image_model(model, layer, mean, std)
+        self.remove_shared = one_of("remove_shared", remove_shared, ("after", "before", "never"))
+        self._size = None if size is None else whole_number("size", size, 1, 4096)
+        self._rgb = self._model.rgb if rgb is None else flag("rgb", rgb)
+        self._max_features = whole_number("max_features", max_features, 1)
+        self._cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
+        self._color = False
+        self._weights_key = ""
+
+    def for_scene(self, *, color: bool) -> "ImageEncoder":
+        """This encoder for scenes in color or in gray. `SceneObservation` calls it.
+
+        The copy shares the cache, but none of its entries if the model has since been trained.
+        """
+        encoder = copy.copy(self)
+        encoder._color = flag("color", color)
+        shape = (1, 3 if color else 1, _TEST_SIDE, _TEST_SIDE)
+        picture = np.random.default_rng(0).random(shape, np.float32)
+        encoder._weights_key = digest(self._run_model(picture))
+        return encoder
+
+    def __call__(self, scenes: ArrayLike) -> np.ndarray:
+        """Encode scenes `(n, channels, size, size)`, in [0, 1] or uint8, as float32 `(n, p)`."""
+        scenes = gray_levels("scenes", scenes, "n", "channels", "rows", "columns")
+        frames = _by_color(scenes) if self._color else scenes[:, :, np.newaxis]
+        if self.remove_shared != "never" and frames.shape[1] < 2:
+            raise InputError(
+                "one frame shares nothing with others: give the env a preview, or use "
+                "remove_shared='never'"
+            )
+        if self.remove_shared == "before":
+            moving = [motion.remove_shared(channel) for channel in np.moveaxis(frames, 2, 0)]
+            frames = (0.5 + np.stack(moving, axis=2)).clip(0, 1)
+        # The first scene tells how large the maps are, and so how many to hold at once.
+        first = self._maps(frames[:1])
+        step = max(1, _BYTES_AT_ONCE // first.nbytes)
+        rest = (self._maps(frames[start : start + step]) for start in range(1, len(frames), step))
+        return np.concatenate([self._features(first), *map(self._features, rest)])
+
+    def _maps(self, frames: np.ndarray) -> np.ndarray:
+        """The model's output for each frame, as `(n, frames, channels, rows, columns)`."""
+        pictures = frames.reshape(-1, *frames.shape[2:])
+        keys = [(self._weights_key, digest(picture)) for picture in pictures]
+        maps: dict[Any, Any] = {key: self._cache.get(key) for key in keys}
+        missing = {key: row for row, key in enumerate(keys) if maps[key] is None}
+        if missing:
+            outputs = self._run_model(pictures[list(missing.values())])
+            for key, output in zip(missing, outputs, strict=True):
+                maps[key] = self._cache.put(key, output.copy())
+        stacked = np.stack([maps[key] for key in keys])
+        return stacked.reshape(*frames.shape[:2], *stacked.shape[1:])
+
+    def _run_model(self, pictures: np.ndarray) -> np.ndarray:
+        if self._rgb is False and pictures.shape[1] == 3:
+            pictures = np.einsum("ncyx,c->nyx", pictures, _LUMA)[:, np.newaxis]
+        pictures = _resize(pictures, self._size or self._model.side_for(pictures.shape[-1]))
+        if self._rgb and pictures.shape[1] == 1:
+            pictures = pictures.repeat(3, axis=1)
+        return self._model(pictures)
+
+    def _features(self, maps: np.ndarray) -> np.ndarray:
+        count, frames, channels, side, _ = maps.shape
+        room = max(1, self._max_features // frames)
+        if self.remove_shared == "after":
+            maps = maps - _median(maps)
+            if side > 1:
+                places = motion.attend(motion.normalize(motion.rectify(maps)))
+                return motion.pool(places, min(side, _MAX_GRID, math.isqrt(room)))
+        grid = min(side, _MAX_GRID, math.isqrt(room // min(channels, _LEAST_CHANNELS)) or 1)
+        if grid < side:
+            maps = motion.pool(maps, grid)
+        cells = maps.reshape(count, frames, channels, grid**2)
+        if channels * grid**2 > room:
+            cells = _projection(room // grid**2, channels) @ cells
+        return cells.reshape(count, -1)
+
+
+def _median(maps: np.ndarray) -> np.ndarray:
+    """The median over the frames. For so few, swaps of whole maps beat `np.median` severalfold."""
+    ordered = list(np.moveaxis(maps, 1, 0))
+    for turn in range(len(ordered)):
+        for low in range(turn % 2, len(ordered) - 1, 2):
+            pair = ordered[low : low + 2]
+            ordered[low : low + 2] = np.minimum(*pair), np.maximum(*pair)
+    middle = len(ordered) // 2
+    return (ordered[middle] + ordered[-middle - 1])[:, np.newaxis] / 2
+
+
+def _resize(pictures: np.ndarray, side: int) -> np.ndarray:
+    if pictures.shape[2:] == (side, side):
+        return pictures
+    import cv2
+
+    method = cv2.INTER_AREA if side < pictures.shape[-1] else cv2.INTER_LINEAR
+    planes = pictures.reshape(-1, *pictures.shape[2:])
+    resized = [cv2.resize(plane, (side, side), interpolation=method) for plane in planes]
+    return np.reshape(resized, (*pictures.shape[:2], side, side))
+
+
+@lru_cache(maxsize=4)
+def _projection(outputs: int, inputs: int) -> np.ndarray:
+    matrix = np.random.default_rng(0).standard_normal((outputs, inputs), np.float32)
+    return matrix / np.float32(math.sqrt(inputs))
