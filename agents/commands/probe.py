@@ -1,11 +1,13 @@
-"""`dragonfly-track probe`: measure representations before training on one."""
+"""`dragonfly-track probe`: rank encoders, and measure the statistics of their features."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import gymnasium as gym
 import typer
 from rich import box
 from rich.console import Console
@@ -13,18 +15,28 @@ from rich.table import Table
 from rich.text import Text
 
 from agents._outputs import lock_folder, protect_inputs, replace_together
-from agents.commands._lists import files_named_by, parse_names, parse_numbers
+from agents.commands._lists import files_named_by, parse_names
+from agents.commands._probe_tasks import ProbeTasks
+from agents.commands._tasks import refuse
 from agents.commands.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.commands.terminal import printable, show
-from agents.probe import Measurement, Sample, measure
+from agents.probe import Measurement, Sample, measure, score
+from agents.probe._ranking import CSV_COLUMNS, Ranking
+from agents.probe._scoring import TEST_SIZE, TRAIN_SIZE, coded_envs
 from agents.probe.codes import CODES
 from agents.probe.measuring import check_name, columns_for
-from agents.representations import REPRESENTATIONS
+from agents.representations import REPRESENTATIONS, find_representation
 from agents.spreadsheet import write_csv
-from dragonfly_env import InputError, Task, load_task
+from dragonfly_env import ConvergenceWarning, Task
 from dragonfly_env._files import user_path
+from dragonfly_env.wrappers import SceneObservation
 
 _NAMES = ", ".join(REPRESENTATIONS)
+_NEXT_COMMAND = "dragonfly-track probe --representations motion,scene-pooled --out probe"
+
+
+def _option(metavar: str, description: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar=metavar, help=description)
 
 
 @with_task_options
@@ -33,46 +45,109 @@ def probe(
     track: OptionalTrack = None,
     tasks: Annotated[
         str | None,
-        typer.Option(metavar="LIST", help="Built-in tasks, as 0,1,2 or 0-9. Default: 0."),
+        _option("LIST", "Built-in tasks to sample regions from, as 0,1,2 or 0-9. Default: 0."),
     ] = None,
     representations: Annotated[
-        str,
-        typer.Option(
-            metavar="A,B", help=f"Any of {_NAMES}, a saved dictionary (.npz), or module:encoder."
-        ),
+        str, _option("A,B", f"Any of {_NAMES}, a saved dictionary (.npz), or module:encoder.")
     ] = "pixels,centered,whitened,sparse,overcomplete,noise",
-    regions: Annotated[int, typer.Option(metavar="N", help="How many regions to sample.")] = 500,
-    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the sample and any learning.")] = 0,
+    regions: Annotated[int, _option("N", "How many regions to sample.")] = 500,
+    seed: Annotated[int, _option("N", "Seeds the samples and any learning.")] = 0,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Write probe.html, probe.csv and the codes made here."),
+        Path | None, _option("DIR", "Write probe.html, probe.csv and the codes made here.")
     ] = None,
+    clips: Annotated[
+        Path | None,
+        _option("DIR", "A folder of clips with tracks. A third of them are held out for scoring."),
+    ] = None,
+    train_size: Annotated[
+        int | None, _option("N", f"The most tasks to fit on. Default: {TRAIN_SIZE}.")
+    ] = None,
+    test_size: Annotated[
+        int | None, _option("N", f"The most tasks to score on. Default: {TEST_SIZE}.")
+    ] = None,
+    score_regions: Annotated[
+        bool,
+        typer.Option("--score-regions", help="Score representations of the region too. Slow."),
+    ] = False,
     *,
     task_options: TaskOptions,
 ) -> None:
-    """Measure representations on built-in scenes, a video or a folder of photographs.
+    """Rank encoders on unseen tasks, or measure the statistics of their features.
 
-    No track is needed. With one, the value error on held-out states is measured too.
+    A representation of the scene, such as motion or your ImageEncoder, gets two scores: a linear
+    agent's cost over the optimum, and the error of a linear readout of the target's offset. They
+    come from the standard suite's tasks, from --clips, or from playing your --video.
 
-    Example: dragonfly-track probe --video photos/ --representations centered,learned --out probe
+    A representation of the tracker's region, such as sparse, gets statistics of its features, on
+    built-in tasks, a video or a folder of photographs. These need no track.
+
+    Example: dragonfly-track probe --representations motion,my_model:encoder --out probe
     """
     names = parse_names("--representations", representations)
     if out is not None:
         out = user_path("--out", out)
         files = ["probe.csv", "probe.html", *filter(None, map(_code_file, names))]
         protect_inputs([out / file for file in files], [video, track, *files_named_by(names)])
-    source, sample = _sample(video, track, tasks, task_options, regions=regions, seed=seed)
-    for name in names:
-        check_name(sample, name)
+    footage = ProbeTasks(video, track, clips, tasks, task_options, seed)
+    of_regions = [name for name in names if not _shows_scene(name)]
+    scored = [name for name in names if score_regions or name not in of_regions]
+
+    sample, train, test = None, [], []
+    if of_regions:
+        source, sample = footage.sample(regions)
+        for name in of_regions:
+            check_name(sample, name)
+    else:
+        refuse("is for representations of the region, and none was named", tasks=tasks)
+    if scored:
+        scored += ["noise"] * ("noise" not in map(str.lower, scored))
+        split, train, test = footage.split(train_size, test_size)
+        for name in scored:
+            coded_envs(name, train, test, seed=None)
+    else:
+        reason = "is for the scores: name a representation of the scene, or add --score-regions"
+        refuse(reason, train_size=train_size, test_size=test_size)
+
     with nullcontext() if out is None else lock_folder(out):
-        subject, measurements = _measure(source, sample, names)
-        _print_table(sample, measurements)
+        ranking = _rank(split, scored, train, test, seed) if scored else None
+        subject, measurements = _measure(source, sample, of_regions) if sample else ("", [])
         if out is not None:
-            _write(out, subject, sample, measurements)
+            _write(out, subject, sample, measurements, ranking)
+    if not scored:
+        typer.echo(f"To rank encoders on unseen tasks, try: {_NEXT_COMMAND}", err=True)
+
+
+def _shows_scene(name: str) -> bool:
+    """Only representations of the scene ask for a preview."""
+    return find_representation(name).preview is not None
+
+
+def _rank(
+    subject: str, names: Sequence[str], train: list[Task], test: list[Task], seed: int
+) -> Ranking:
+    """Score each representation, and print the table."""
+    show("Tasks", subject)
+    if len(test) == 1:
+        for note in test[0].notes:
+            show("Note", note)
+    if any(map(_shows_scene, names)):
+        SceneObservation(gym.make("DragonflyTrack-v0", task=train + test)).prepare()
+    scores = []
+    for count, name in enumerate(names, 1):
+        typer.echo(f"Scoring {printable(name)} ({count} of {len(names)})", err=True)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            scores.append((name, score(name, train, test, seed=seed)))
+        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            show("Warning", f"{name}: {message}")
+    ranking = Ranking(printable(subject), scores)
+    _print_table(ranking.meanings, ranking.rows())
+    typer.echo(f"{ranking.legend}\n")
+    return ranking
 
 
 def _measure(source: str, sample: Sample, names: Sequence[str]) -> tuple[str, list[Measurement]]:
-    """What was sampled, in words, and each representation's measures."""
+    """Measure each representation, and print the table. The text says what was sampled."""
     side = sample.tasks[0].region_size
     subject = (
         f"{len(sample.places)} regions of {side}×{side} from {len(sample.pictures)} "
@@ -85,59 +160,50 @@ def _measure(source: str, sample: Sample, names: Sequence[str]) -> tuple[str, li
     for count, name in enumerate(names, 1):
         typer.echo(f"Measuring {printable(name)} ({count} of {len(names)})", err=True)
         measurements.append(measure(sample, name))
+    columns = columns_for(sample)
+    _print_table(
+        [column.title.replace(" ", "\n") for column in columns],
+        [(row.name, [c.show(row.values[c.key]) for c in columns]) for row in measurements],
+    )
     return printable(subject), measurements
 
 
-def _sample(
-    video: Path | None, track: Path | None, tasks: str | None, options: TaskOptions, **draw: int
-) -> tuple[str, Sample]:
-    """The sample that the flags ask for, and its source's name."""
-    if video is not None and tasks is not None:
-        raise InputError("give either --video or --tasks, not both")
-    if video is not None and track is not None:
-        task = load_task(video, track, **options)
-        return str(video), Sample([task], has_track=True, **draw)
-
-    usable = {"region_size", "downscale"} if video else set()
-    unused = ["track"] * (track is not None) + sorted(options.keys() - usable)
-    if unused:
-        needed = "--track" if video else "--video"
-        raise InputError(f"--{unused[0].replace('_', '-')} needs a {needed}")
-    if video is not None:
-        return str(video), Sample.without_track(video, **options, **draw)
-    indices = parse_numbers("--tasks", "0" if tasks is None else tasks)
-    builtin = [Task.builtin(index) for index in indices]
-    source = f"built-in task{'s' * (len(builtin) > 1)} {'0' if tasks is None else tasks}"
-    return source, Sample(builtin, has_track=True, **draw)
-
-
-def _print_table(sample: Sample, measurements: Sequence[Measurement]) -> None:
-    columns = columns_for(sample)
+def _print_table(titles: Iterable[str], rows: Iterable[tuple[str, Sequence[str]]]) -> None:
     table = Table("representation", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        table.add_column(column.title.replace(" ", "\n"), justify="right")
-    for row in measurements:
-        table.add_row(Text(printable(row.name)), *(c.show(row.values[c.key]) for c in columns))
+    for title in titles:
+        table.add_column(title, justify="right")
+    for name, cells in rows:
+        table.add_row(Text(printable(name)), *map(Text, cells))
     # Wider than any table: a long line may wrap in the terminal, but no number is cut short.
     Console(width=1000).print(table)
 
 
-def _write(out: Path, subject: str, sample: Sample, measurements: Sequence[Measurement]) -> None:
+def _write(
+    out: Path,
+    subject: str,
+    sample: Sample | None,
+    measurements: Sequence[Measurement],
+    ranking: Ranking | None,
+) -> None:
     from agents.probe.page import write_page
 
+    rows = ranking.csv_rows() if ranking else {}
+    for row in measurements:
+        rows.setdefault(row.name, {}).update(row.values)
+    keys = [column.key for column in columns_for(sample)] if sample else ["features"]
     codes = {_code_file(row.name): row.code for row in measurements}
     saved = {file: code for file, code in codes.items() if file and code is not None}
     with replace_together(out) as staged:
         write_csv(
             staged / "probe.csv",
-            ["representation", *(column.key for column in columns_for(sample))],
-            [{"representation": row.name, **row.values} for row in measurements],
+            ["representation", *(CSV_COLUMNS if ranking else ()), *keys],
+            [{"representation": name, **figures} for name, figures in rows.items()],
         )
         for file, code in saved.items():
             code.save(staged / file)
         # Matplotlib's warning of a missing glyph would print a name's control characters.
         shown = [replace(row, name=printable(row.name)) for row in measurements]
-        write_page(staged / "probe.html", subject, sample, shown)
+        write_page(staged / "probe.html", subject, sample, shown, ranking)
     for file in saved:
         show("Code", str(out / file))
     show("Page", str(out / "probe.html"))

@@ -1,4 +1,4 @@
-"""One representation's row of measures."""
+"""The statistics of one representation's features, on a sample of regions."""
 
 import math
 import time
@@ -36,7 +36,7 @@ class Column:
 
 
 COLUMNS = (
-    Column("features", "features", ",.0f", "How many a region has."),
+    Column("features", "features", ",.0f", "The number of features of one region."),
     Column(
         "capacity",
         "capacity",
@@ -55,17 +55,24 @@ COLUMNS = (
         "sparseness",
         "sparseness",
         ".2f",
-        "Vinje and Gallant's, within a region: 1 if one feature responds, 0.36 for Gaussian "
-        "responses.",
+        "Vinje and Gallant's sparseness within a region: 1 if one feature responds, and 0.36 for "
+        "Gaussian responses.",
     ),
-    Column("kurtosis", "kurtosis", ".0f", "Of all responses together: 3 for a Gaussian."),
+    Column(
+        "kurtosis", "kurtosis", ".0f", "The kurtosis of all responses together. A Gaussian's is 3."
+    ),
     Column(
         "reconstruction",
         "recon. dB",
         ".1f",
         "The peak signal-to-noise ratio of what the code decodes to, where there is a decoder.",
     ),
-    Column("regions_per_second", "regions/s", ",.0f", "Cut out and encoded, from an empty cache."),
+    Column(
+        "regions_per_second",
+        "regions/s",
+        ",.0f",
+        "How many regions are cut out and encoded in a second, from an empty cache.",
+    ),
 )
 VALUE_ERROR = Column(
     "value_error",

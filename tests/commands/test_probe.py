@@ -79,6 +79,9 @@ def test_flat_footage_has_no_capacity(command, tmp_path):
         (["--tasks", "0"], "not both"),
         (["--region-size", "125"], "cat.jpg, of 130×120"),
         (["--regions", "99999"], "from 2 to 5000"),
+        (["--representations", "motion"], "need a --track"),
+        (["--train-size", "5"], "--train-size is for the scores"),
+        (["--clips", "."], "not both"),
     ],
 )
 def test_bad_input_is_refused_before_any_measuring(command, photographs, flags, message):
@@ -95,3 +98,38 @@ def test_built_in_tasks_refuse_what_does_not_apply(command, flags):
     status, _, error = command("probe", *flags)
     assert status == 2
     assert flags[0] in error
+
+
+def test_clips_are_held_out_and_the_scores_lead(command, tmp_path):
+    (tmp_path / "clips").mkdir()
+    for clip in range(6):
+        rng = np.random.default_rng(clip)
+        targets = (40 + rng.normal(0, 5, (12, 2)).cumsum(axis=0)).clip(5, 75).astype(int)
+        frames = np.full((12, 80, 80), 60, np.uint8)
+        for frame, target in zip(frames, targets.tolist(), strict=True):
+            cv2.circle(frame, target, 3, 255, cv2.FILLED)
+        np.save(tmp_path / f"clips/{clip}.npy", frames)
+        np.savetxt(tmp_path / f"clips/{clip}.csv", targets, "%d", ",")
+    flags = ["--clips", "clips", "--region-size", 10, "--frame-stride", 1, "--regions", 20]
+    status, printed, _ = command(
+        "probe", *flags, "--representations", "centered,motion", "--out", "."
+    )
+    assert status == 0
+    assert "4 tasks from 4 clips in clips, and scored on 2 from 2 other clips" in printed
+    assert printed.index("cost / optimum") < printed.index("capacity")
+    rows = rows_of(tmp_path / "probe.csv")
+    assert list(rows) == ["motion", "noise", "centered"]
+    assert float(rows["motion"]["offset_error_high"]) < float(rows["noise"]["offset_error_low"])
+    assert (rows["centered"]["offset_error"], rows["centered"]["features"]) == ("", "100")
+    page = (tmp_path / "probe.html").read_text(encoding="utf-8")
+    assert page.index("offset error") < page.index("Sample inputs") < page.index("capacity")
+    assert page.count("data:image/png") == 5
+
+
+def test_one_video_is_played_after_a_fit_on_the_suite(command, ball):
+    flags = ["--train-size", 1, "--score-regions", "--regions", 9, "--representations"]
+    status, printed, _ = command("probe", *ball, *flags, "state")
+    assert status == 0
+    assert "Fitted on 1 task of visual-v1's train split, and scored on ball.npy" in printed
+    status, _, error = command("probe", *ball, *flags, "state,pixels")
+    assert (status, "have 110 and 15" in error, "Scoring" in error) == (2, True, False)

@@ -1,0 +1,96 @@
+"""From `probe`'s flags to the tasks that it samples, fits on and scores on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from agents.commands._lists import parse_numbers
+from agents.commands._tasks import TaskFlags, _folder
+from agents.commands.options import TaskOptions
+from agents.probe import Sample, split_by_clip
+from agents.probe._scoring import TEST_SIZE, TRAIN_SIZE
+from dragonfly_env import InputError, Task, load_suite, load_task
+from dragonfly_env.errors import whole_number
+
+
+@dataclass(frozen=True)
+class ProbeTasks:
+    """The flags that name the footage. Making one checks that they go together."""
+
+    video: Path | None
+    track: Path | None
+    clips: Path | None
+    builtin: str | None
+    options: TaskOptions
+    seed: int
+
+    def __post_init__(self) -> None:
+        sources = {"--video": self.video, "--clips": self.clips, "--tasks": self.builtin}
+        given = [flag for flag, value in sources.items() if value is not None]
+        if len(given) > 1:
+            raise InputError(f"give either {given[0]} or {given[1]}, not both")
+        if self.track is not None and self.video is None:
+            raise InputError("--track needs a --video")
+        if self.track is None and self.clips is None:
+            usable = {"region_size", "downscale"} if self.video else set()
+            if unused := sorted(self.options.keys() - usable):
+                needed = "--track" if self.video else "--video"
+                raise InputError(f"--{unused[0].replace('_', '-')} needs a {needed}")
+
+    def sample(self, regions: int) -> tuple[str, Sample]:
+        """The name of the regions' source, and a sample of them."""
+        if self.video is not None and self.track is None:
+            return str(self.video), Sample.without_track(
+                self.video, **self.options, regions=regions, seed=self.seed
+            )
+        if self.video is not None:
+            source, tasks = str(self.video), self._own
+        elif self.clips is not None:
+            source, tasks = f"{self._own[0].clip} in {self.clips}", self._own[:1]
+        else:
+            listed = "0" if self.builtin is None else self.builtin
+            tasks = [Task.builtin(index) for index in parse_numbers("--tasks", listed)]
+            source = f"built-in task{'s' * (len(tasks) > 1)} {listed}"
+        return source, Sample(tasks, regions=regions, seed=self.seed)
+
+    def split(
+        self, train_size: int | None, test_size: int | None
+    ) -> tuple[str, list[Task], list[Task]]:
+        """The training tasks and the test tasks, after a sentence that describes them."""
+        train_size = whole_number("--train-size", _or(train_size, TRAIN_SIZE), 1)
+        test_size = whole_number("--test-size", _or(test_size, TEST_SIZE), 1)
+        if self.clips is not None:
+            train, test = split_by_clip(self._own, seed=self.seed)
+            train, test = train[:train_size], test[:test_size]
+            fitted, scored = (len({task.clip for task in tasks}) for tasks in (train, test))
+            subject = (
+                f"Fitted on {_count(len(train), 'task')} from {_count(fitted, 'clip')} in "
+                f"{self.clips}, and scored on {len(test)} from {_count(scored, 'other clip')}."
+            )
+            return subject, train, test
+        if self.video is not None and self.track is None:
+            raise InputError("the scores say how well the target is found, so they need a --track")
+        suite = load_suite()
+        train = suite["train"][:train_size]
+        test = self._own if self.video else suite["validation"][:test_size]
+        scored_on = self.video or f"{len(test)} of its validation split"
+        subject = (
+            f"Fitted on {_count(len(train), 'task')} of {suite.name}'s train split, and scored on "
+            f"{scored_on}."
+        )
+        return subject, train, test
+
+    @cached_property
+    def _own(self) -> list[Task]:
+        if self.video is not None:
+            return [load_task(self.video, self.track, **self.options)]
+        flags = TaskFlags("--", None, None, [], [], self.clips)
+        return [named.task for named in _folder(flags, self.options)]
+
+
+def _or(size: int | None, default: int) -> int:
+    return default if size is None else size
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
