@@ -109,7 +109,8 @@ class ImageEncoder:
     def _maps(self, frames: np.ndarray) -> np.ndarray:
         """The model's output for each frame, as `(n, frames, channels, rows, columns)`."""
         pictures = frames.reshape(-1, *frames.shape[2:])
-        keys = [(self._weights_key, digest(picture)) for picture in pictures]
+        # The cache never leaves this process, so Python's hash will do, and it is fast.
+        keys = [(self._weights_key, hash(picture.tobytes())) for picture in pictures]
         maps: dict[Any, Any] = {key: self._cache.get(key) for key in keys}
         missing = {key: row for row, key in enumerate(keys) if maps[key] is None}
         if missing:
@@ -131,9 +132,11 @@ class ImageEncoder:
         count, frames, channels, side, _ = maps.shape
         room = max(1, self._max_features // frames)
         if self.remove_shared == "after":
-            maps = maps - _median(maps)
+            for scene in maps:  # One scene's maps stay in the CPU's cache.
+                scene -= _median(scene)
             if side > 1:
-                places = motion.attend(motion.normalize(motion.rectify(maps)))
+                energy = np.einsum("ntcyx,ntcyx->ntyx", maps, maps)[:, :, np.newaxis]
+                places = motion.attend(motion.normalize(energy))
                 return motion.pool(places, min(side, _MAX_GRID, math.isqrt(room)))
         grid = min(side, _MAX_GRID, math.isqrt(room // min(channels, _LEAST_CHANNELS)) or 1)
         if grid < side:
@@ -145,14 +148,14 @@ class ImageEncoder:
 
 
 def _median(maps: np.ndarray) -> np.ndarray:
-    """The median over the frames. For so few, swaps of whole maps beat `np.median` severalfold."""
-    ordered = list(np.moveaxis(maps, 1, 0))
+    """The median over the frames. For so few, swapping whole maps is faster than `np.median`."""
+    ordered = list(maps)
     for turn in range(len(ordered)):
         for low in range(turn % 2, len(ordered) - 1, 2):
             pair = ordered[low : low + 2]
             ordered[low : low + 2] = np.minimum(*pair), np.maximum(*pair)
     middle = len(ordered) // 2
-    return (ordered[middle] + ordered[-middle - 1])[:, np.newaxis] / 2
+    return (ordered[middle] + ordered[-middle - 1]) / 2
 
 
 def _resize(pictures: np.ndarray, side: int) -> np.ndarray:
