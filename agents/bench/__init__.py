@@ -1,6 +1,7 @@
 """Agents compared by exact regret, over tasks and seeds: what `dragonfly-track bench` runs."""
 
 from agents.bench._envs import EnvDescription
+from agents.bench._policy_score import SuiteScore, score_policy
 from agents.bench._suite_sweep import suite_sweep
 from agents.bench.benchmark import Benchmark
 from agents.bench.registry import Entry
@@ -18,8 +19,10 @@ __all__ = [
     "Representation",
     "Results",
     "Run",
+    "SuiteScore",
     "builtin_tasks",
     "clip_tasks",
+    "score_policy",
     "suite_sweep",
     "sweep",
 ]

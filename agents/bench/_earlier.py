@@ -4,9 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from agents.bench._envs import EnvDescription
 from agents.bench._run import Run, key_of
 from agents.bench._sight import Sight
 from agents.bench.tasks import BenchTask, EnvTask
+
+
+class EarlierRun(Run):
+    """A finished run, rebuilt from its file. It is only ever shown, and never done again."""
 
 
 def describe_row(run: Run) -> dict[str, Any]:
@@ -30,7 +35,7 @@ def earlier_runs(files: Iterable[Mapping[str, Any]], runs: Sequence[Run]) -> lis
             current[run.row, named.key].add(unseeded)
 
     kept = []
-    for stored in files if suites else ():
+    for stored in files:
         if stored.get("row", {}).get("suite") in suites:
             run = _rebuild(stored, known)
             rivals = {key for named in run.test for key in current.get((run.row, named.key), ())}
@@ -51,4 +56,6 @@ def _rebuild(stored: Mapping[str, Any], known: Mapping[int, BenchTask]) -> Run:
     is_planner = settings["train"] == settings["test"]
     train = test if is_planner else tuple(EnvTask("", key) for key in settings["train"])
     names = settings["agent"], stored["representation"], settings["seed"]
-    return Run(*names, train, test, settings=settings, **{**row, "sight": Sight(row["sight"])})
+    env = EnvDescription(options={"preview": settings["preview"]})
+    described = {**row, "sight": Sight(row["sight"])}
+    return EarlierRun(*names, train, test, settings=settings, env=env, **described)

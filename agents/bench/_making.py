@@ -40,7 +40,7 @@ class EnvMaker:
         """Put the scenes of the run's tasks in the disk cache, if it looks at scenes."""
         run = self._run
         if run.sight is Sight.SCENE:
-            for wrapper in wrappers_of(self._wrapped(list(dict.fromkeys(run.train + run.test)))):
+            for wrapper in wrappers_of(self.make_plain(list(dict.fromkeys(run.train + run.test)))):
                 if isinstance(wrapper, SceneObservation):
                     wrapper.prepare(workers)
 
@@ -52,7 +52,7 @@ class EnvMaker:
 
     def make(self, tasks: Sequence[BenchTask]) -> gym.Env:
         """An env on these tasks, whose own draws follow from the run's seed."""
-        run, env = self._run, self._wrapped(tasks)
+        run, env = self._run, self.make_plain(tasks)
         is_fixed = self._representation is not None and self._representation.fit is None
         # A saved code's file may have been replaced since.
         is_checked = is_fixed and not is_own(run.representation)
@@ -65,7 +65,8 @@ class EnvMaker:
     def _bare(self, tasks: Sequence[BenchTask]) -> gym.Env:
         return self._run.env.with_tasks(tasks).make(self._spec)
 
-    def _wrapped(self, tasks: Sequence[BenchTask]) -> gym.Env:
+    def make_plain(self, tasks: Sequence[BenchTask]) -> gym.Env:
+        """An env in the run's wrapper, neither checked nor seeded. It needs no `fit` first."""
         env = self._bare(tasks)
         return self._representation.wrap(env, **self._options) if self._representation else env
 

@@ -11,7 +11,13 @@ from agents.bench.records import Measures
 from agents.bench.results import Group, Results
 from agents.bench.statistics import Estimate, interquartile_mean
 
-PAIRS = (("scenery", "flights"), ("distractors", "scenery"), ("shake", "scenery"))
+PAIRS = (
+    ("validation-distractors", "validation"),
+    ("validation-shake", "validation"),
+    ("scenery", "flights"),
+    ("distractors", "scenery"),
+    ("shake", "scenery"),
+)
 """Each paired split, and the one that differs from it in a single respect."""
 
 
@@ -35,7 +41,7 @@ class SplitScores:
 
 
 def differences(splits: Mapping[str, SplitScores]) -> dict[str, Estimate]:
-    """The difference in score for each of `PAIRS` that is present, as `shake − scenery`."""
+    """The difference in score for each of `PAIRS` that is present, as `shake - scenery`."""
     found = {}
     for split, baseline in PAIRS:
         if split in splits and baseline in splits:
@@ -44,7 +50,7 @@ def differences(splits: Mapping[str, SplitScores]) -> dict[str, Estimate]:
             seeds = sorted(one.episodes.keys() & other.episodes.keys())
             if seeds and flights == [source_of(name) for name in other.tasks]:
                 estimate = difference_estimate(one.ratios(seeds), other.ratios(seeds), flights)
-                found[f"{split} − {baseline}"] = estimate
+                found[f"{split} - {baseline}"] = estimate
     return found
 
 
@@ -61,6 +67,11 @@ class Standing:
     scores: Mapping[str, Estimate]
     differences: Mapping[str, Estimate]
     training: float | None
+
+    @property
+    def differs(self) -> bool:
+        """Whether any paired difference isn't zero. A planner sees no pictures, so has none."""
+        return any(found.value or any(found.interval or ()) for found in self.differences.values())
 
     @property
     def seeds(self) -> int:
@@ -88,6 +99,13 @@ def training_score(group: Group) -> float | None:
     scores = (score for _, record in group.finished for score in record.training_scores)
     ratios = [score["ratio_to_optimum"] for score in scores]
     return float(interquartile_mean(ratios)) if ratios else None
+
+
+def out_of_view_share(episodes: Sequence[Measures]) -> float | None:
+    """The share of the regret from actions with the target outside the picture, if there is one."""
+    seeing = [each for each in episodes if each.get("regret_out_of_view") is not None]
+    total = sum(sum(each["regret_by_stage"]) for each in seeing)
+    return sum(each["regret_out_of_view"] for each in seeing) / total if total else None
 
 
 def _finished_splits(group: Group, tasks: Mapping[str, Sequence[str]]) -> dict[str, SplitScores]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from agents.bench._run import Run
 from agents.bench._suite_tasks import (
-    one_scenery,
     scored_splits,
     split_tasks,
+    title_of,
     training_sets,
     training_tasks,
 )
@@ -58,7 +58,7 @@ def suite_sweep(
         steps: a learner's env steps. The default is the suite's budget, and more is refused.
         options: keywords for the constructor of each of `agents`.
         curves: record learning curves, on 20 of the scored tasks.
-        quick: a trial of a few seconds. Each split is cut to the tasks over its first scenery, and
+        quick: a short trial. Each split is cut to the tasks over its first scenery, and
             the defaults are 2,000 steps and the validation split.
     """
     budget = suite.budgets["env_steps"]
@@ -67,10 +67,9 @@ def suite_sweep(
     if steps > budget:
         raise InputError(f"{suite.name} allows at most {budget:,} env steps, not {steps:,}")
     sets = training_sets(train_on)
-    names = scored_splits(suite, ["validation"] if quick and splits is None else splits)
-    cut = one_scenery if quick else list
-    train = [named for name in sets for named in cut(training_tasks(suite, name))]
-    tests = [cut(split_tasks(suite, name)) for name in names]
+    names = scored_splits(suite, splits, quick=quick)
+    train = [named for name in sets for named in training_tasks(suite, name, quick=quick)]
+    tests = [split_tasks(suite, name, quick=quick) for name in names]
     every_test = [named for test in tests for named in test]
     options = _plain(options or {})
 
@@ -85,7 +84,7 @@ def suite_sweep(
             group_planners=True,
             **more,
         )
-        title = f"{suite.name} (quick trial)" if quick else suite.name
+        title = title_of(suite, quick=quick)
         return [replace(run, suite=title) for run in planned if run.agent == agent]
 
     # They are deterministic, so one seed is enough. A run for each split serves any later sweep.
@@ -114,9 +113,8 @@ def suite_sweep(
 
 def _default_representations(entry: Entry) -> list[str]:
     """Only representations of the scene ask for a preview."""
-    return [name for name in entry.representations if find_representation(name).preview] or [
-        "scene"
-    ]
+    own = [name for name in entry.representations if find_representation(name).preview]
+    return own or ["scene"]
 
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:

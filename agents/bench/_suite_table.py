@@ -55,7 +55,7 @@ def score_table(rows: Sequence[Standing]) -> list[list[str]]:
 
 def difference_table(rows: Sequence[Standing]) -> list[list[str]]:
     """As `score_table`, for the paired differences. It is empty if every one of them is zero."""
-    differing = [row for row in rows if any(d.value for d in row.differences.values())]
+    differing = [row for row in rows if row.differs]
     pairs = list(dict.fromkeys(pair for row in differing for pair in row.differences))
     lines = [
         [*names_of(row), *(with_interval(row.differences.get(pair), signed=True) for pair in pairs)]
@@ -93,9 +93,9 @@ def score_rows(rows: Sequence[Standing]) -> Iterator[Mapping[str, Any]]:
             low, high = found.interval or (None, None)
             seeds = len(row.splits[split].episodes) if split in row.splits else row.seeds
             figures = {"score": found.value, "score_low": low, "score_high": high, "seeds": seeds}
-            yield {**vars(row.group), "split": split.replace("−", "-"), **figures}
+            yield {**vars(row.group), "split": split, **figures}
 
 
 def _signed_text(value: float) -> str:
     text = ratio_text(abs(value))
-    return text if text == ratio_text(0) else f"{'+' if value > 0 else '−'}{text}"
+    return text if text == ratio_text(0) else f"{'+' if value > 0 else '-'}{text}"

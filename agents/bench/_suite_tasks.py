@@ -3,14 +3,14 @@
 A built-in task is named by its index in the split, and a real one by its clip and first frame.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from agents.bench.tasks import NamedTask
 from dragonfly_env import InputError, Task
 from dragonfly_env.suite import Suite
 
 TRAINING_SETS = ("plain", "distractors", "shake", "real")
-_VALIDATION_LOOKS = {"validation-distractors": "distractors", "validation-shake": "shake"}
+_VALIDATION = ("validation", "validation-distractors", "validation-shake")
 
 
 def training_sets(names: Sequence[str]) -> list[str]:
@@ -18,44 +18,43 @@ def training_sets(names: Sequence[str]) -> list[str]:
     return _chosen("train on", names, TRAINING_SETS)
 
 
-def scored_splits(suite: Suite, names: Sequence[str] | None) -> list[str]:
-    """These names of splits in a fixed order, or by default the test splits."""
+def title_of(suite: Suite, *, quick: bool) -> str:
+    """The suite's name, marked so that a quick trial's figures aren't taken for its scores."""
+    return f"{suite.name} (quick trial)" if quick else suite.name
+
+
+def scored_splits(suite: Suite, names: Sequence[str] | None, *, quick: bool) -> list[str]:
+    """These splits in a fixed order. The default is the test splits, or validation if `quick`."""
     if names is None:
-        return list(suite.test_splits)
-    return _chosen("score on", names, split_order(suite))
+        return ["validation"] if quick else list(suite.test_splits)
+    return _chosen("score on", names, split_order())
 
 
-def split_order(suite: Suite | type[Suite] = Suite) -> list[str]:
+def split_order() -> list[str]:
     """Every split that can be scored."""
-    return ["validation", *_VALIDATION_LOOKS, *suite.paired_splits, "real"]
+    return [*_VALIDATION, *Suite.paired_splits, "real"]
 
 
-def training_tasks(suite: Suite, name: str) -> list[NamedTask]:
+def training_tasks(suite: Suite, name: str, *, quick: bool) -> list[NamedTask]:
     """The tasks of one of `TRAINING_SETS`."""
-    if name == "real":
-        return split_tasks(suite, "real-train")
-    return _named("train" if name == "plain" else f"train-{name}", suite.with_look("train", name))
+    split = {"plain": "train", "real": "real-train"}.get(name, f"train-{name}")
+    return split_tasks(suite, split, quick=quick)
 
 
-def split_tasks(suite: Suite, split: str) -> list[NamedTask]:
-    """The tasks of a split."""
-    if split in _VALIDATION_LOOKS:
-        return _named(split, suite.with_look("validation", _VALIDATION_LOOKS[split]))
-    if split not in suite:
+def split_tasks(suite: Suite, split: str, *, quick: bool) -> list[NamedTask]:
+    """The tasks of a split, or if `quick`, those that share the first one's scenery or clip."""
+    base, _, look = split.partition("-")
+    if look in suite.looks:
+        tasks = suite.with_look(base, look)
+    elif split in suite:
+        tasks = suite[split]
+    else:
         raise InputError(
-            f"{split} needs the real clips. Give their folder as --data, or as data= in Python. "
-            "docs/datasets.md says how to get them."
+            f"{split} needs the real clips. Give their folder as --data, or to load_suite as "
+            "data=. docs/datasets.md says how to get them."
         )
-    return _named(split, suite[split])
-
-
-def one_scenery(tasks: Sequence[NamedTask]) -> list[NamedTask]:
-    """The tasks that share the first one's scenery or clip, which makes them quick to draw."""
-    first = tasks[0].task
-    if first.clip is not None:
-        return [named for named in tasks if named.task.clip == first.clip]
-    scenery = first.footage._batch_key
-    return [named for named in tasks if named.task.footage._batch_key == scenery]
+    named = _named(split, tasks)
+    return [each for each in named if not quick or _backdrop(each.task) == _backdrop(tasks[0])]
 
 
 def split_of(name: str) -> str:
@@ -66,6 +65,10 @@ def split_of(name: str) -> str:
 def source_of(name: str) -> str:
     """The flight or the clip of the task with this name. Tasks from one clip aren't independent."""
     return name.partition("/")[2].partition("@")[0]
+
+
+def _backdrop(task: Task) -> Hashable:
+    return task.clip or task.footage._batch_key
 
 
 def _named(split: str, tasks: Sequence[Task]) -> list[NamedTask]:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 
 from agents._outputs import lock_folder
+from agents.bench._films import check_names
 from agents.bench._making import prepare_scenes
 from agents.bench.processes import Outcomes, run_here, run_in_processes
 from agents.bench.records import Outcome, Record
@@ -41,13 +42,11 @@ class Benchmark:
         keep_earlier: bool = False,
     ) -> None:
         self._store = store = None if out is None else Store(user_path("out", out))
-        if store and keep_earlier:
-            runs = [*store.earlier(runs), *runs]
-        self.results = Results(runs)
         self._held = ExitStack()
-        for run in runs:
-            if store and (record := store.load(run)):
-                self.results.records[run.key] = record
+        earlier = store.earlier(runs) if store and keep_earlier else []
+        loaded = ((run.key, store and store.load(run)) for run in [*earlier, *runs])
+        records = {key: record for key, record in loaded if record}
+        self.results = Results([*(run for run in earlier if run.key in records), *runs], records)
         self.notes = [
             f"{file} is damaged, so its run is done again."
             for file in sorted(store.damaged if store else ())
@@ -99,20 +98,24 @@ class Benchmark:
                     on_outcome(run, outcome)
         return self.results
 
-    def write(self, *, report: bool = True) -> Path | None:
+    def write(self, *, report: bool = True, animate: Sequence[str] = ()) -> Path | None:
         """Write the tables, and the report if there is a result to show.
 
         They replace the earlier ones together, or not at all.
+
+        Args:
+            animate: the names of the tasks that the report animates. By default it chooses a few.
 
         Returns:
             Where the tables and report of other runs were moved, if the folder had any.
         """
         if self._store is None:
             raise InputError("this benchmark has no folder to write to: give out=")
+        check_names(self.results.runs, animate)
         with self._store.replacing_outputs(self.results.runs) as staged:
             write_tables(self.results, staged)
             if report and self.results.records:
-                write_report(self.results, staged)
+                write_report(self.results, staged, animate)
         return self._store.shelf
 
     def _lock(self) -> AbstractContextManager[None]:

@@ -53,14 +53,9 @@ def plot_regret(axes: Axes, groups: Sequence[Group], against: str) -> None:
             "marker": _MARKERS[place % len(_MARKERS)],
         }
         if against == "steps" and not x[-1]:
-            # The markers are staggered, so that planners at one level all show.
-            spots = [0, (place + 1) / (len(groups) + 1), 1]
-            level: Any = {
-                "transform": axes.get_yaxis_transform(),
-                "linestyle": "--",
-                "linewidth": 1,
-            }
-            handles += axes.plot(spots, y[-1:] * 3, markevery=[1], **level, **style)
+            # The dashes are staggered, so that planners at one level all show.
+            dashes = 4 * (place % 3), (5, 7)
+            handles.append(axes.axhline(y[-1], color=style["color"], linestyle=dashes))
             continue
         x = x if against == "steps" else np.maximum(x, 1e-5).tolist()
         handles += axes.plot(x, y, "-" if len(x) > 1 else "", markevery=[-1], **style)
@@ -72,17 +67,20 @@ def plot_regret(axes: Axes, groups: Sequence[Group], against: str) -> None:
 
     # Logarithmic, but for a linear stretch at the foot that holds a regret of 0.
     foot = 10 ** np.floor(np.log10(np.clip(least / 3, most / 1e4, most)))
-    axes.set_yscale("symlog", linthresh=foot, linscale=0.5)
+    axes.set_yscale("symlog", linthresh=foot, linscale=0.9)
+    decades = int(np.log10(2 * most / foot))
+    axes.set_yticks([0, *(foot * 10.0 ** np.arange(decades + 1))])
     axes.set_ylim(-foot / 4, 2 * most)
     if against != "steps":
         axes.set_xscale("log")
     elif any(group.estimates["steps"].value for group in groups):
         axes.set_xlim(left=0)
+        axes.locator_params(axis="x", nbins=5)
     else:
         axes.set_xticks([])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    axes.set(xlabel=_AXIS_LABELS[against], ylabel="regret (px²)")
+    axes.set(xlabel=_AXIS_LABELS[against], ylabel="regret")
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     labels = [group.label for group in groups]

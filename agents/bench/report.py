@@ -1,15 +1,15 @@
 """The files that are made from a benchmark's results: tables, plots and one page with it all."""
 
-import base64
-import math
 from collections.abc import Sequence
-from contextlib import closing
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from agents.bench._films import data_url, films
+from agents.bench._losses import episodes_by_split, loss_view
+from agents.bench._report_tables import differences_table, measures_table, splits_table
 from agents.bench._standings import standings
-from agents.bench._suite_table import SCORE_COLUMNS, score_rows
+from agents.bench._suite_table import SCORE_COLUMNS, SCORE_MEANING, score_rows
 from agents.bench.results import (
     CURVE_COLUMNS,
     RESULT_COLUMNS,
@@ -19,13 +19,10 @@ from agents.bench.results import (
     summary_row,
 )
 from agents.bench.store import write_whole
-from agents.bench.table import HEADINGS, caption, tabulate
-from agents.bench.tasks import NamedTask
+from agents.bench.table import Row, caption, tabulate
 from agents.spreadsheet import write_csv
-from dragonfly_env.viewer import draw_stage
 
-_MOST_FRAMES = 80
-_FRAME_WIDTH = 800
+_PLOT_INCHES = 5.2, 3.8
 
 
 def write_tables(results: Results, folder: Path) -> None:
@@ -44,37 +41,39 @@ def write_tables(results: Results, folder: Path) -> None:
         (folder / "failures.txt").unlink(missing_ok=True)
 
 
-def write_report(results: Results, folder: Path) -> None:
-    """`report.html`, and its plots as PDF. At least one run must have finished."""
+def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) -> None:
+    """`report.html`, and its plots as PDF. At least one run must have finished.
+
+    Args:
+        animate: the names of the tasks to animate. By default a few are chosen.
+    """
     import jinja2
 
-    from agents.bench.plots import color_of, regret_figure, render
-
-    groups, plots = results.groups(), {}
-    for against in ("steps", "seconds"):
-        figure = regret_figure(groups, against)
-        write_whole(folder / f"regret-by-{against}.pdf", render(figure, "pdf"))
-        plots[against] = _data_url("image/svg+xml", render(figure, "svg"))
-
+    scored = standings(results) if results.suite else []
+    groups = [row.group for row in scored] or results.groups()
+    rows, footnotes = tabulate(groups)
+    splits = episodes_by_split(groups)
     versions: dict[str, set[str]] = {}
     for _, record in results.finished:
         for name, version in record.versions.items():
             versions.setdefault(name, set()).add(version)
-    rows, footnotes = tabulate(groups)
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     page = templates.get_template("report.html.jinja").render(
-        caption=caption(results),
-        headings=HEADINGS,
-        rows=rows,
+        title=f"Dragonfly benchmark: {results.suite}" if scored else "Dragonfly benchmark",
+        caption=SCORE_MEANING if scored else f"1 is optimal. {caption(results)}",
+        rows=[_describe(place, groups[place], row) for place, row in enumerate(rows)],
+        scores=splits_table(scored) if scored else measures_table(groups, rows),
+        differences=differences_table(scored),
         footnotes=footnotes,
-        colors=[color_of(place) for place in range(len(groups))],
         failed=results.failed,
-        plots=plots,
-        film=_film(groups),
+        losses={split: loss_view(episodes) for split, episodes in splits.items()},
+        films=films(groups, splits, animate),
+        **_write_plots(groups, folder),
         settings={
             name: max(run.settings[name] for run in results.runs)
             for name in ("steps", "view", "preview")
@@ -84,49 +83,64 @@ def write_report(results: Results, folder: Path) -> None:
     write_whole(folder / "report.html", page.encode(errors="replace"))
 
 
-def _film(groups: Sequence[Group]) -> dict[str, Any] | None:
-    """The first task's frames as JPEGs, and each group's first path through them."""
-    import cv2
+def _describe(place: int, group: Group, row: Row) -> dict[str, Any]:
+    from agents.bench.plots import color_of
 
-    named = groups[0].finished[0][0].test[0]
-    if not isinstance(named, NamedTask):
-        return None
-    task = named.task
-    stages, height, width = task.footage.shape
-    every = math.ceil(stages / _MOST_FRAMES)
-    zoom = min(1, _FRAME_WIDTH / max(height, width))
-    size = max(1, round(width * zoom)), max(1, round(height * zoom))
-    frames = []
-    with closing(task.footage.stream(color=True)) as stream:
-        for stage, frame in islice(enumerate(stream), 0, None, every):
-            picture = draw_stage(frame, task.lattice, task.targets[: stage + 1])
-            picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
-            _, jpeg = cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])
-            frames.append(_data_url("image/jpeg", jpeg.tobytes()))
-
-    trackers = []
-    for place, group in enumerate(groups):
-        if played := [(run, record) for run, record in group.finished if named in run.test]:
-            run, record = played[0]
-            score = record.scores[run.test.index(named)]
-            trackers.append(
-                {
-                    "place": place,
-                    "label": group.label,
-                    "regret": f"{score['regret']:.0f}",
-                    "path": score["positions"][::every],
-                }
-            )
+    details = group.label.removeprefix(group.agent).lstrip(", ")
     return {
-        "task": named.name,
-        "width": width,
-        "height": height,
-        "side": task.region_size,
-        "every": every,
-        "frames": frames,
-        "trackers": trackers,
+        "agent": group.agent,
+        "details": f"{details} {row.marks}".strip(),
+        "label": group.label,
+        "given": group.given,
+        "seeds": len({run.seed for run, _ in group.finished}),
+        "color": color_of(place),
     }
 
 
-def _data_url(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+def _write_plots(groups: Sequence[Group], folder: Path) -> dict[str, Any]:
+    """Write the PDF files, and return the page's plots and their caption."""
+    from agents.bench.plots import regret_figure, render
+
+    groups, tasks = _on_common_tasks(groups)
+    plots = {}
+    for against in ("steps", "seconds"):
+        figure = regret_figure(groups, against)
+        write_whole(folder / f"regret-by-{against}.pdf", render(figure, "pdf"))
+        if any(group.estimates[against].value for group in groups) or against == "seconds":
+            # The page has a legend of its own, which wraps on a narrow screen.
+            figure.axes[0].get_legend().remove()  # type: ignore[union-attr]
+            figure.set_size_inches(_PLOT_INCHES)
+            plots[against] = data_url("image/svg+xml", render(figure, "svg"))
+    where = f"the {tasks:,} tasks that every row has a curve for" if tasks else "all scored tasks"
+    return {"plots": plots, "plots_caption": f"The interquartile mean of the regret on {where}."}
+
+
+def _on_common_tasks(groups: Sequence[Group]) -> tuple[Sequence[Group], int]:
+    """If learning curves cover only some tasks, cut every row down to those, so that they compare.
+
+    Returns:
+        The groups, and the number of tasks that they were cut to, or 0.
+    """
+
+    def covered(group: Group) -> set[Any]:
+        return {
+            named.key
+            for run, record in group.finished
+            for named, curve in zip(run.test, record.curves, strict=True)
+            if len(curve) == len(record.curves[0])
+        }
+
+    tasks = list(map(covered, groups))
+    common = set.intersection(*tasks)
+    if not common or common == set.union(*tasks):
+        return groups, 0
+    cut = [replace(group, finished=[]) for group in groups]
+    for group, part in zip(groups, cut, strict=True):
+        for run, record in group.finished:
+            if kept := [place for place, named in enumerate(run.test) if named.key in common]:
+                scores, curves = (
+                    [each[i] for i in kept] for each in (record.scores, record.curves)
+                )
+                shorter = replace(run, test=tuple(run.test[i] for i in kept))
+                part.finished.append((shorter, replace(record, scores=scores, curves=curves)))
+    return cut, len(common)

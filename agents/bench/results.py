@@ -9,6 +9,7 @@ from agents.bench._suite_tasks import split_of
 from agents.bench.records import Failure, Measures, Record
 from agents.bench.runs import Run, label
 from agents.bench.statistics import Estimate, estimate
+from dragonfly_env.suite import Suite
 
 MEASURES = (
     "cost",
@@ -82,7 +83,8 @@ class Group:
             notes.append(f"Only {len(self.finished)} of its {self.planned} runs are counted.")
         if warned := [(run, record.notes) for run, record in self.finished if record.notes]:
             run, messages = warned[0]
-            share = f"{len(warned)} of {len(self.finished)} runs warned. On {run.test[0].name}: "
+            where = f"On {run.test[0].name}" if len(run.test) == 1 else f"With seed {run.seed}"
+            share = f"{len(warned)} of {len(self.finished)} runs warned. {where}: "
             notes.append((share if len(self.finished) > 1 else "") + " ".join(messages))
         return notes
 
@@ -133,6 +135,7 @@ class Results:
                 group.finished.append((run, self.records[run.key]))
         shown = [group for group in groups.values() if group.finished]
         _note_mixed_renderers(shown)
+        _note_overspending(shown)
         return shown
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -179,6 +182,15 @@ def _describe_env(run: Run) -> str:
     if "discount" in run.settings:
         options["discount"] = run.settings["discount"]
     return " ".join([run.env.id, *(f"{name}={value}" for name, value in options.items())])
+
+
+def _note_overspending(groups: Sequence[Group]) -> None:
+    """An agent may take more steps than it was asked to. Ending its last batch of them is fine."""
+    budget = Suite.budgets["env_steps"]
+    for group in groups:
+        taken = max(record.scores[0]["steps"] if run.suite else 0 for run, record in group.finished)
+        if taken > 1.02 * budget:
+            group.caveats.append(f"It took {taken:,} env steps, and the budget is {budget:,}.")
 
 
 def _note_mixed_renderers(groups: Sequence[Group]) -> None:

@@ -83,6 +83,8 @@ class Store:
 
     def earlier(self, runs: Sequence[Run]) -> list[Run]:
         """The runs on the same suite that the outputs show, and that `runs` don't replace."""
+        if not any(run.suite for run in runs):
+            return []
         index, keys = self.folder / _INDEX, {run.key for run in runs}
         shown = _read(index).get("runs", []) if index.exists() else []
         files = (self._file(key) for key in shown if key not in keys)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agents.bench._envs import DEFAULT_ENV
+from agents.bench._suite_table import ratio_text
 from agents.bench.results import Group, Results, _describe_env, describe
 from agents.bench.runs import NO_FEATURES
 from agents.bench.statistics import Estimate
@@ -77,13 +78,13 @@ def caption(results: Results) -> str:
 
 def _figure(measure: str, value: float) -> str:
     if measure.startswith("ratio"):
-        return f"{value:.3f}" if value < 10 else f"{value:.1f}"
+        return ratio_text(value)
     if measure.endswith("seconds"):
-        return f"{value:.3f}" if value < 1 else f"{value:.1f}"
-    return f"{value:.0f}"
+        return f"{value:.3f}" if value < 1 else f"{value:,.1f}"
+    return f"{value:,.0f}"
 
 
 def _interval(measure: str, found: Estimate) -> str:
-    if found.interval is None:
-        return ""
-    return "–".join(_figure(measure, end) for end in found.interval)
+    """Nothing, if there is no interval or its ends would read the same."""
+    low, high = (_figure(measure, end) for end in found.interval or (0, 0))
+    return "" if low == high else f"{low}–{high}"

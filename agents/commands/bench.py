@@ -1,13 +1,15 @@
 """`dragonfly-track bench`: planners and learners, compared by exact regret."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from agents._outputs import protect_inputs
-from agents.bench import Benchmark, NamedTask, Results, suite_sweep, sweep
+from agents.bench import Benchmark, NamedTask, Results, Run, suite_sweep, sweep
 from agents.bench._envs import DEFAULT_ENV
+from agents.bench._films import check_names
 from agents.bench._setting import takes_tasks
 from agents.bench._suite_sweep import MARKS
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS
@@ -39,7 +41,7 @@ _AGENTS = (
 _STEPS = f"A learner's env steps. Default: {DEFAULT_STEPS:,}, or a suite's budget."
 _TRAIN_ON = "Any of plain, distractors, shake and real, whose tasks are pooled. Default: plain."
 _SPLITS = "Score on these, such as validation for tuning. Default: the test splits."
-_QUICK = "A trial of a few seconds, on ten training and five validation flights."
+_QUICK = "A short trial, on ten training and five validation flights."
 _REPRESENTATIONS = (
     f"Any of {', '.join(REPRESENTATIONS)}, a saved code (.npz), or your own as module:encoder. "
     "Default: five kinds of region for neuro-dp, and the state for a learner, or on a suite the "
@@ -135,6 +137,10 @@ def bench(
     train_on: Annotated[str | None, _flag("Suite", "NAMES", _TRAIN_ON)] = None,
     splits: Annotated[str | None, _flag("Suite", "NAMES", _SPLITS)] = None,
     quick: Annotated[bool, typer.Option("--quick", help=_QUICK, rich_help_panel="Suite")] = False,
+    animate: Annotated[
+        list[str] | None,
+        _flag("Running", "TASK", "Animate this task in the report. Repeat it for several."),
+    ] = None,
     task_options: TaskOptions,
 ) -> None:
     """Compare agents by their exact regret, on built-in tasks or on your own footage.
@@ -150,7 +156,10 @@ def bench(
     )
     looks: dict[str, Any] = {"difficulty": difficulty and difficulty.lower()}
     looks.update(background=background, distractors=distractors, shake=shake)
-    if out is not None:
+    running: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "animate": animate or ()}
+    if out is None:
+        refuse("can only be given with --out", animate=animate or None)
+    else:
         folder = user_path("--out", out)
         protect_inputs(
             [folder / name for name in (*OUTPUTS, "sweep.json", "runs")],
@@ -181,8 +190,7 @@ def bench(
             quick=quick,
             **shared,
         )
-        benchmark = Benchmark(runs, out=out, keep_earlier=True)
-        if _run(benchmark, out, jobs=jobs, scheduler=scheduler).failures:
+        if _run(runs, out, **running).failures:
             raise typer.Exit(1)
         return
 
@@ -206,7 +214,7 @@ def bench(
         discount=discount,
         **shared,
     )
-    results = _run(Benchmark(runs, out=out), out, jobs=jobs, scheduler=scheduler)
+    results = _run(runs, out, **running)
     if train.has_clips or test.has_clips:
         _suggest_stride(results, task_options)
     elif agent_names == [*DEFAULT_AGENTS] and shown is None:
@@ -225,19 +233,29 @@ def _paths(given: list[Path] | Path | str | None) -> list[Path]:
     return [Path(given)] if isinstance(given, Path | str) else list(given or ())
 
 
-def _run(benchmark: Benchmark, out: Path | None, *, jobs: int, scheduler: str | None) -> Results:
+def _run(
+    runs: Sequence[Run],
+    out: Path | None,
+    *,
+    jobs: int,
+    scheduler: str | None,
+    animate: Sequence[str],
+) -> Results:
     """Do the runs, print the table and write the outputs, with the folder locked throughout."""
-    with benchmark:
+    check_names(runs, animate)
+    with Benchmark(runs, out=out, keep_earlier=True) as benchmark:
         try:
             run_with_progress(benchmark, jobs=jobs, scheduler=scheduler)
         except KeyboardInterrupt:
             _conclude(benchmark, out, is_whole=False)
             raise typer.Exit(_INTERRUPTED) from None
-        _conclude(benchmark, out, is_whole=True)
+        _conclude(benchmark, out, is_whole=True, animate=animate)
     return benchmark.results
 
 
-def _conclude(benchmark: Benchmark, out: Path | None, *, is_whole: bool) -> None:
+def _conclude(
+    benchmark: Benchmark, out: Path | None, *, is_whole: bool, animate: Sequence[str] = ()
+) -> None:
     results = benchmark.results
     print_results(results)
     if not is_whole:
@@ -245,7 +263,7 @@ def _conclude(benchmark: Benchmark, out: Path | None, *, is_whole: bool) -> None
         show("Stopped", f"{len(results.finished)} of {len(results.runs)} runs are done. {advice}")
     if out is None or not (is_whole or results.records):
         return
-    if shelf := benchmark.write(report=is_whole):
+    if shelf := benchmark.write(report=is_whole, animate=animate):
         show("Note", f"The tables and report of other settings have moved to {shelf}")
     show("Saved", str(out / "results.csv"))
     if is_whole and results.records:

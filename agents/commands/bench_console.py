@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Column, Table
 
 from agents.bench._standings import standings
-from agents.bench._suite_table import SCORE_MEANING, difference_table, score_table
+from agents.bench._suite_table import SCORE_MEANING, difference_table, ratio_text, score_table
 from agents.bench.benchmark import Benchmark
 from agents.bench.records import Outcome, Record
 from agents.bench.results import Results
@@ -59,10 +59,10 @@ def _news(run: Run, outcome: Outcome) -> str:
         return f"failed: {outcome.message}"
     scores = outcome.scores
     if run.suite:
-        figure = f"{interquartile_mean([score['ratio_to_optimum'] for score in scores]):.3f}"
+        figure = ratio_text(interquartile_mean([score["ratio_to_optimum"] for score in scores]))
         return f"{figure} times the optimal cost, in {scores[0]['seconds']:.1f} s"
     regret = sum(score["regret"] for score in scores) / len(scores)
-    return f"regret {regret:.0f} in {scores[0]['seconds']:.1f} s"
+    return f"regret {regret:,.0f} in {scores[0]['seconds']:.1f} s"
 
 
 def print_results(results: Results) -> None:

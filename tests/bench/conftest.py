@@ -119,6 +119,13 @@ def wait_for():
 
 
 @pytest.fixture
+def no_plots(monkeypatch):
+    """Leaves the slowest part out of the report."""
+    empty = {"plots": {}, "plots_caption": ""}
+    monkeypatch.setattr("agents.bench.report._write_plots", lambda *arguments: empty)
+
+
+@pytest.fixture
 def tiny_suite(tmp_path, monkeypatch):
     """Puts a few tiny tasks in each split of the suite. Any folder will do as its data."""
     from dragonfly_env import Task

@@ -204,5 +204,5 @@ def test_the_flags_that_describe_a_track(bench, clip):
     flags = ["--columns", "x=east,y=north", "--origin", "2,5", "--missing=-9,-9"]
     plain = bench(*clip, "--agents", "greedy").out
     odd = bench(*clip[:3], "odd.csv", *clip[4:], *flags, "--agents", "greedy").out
-    costs = [re.search(r"greedy +(\d+) ", printed)[1] for printed in (plain, odd)]
+    costs = [re.search(r"greedy +([\d,]+) ", printed)[1] for printed in (plain, odd)]
     assert costs[0] == costs[1]

@@ -32,7 +32,7 @@ def finished(clip):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    def write_report(results, folder):
+    def write_report(results, folder, animate):
         (folder / "report.html").write_text(str(len(results.runs)))
 
     monkeypatch.setattr("agents.bench.benchmark.write_report", write_report)
@@ -129,7 +129,7 @@ def test_a_key_of_version_1_serves_only_the_encoder_that_it_was_run_with(clip, w
 
 @pytest.mark.parametrize("agents", ["greedy,rollout", "exact-dp"])
 def test_a_failed_write_leaves_the_old_set_whole(bench, clip, no_report, monkeypatch, agents):
-    def fill_the_disk(results, folder):
+    def fill_the_disk(results, folder, animate):
         raise WriteError(folder / "report.html", "No space left on device")
 
     def outputs():

@@ -43,7 +43,9 @@ def no_report(monkeypatch):
     monkeypatch.setattr("agents.bench.benchmark.write_report", lambda *arguments: None)
 
 
-def test_an_agent_trains_once_and_is_scored_on_every_split(bench, trained, read_rows, tiny_suite):
+def test_an_agent_trains_once_and_is_scored_on_every_split(
+    bench, trained, read_rows, tiny_suite, no_plots
+):
     ended = bench(*SUITE, "--data", "clips", "--agents", "_mine:Agent")
     assert ended.status == 0, ended
     assert trained() == ["0 200000 4 6 64 64"]
