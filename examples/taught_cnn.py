@@ -52,9 +52,26 @@ class Network(nn.Module):
     def forward(self, scenes: torch.Tensor) -> torch.Tensor:
         responses = self.detector(scenes.reshape(-1, 1, 64, 64)).relu_().permute(0, 2, 3, 1)
         cells = self.describer(responses).reshape(len(scenes), 6, 256, -1)
-        attention = cells[..., 0].softmax(dim=2)
-        findings = attention @ self.cells + 0.3 * (attention[..., None] * cells[..., 1:]).sum(dim=2)
+        return self.read(cells[..., 0].softmax(dim=2), cells[..., 1:])
+
+    def read(self, attention: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        findings = attention @ self.cells + 0.3 * (attention[..., None] * numbers).sum(dim=2)
         return SHARPNESS * self.head(findings.flatten(1))
+
+
+class CrowdNetwork(Network):
+    """Among distractors, a mean position says too little, so convolutions read the whole maps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.head = nn.Sequential(
+            *(nn.Conv2d(6 * 4, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(512, 256), nn.LayerNorm(256), nn.ReLU(), nn.Linear(256, 5)),
+        ).to(memory_format=torch.channels_last)
+
+    def read(self, attention: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        maps = (16 * attention[..., None] * numbers).transpose(1, 2)
+        return self.head(maps.reshape(len(maps), 16, 16, -1).permute(0, 3, 1, 2))
 
 
 def mirrored(scenes: torch.Tensor, way: int) -> tuple[torch.Tensor, np.ndarray]:
@@ -75,6 +92,7 @@ class TaughtCNN:
     Args:
         batches: the number of gradient steps.
         register: align the frames first, as a swaying camera needs.
+        crowd: use the network that copes with distractors.
     """
 
     # What `bench` reads.
@@ -83,12 +101,17 @@ class TaughtCNN:
     depends_on_state_only = True
 
     def __init__(
-        self, env: gym.Env, seed: int = 0, batches: int = 4000, register: bool = False
+        self,
+        env: gym.Env,
+        seed: int = 0,
+        batches: int = 4000,
+        register: bool = False,
+        crowd: bool = False,
     ) -> None:
         torch.manual_seed(seed)
         self.env, self.batches, self.register = env, batches, register
         self.rng = np.random.default_rng(seed)
-        self.network = Network()
+        self.network = CrowdNetwork() if crowd else Network()
 
     def learn(self) -> "TaughtCNN":
         places, all_regrets = self.label()
