@@ -103,7 +103,7 @@ def suite_sweep(
                     settings["agent_settings"] = {**settings["agent_settings"], **options}
                 if settings["steps"] and not curves:
                     settings["curve_tasks"] = 0
-                described = {
+                described: dict[str, Any] = {
                     "trained_on": "+".join(sets) if entry.learns else "",
                     "variant": _variant(settings, usual_steps, options),
                 }

@@ -75,7 +75,7 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         films=films(groups, splits, animate),
         **_write_plots(groups, folder),
         settings={
-            name: max(run.settings[name] for run in results.runs)
+            name: max(run.settings[name] for run, _ in results.finished)
             for name in ("steps", "view", "preview")
         },
         versions=versions,
@@ -112,6 +112,8 @@ def _write_plots(groups: Sequence[Group], folder: Path) -> dict[str, Any]:
             figure.set_size_inches(_PLOT_INCHES)
             plots[against] = data_url("image/svg+xml", render(figure, "svg"))
     where = f"the {tasks:,} tasks that every row has a curve for" if tasks else "all scored tasks"
+    if groups[0].finished[0][0].suite:
+        where += ", pooled over the splits"
     return {"plots": plots, "plots_caption": f"The interquartile mean of the regret on {where}."}
 
 
@@ -138,9 +140,8 @@ def _on_common_tasks(groups: Sequence[Group]) -> tuple[Sequence[Group], int]:
     for group, part in zip(groups, cut, strict=True):
         for run, record in group.finished:
             if kept := [place for place, named in enumerate(run.test) if named.key in common]:
-                scores, curves = (
-                    [each[i] for i in kept] for each in (record.scores, record.curves)
-                )
+                scores = [record.scores[i] for i in kept]
+                curves = [record.curves[i] for i in kept]
                 shorter = replace(run, test=tuple(run.test[i] for i in kept))
                 part.finished.append((shorter, replace(record, scores=scores, curves=curves)))
     return cut, len(common)

@@ -65,12 +65,14 @@ def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[st
             if run.trained_on:
                 write_bytes(out / "table.md", tables(whole.results).encode())
 
+        is_stopped = False
         try:
             run_with_progress(part, jobs=workers, scheduler=None, then=keep)
         except KeyboardInterrupt:
+            is_stopped = True
             print("Stopped. The same command resumes.", file=sys.stderr)
         write_bytes(out / "table.md", tables(whole.results).encode())
-        whole.write()
+        whole.write(report=not is_stopped)
     return whole.results
 
 
