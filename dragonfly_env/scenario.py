@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,32 @@ from dragonfly_env.errors import InputError, whole_number
 from dragonfly_env.models import Model
 
 
-class Scenario(ABC):
-    """A model, together with the observation, `info` and frame of each of its states.
+class _Alias(property):
+    """An attribute that reads and writes another one."""
 
-    It holds no episode, so envs, vector envs and planners can all ask it about any state.
+    def __init__(self, name: str) -> None:
+        super().__init__(attrgetter(name), lambda owner, value: setattr(owner, name, value))
+
+
+class Scenario(ABC):
+    """A task under an env's options: its MDP, and each state's observation, `info` and frame.
+
+    A scenario doesn't keep track of an episode, so envs, vector envs and planners can all ask it
+    about any state. `env.unwrapped.scenarios` has one for each of the env's tasks.
 
     Attributes:
         model: the MDP.
         key: identifies the task. It is `info["task_key"]`.
         ancestors: the keys of the tasks that `with_targets()` derived this one from, nearest first.
-        index: the task's place in its env's list.
+        index: the task's index in its env's list of tasks.
         rules: describes the env's options that change the model.
         region_size: the side of a state's region, in pixels.
         preview: how many stages ahead of the present one an observation may show.
         centers: `(states, 2)`, the `(x, y)` of each state's region in the frame.
-        scenery: equal for two scenarios that show the same regions in the same states.
+        regions_key: the key under which features are cached. It must be equal for two scenarios
+            only if they show the same regions in the same states.
         is_still: whether every stage has the same frame, and so the same features.
-        start_options: the options of `reset` that choose a state, beside `stage`.
+        start_options: the names of `reset`'s options that choose the starting state.
     """
 
     model: Model
@@ -37,31 +47,38 @@ class Scenario(ABC):
     region_size: int
     preview: int = 0
     centers: np.ndarray
-    scenery: Hashable
+    regions_key: Hashable
+    scenery: Any = _Alias("regions_key")  # The released name of `regions_key`.
     is_still: bool = False
     start_options: tuple[str, ...]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A subclass may define the older name in its body, which hides the alias below.
+        if not isinstance(cls.scenery, _Alias) and not hasattr(cls, "regions_key"):
+            cls.regions_key = _Alias("scenery")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scenario":
         return self
 
     @abstractmethod
     def observe(self, stage: int, states: Any) -> np.ndarray:
-        """The state observation of one state, or of an array of them."""
+        """Return the state observation of one state, or of an array of them."""
 
     @abstractmethod
     def describe(self, stage: int, state: int, chance: float = 0.0) -> dict[str, Any]:
-        """The `info` of a state. `chance`, uniform on [0, 1), draws a random target."""
+        """Return a state's `info`. `chance` is a uniform draw from [0, 1) for a random target."""
 
     @abstractmethod
     def frame(self, stage: int, color: bool = False) -> np.ndarray:
-        """The read-only frame that the stage's regions are cut from."""
+        """Return the read-only frame that the stage's regions are cut from."""
 
     @abstractmethod
     def state_from(self, options: Mapping[str, Any]) -> int:
-        """The state that `reset`'s options name."""
+        """Return the state that these options of `reset` ask for."""
 
     def locate(self, observation: np.ndarray) -> tuple[int, int]:
-        """The stage and state that have this state observation."""
+        """Return the stage and state that have this state observation."""
         last = (self.model.horizon or 1) - 1
         stage = round(float(np.nan_to_num(observation[0]).clip(0, 1)) * last)
         states = self._candidates(observation)
@@ -77,7 +94,10 @@ class Scenario(ABC):
     def start(
         self, options: Mapping[str, Any], rng: np.random.Generator, at_random: bool = False
     ) -> tuple[int, int]:
-        """The stage and state to start from. `at_random` draws whichever `options` leave open."""
+        """Return the stage and state at which `reset` starts with these options.
+
+        With `at_random`, whichever of the two `options` doesn't give is drawn at random.
+        """
         model = self.model
         last = None if model.horizon is None else model.horizon - 2
         if "stage" in options:
@@ -91,8 +111,11 @@ class Scenario(ABC):
     def transition(
         self, stage: int, state: int, action: int, rng: np.random.Generator
     ) -> dict[str, Any]:
-        """The `info` of the state that follows. What it takes from `rng` is the same for any
-        action, so two policies that start from one seed meet the same draws."""
+        """Sample the next state, and return its `info`.
+
+        Every action uses the same random numbers from `rng`, so two policies that start from one
+        seed can be compared on the same draws.
+        """
         model = self.model
         if model.is_deterministic:
             return self.describe(stage + 1, model.successors.item(state, action, 0))
@@ -100,5 +123,5 @@ class Scenario(ABC):
         return self.describe(stage + 1, following, rng.random())
 
     def arrival(self, stage: int, state: int, rng: np.random.Generator) -> dict[str, Any]:
-        """The `info` of the state that an episode starts in."""
+        """Return the `info` of the state that an episode starts in."""
         return self.describe(stage, state, 0.0 if self.model.is_deterministic else rng.random())

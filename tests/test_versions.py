@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import typer
 
-from agents import Greedy, NeuroDP, evaluate
+from agents import FittedQ, Greedy, NeuroDP, evaluate
 from agents.bench import Benchmark, builtin_tasks, sweep
 from agents.cli import app
-from dragonfly_env import Task
+from dragonfly_env import Scenario, Task
 from dragonfly_env.codes import GaborCode, SparseCode
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
 
@@ -102,6 +102,15 @@ def test_a_version_1_agent_opens_plays_and_learns_on():
     assert results[0].ratio_to_greedy < 1
 
 
+def test_a_version_1_fitted_q_agent_opens_and_plays():
+    env = fixture_env()
+    agent = FittedQ.load(FIXTURES / "fitted-q-v1.npz", env)
+    assert (agent.discount, agent.chosen_ridge) == (0.9, 0.002)
+    expected = [-2.974, -2.713, -2.973, -2.869, -2.358]
+    np.testing.assert_allclose(agent.q_values(env.reset(seed=0)[0]), expected, atol=0.01)
+    assert [evaluate(agent, env, task_index=index).regret for index in (0, 1)] == [600, 600]
+
+
 def test_a_version_1_dictionary_opens():
     code = SparseCode.load(FIXTURES / "dictionary-v1.npz")
     made = GaborCode(2, tile_size=4, penalty=0.05, seed=7)
@@ -118,6 +127,23 @@ def test_a_version_1_results_folder_opens_and_resumes(tmp_path):
     with (folder / "results.csv").open(encoding="utf-8") as file:
         costs = {row["agent"]: row["cost"] for row in csv.DictReader(file)}
     assert costs == {"greedy": "116848", "neuro-dp": "77688"}
+
+
+@pytest.mark.parametrize("definition", ["instance", "class", "property"])
+def test_a_scenario_may_give_its_regions_key_as_scenery(definition):
+    body = {"class": {"scenery": "mine"}, "property": {"scenery": property(lambda self: "mine")}}
+    methods = dict.fromkeys(Scenario.__abstractmethods__)
+    scenario = type("Own", (Scenario,), methods | body.get(definition, {}))()
+    if definition == "instance":
+        scenario.scenery = "mine"
+    assert scenario.regions_key == scenario.scenery == "mine"
+
+
+def test_scenery_reads_and_replaces_a_built_in_scenarios_regions_key():
+    scenario = fixture_env().unwrapped.scenario
+    assert scenario.scenery == vars(scenario)["regions_key"]
+    scenario.scenery = "mine"
+    assert vars(scenario)["regions_key"] == "mine"
 
 
 @pytest.mark.parametrize("command", FLAGS)

@@ -24,7 +24,7 @@ _PICTURE_SIDE = 480
 
 
 class ChaseScenario(Scenario):
-    """The states' regions tile a square of one image, in row order."""
+    """The chase's scenario. Each state shows its own region of one image, in row order."""
 
     model: ChaseModel
     region_size = REGION_SIZE
@@ -39,8 +39,8 @@ class ChaseScenario(Scenario):
         self._side = REGION_SIZE * across
         self._photograph = None if image is None else self._open(Path(image))
         source = "drawn" if self._photograph is None else self._photograph.key
-        self.scenery = f"chase {source} {self._side}"
-        self.key = integer_key(self.scenery, model.size, model.p, model.horizon)
+        self.regions_key = f"chase {source} {self._side}"
+        self.key = integer_key(self.regions_key, model.size, model.p, model.horizon)
         self._state_terms = np.column_stack(
             [
                 np.zeros(model.n_states),
@@ -73,9 +73,11 @@ class ChaseScenario(Scenario):
     def frame(self, stage: int, color: bool = False) -> np.ndarray:
         if self._photograph is not None:
             return self._photograph.load(color=color)[0]
-        image = frame_cache.get((self.scenery, color))
+        image = frame_cache.get((self.regions_key, color))
         return (
-            frame_cache.put((self.scenery, color), self._paint(color)) if image is None else image
+            frame_cache.put((self.regions_key, color), self._paint(color))
+            if image is None
+            else image
         )
 
     def state_from(self, options: Mapping[str, Any]) -> int:
@@ -130,7 +132,7 @@ class ChaseEnv(ModelEnv):
 
     Args:
         size: each coordinate of the offset lies within `±(size − 1)`.
-        p: the chance that the move R is followed by R.
+        p: the probability that the move R is followed by R.
         horizon: the number of stages, or None.
         image: a photograph to cut the regions from, in place of the drawn texture.
         random_start: start each episode from a random stage and state.

@@ -1,4 +1,4 @@
-"""A `Task` as `DragonflyTrack-v0` poses it, and the env's list of them."""
+"""The scenarios of `DragonflyTrack-v0`, and an env's list of them."""
 
 import threading
 from collections import OrderedDict
@@ -28,7 +28,10 @@ _SHORT_PREVIEW = 8
 
 
 class TrackScenario(Scenario):
-    """The state observation is `(stage_terms[stage] − state_terms[state]) / scale`."""
+    """A `Task` under the options of a `DragonflyTrack-v0` env.
+
+    The state observation is `(stage_terms[stage] − state_terms[state]) / scale`.
+    """
 
     model: TrackingModel
     start_options = ("position",)
@@ -42,7 +45,7 @@ class TrackScenario(Scenario):
         self.rules = f"controls={model.controls.tolist()} power={model.power} slip={model.slip}"
         self.region_size, self.preview = task.region_size, preview
         self.centers = model.positions
-        self.scenery = f"{task.footage.key} {task.lattice.origin} {task.region_size}"
+        self.regions_key = f"{task.footage.key} {task.lattice.origin} {task.region_size}"
         self._options = {"preview": preview, **rules}
 
         self.scale = np.array([1, 1, 1] + [task.region_size] * (2 + 2 * preview), np.float32)
@@ -79,7 +82,7 @@ class TrackScenario(Scenario):
         return np.concatenate([terms, np.tile(terms[..., 3:], self.preview)], axis=-1)
 
     def posing(self, task: Task) -> "TrackScenario":
-        """A scenario for another task, with this one's options and index."""
+        """Return a scenario for another task, with this one's options and index."""
         return TrackScenario(task, self.index, **self._options)
 
     def observe(self, stage: int, states: Any) -> np.ndarray:
@@ -118,7 +121,7 @@ class TrackScenario(Scenario):
 
 
 class TrackScenarios(Sequence[TrackScenario]):
-    """An env's tasks, each a `Task` or a built-in one's index, and each posed when first used.
+    """The scenarios of an env's tasks. Each is built when it is first used.
 
     Attributes:
         reach: the farthest, in regions along either axis, that a target can be from a tracker.

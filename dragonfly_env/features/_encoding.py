@@ -97,7 +97,10 @@ class CachedEncoding(FeatureSource):
                 f"({len(pictures)}, p), not {features.shape}"
             )
         if size is not None and features.shape[1] != size:
-            raise InputError(f"encoder gave {size} features a {name}, then {features.shape[1]}")
+            raise InputError(
+                f"encoder gave {size} features for each {name}, and later {features.shape[1]}. "
+                "The number must not change."
+            )
         least, most = features.min(), features.max()
         if not self._bounds[0] <= least <= most <= self._bounds[1]:
             fault = f"outside bounds={self._bounds}" if np.isfinite(least + most) else "not finite"
@@ -112,7 +115,7 @@ def to_unit_range(pixels: np.ndarray) -> np.ndarray:
 
 def frame_key(scenario: Scenario, stage: int) -> Hashable:
     """Equal for two stages whose states look the same."""
-    return scenario.scenery, 0 if scenario.is_still else stage
+    return scenario.regions_key, 0 if scenario.is_still else stage
 
 
 def _check_bounds(bounds: Any) -> tuple[float, float]:

@@ -24,10 +24,11 @@ _TASKS_KEPT = 2**14
 
 
 class SceneSource(FeatureSource):
-    """The scene in pixels. `SceneObservation` explains the options.
+    """Gives the scene's pixels. `SceneObservation` explains the options.
 
     Args:
-        scenarios: those of a `DragonflyTrack` env, which also gives the preview.
+        scenarios: the scenarios of a `DragonflyTrack` env. Their `preview` is the number of future
+            frames.
     """
 
     shows_future = True
@@ -42,7 +43,7 @@ class SceneSource(FeatureSource):
         shape = (self.frames * (3 if color else 1), self.size, self.size)
         if math.prod(shape) > _MAX_BYTES:
             raise InputError(
-                f"a scene of shape {shape} passes the limit of {_MAX_BYTES // 2**20} MiB. Give a "
+                f"a scene of shape {shape} exceeds the limit of {_MAX_BYTES // 2**20} MiB. Give a "
                 "smaller size, past or preview."
             )
         self.space = gym.spaces.Box(0, 255, shape, np.uint8)
@@ -70,7 +71,7 @@ class SceneSource(FeatureSource):
             chunks.clear()
 
         for row, (scenario, stage, state) in enumerate(places):
-            thumbnails, lattice = known.get(scenario.scenery) or self._meet(scenario)
+            thumbnails, lattice = known.get(scenario.regions_key) or self._meet(scenario)
             first, length = stage - past, thumbnails.chunk_length
             numbers: Sequence[int] = (0,)
             if length < thumbnails.count:
@@ -108,12 +109,12 @@ class SceneSource(FeatureSource):
         scaled = [length / thumbnails.factor for length in (x, y, lattice.spacing)]
         if len(self._known) >= _TASKS_KEPT:
             self._known.clear()
-        self._known[scenario.scenery] = known = thumbnails, (*scaled, lattice.columns)
+        self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
         return known
 
 
 class EncodedSceneSource(CachedEncoding):
-    """An encoder's features of the scene, computed in batches when first asked for."""
+    """Gives an encoder's features of the scene. They are computed in batches, and cached."""
 
     shows_future = True
     _input_name = "scene"

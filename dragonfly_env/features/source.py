@@ -16,11 +16,14 @@ Place = tuple[Scenario, int, int]
 
 
 class FeatureSource(ABC):
-    """Gives the features of any state, with no effect on any episode. Each result is a new array.
+    """Computes the features of any state, without affecting an episode.
+
+    Each result is a new array.
 
     Attributes:
-        space: what one state's features lie in.
-        fingerprint: equal for two sources that give the same features, on any machine.
+        space: the Gymnasium space of one state's features.
+        fingerprint: a text that identifies the features to saved agents and results. It is equal
+            for two sources that give the same features, on any machine.
         shows_future: whether the features show the env's `preview` stages ahead.
         span: the side, in regions, of the square around the tracker that the features show. It is
             None if they come from no picture.
@@ -33,22 +36,22 @@ class FeatureSource(ABC):
 
     @property
     def legacy_fingerprint(self) -> str:
-        """The fingerprint as version 1 of the stored formats has it."""
+        """The fingerprint that files in version 1 of the stored formats have for this source."""
         return self.fingerprint
 
     @abstractmethod
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        """The features of one state."""
+        """Return the features of one state."""
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
-        """The features of states from any tasks and stages, stacked."""
+        """Return the stacked features of any number of `(scenario, stage, state)` triples."""
         features = np.empty((len(places), *self.space.shape), self.space.dtype)
         for row, place in enumerate(places):
             features[row] = self.one(*place)
         return features
 
     def batch(self, scenario: Scenario, stage: int, states: Any) -> np.ndarray:
-        """The features of `states` at one stage, stacked."""
+        """Return the stacked features of `states` at one stage."""
         return self.gather([(scenario, stage, state) for state in np.asarray(states).tolist()])
 
     def is_stationary(self, scenario: Scenario) -> bool:
@@ -57,7 +60,7 @@ class FeatureSource(ABC):
 
 
 class StateSource(FeatureSource):
-    """The env's own observation."""
+    """Gives the state observation, as the env without wrappers does."""
 
     shows_future = True
 
@@ -76,7 +79,10 @@ class StateSource(FeatureSource):
 
 
 class NoiseSource(FeatureSource):
-    """A fixed vector, uniform on [−1, 1], for each region of each frame. It shows nothing."""
+    """Gives a fixed random vector, uniform on [−1, 1], for each region of each frame.
+
+    The vector doesn't depend on what the region shows.
+    """
 
     def __init__(self, size: int, seed: int) -> None:
         self.space = gym.spaces.Box(-1, 1, (whole_number("size", size, 1),), np.float32)
@@ -85,5 +91,7 @@ class NoiseSource(FeatureSource):
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
         stage = 0 if scenario.is_still else int(stage)
-        rng = np.random.default_rng(integer_key(self._seed, scenario.scenery, stage, int(state)))
+        rng = np.random.default_rng(
+            integer_key(self._seed, scenario.regions_key, stage, int(state))
+        )
         return 2 * rng.random(self.space.shape, np.float32) - 1

@@ -146,7 +146,7 @@ def test_fingerprints_differ_exactly_when_features_do(make_env):
         ({"encoder": "resnet"}, "must be a function"),
         ({"encoder": lambda regions: regions}, r"\(2, p\), not \(2, 10, 10\)"),
         ({"encoder": lambda regions: regions[:, 0] * np.nan}, "not finite"),
-        ({"encoder": lambda regions: regions[:, 0, : len(regions)]}, "2 features a region, then 1"),
+        ({"encoder": lambda regions: regions[:, 0, : len(regions)]}, "2 features .* later 1"),
         ({"bounds": (0, 0.1)}, "outside bounds"),
         ({"bounds": (1, 0)}, "low < high"),
         ({"view": 2}, "must be odd"),
