@@ -130,6 +130,7 @@ def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
         ("--agents ppo --representations pixels --tasks 1-160 --test-tasks 0", "at most 155"),
         ("--difficulty brutal", "difficulty must be one of"),
         ("--track track.txt", "go together"),
+        ("--video clip.npy", "Label the target in a few keyframes"),
         ("--video clip.npy --track track.txt --video clip.npy", "one --track for each --video"),
         ("--video clip.npy --track track.txt --shake 1", "--shake can only be given for built-in"),
         ("--test-scenery 3", "--test-scenery can only be given with --test-tasks"),
@@ -197,11 +198,12 @@ def test_probe_reads_a_list_of_tasks_as_bench_does(capsys):
     assert "of built-in tasks 0-1" in capsys.readouterr().out
 
 
-def test_the_flags_that_describe_a_track(bench, clip):
+@pytest.mark.parametrize(("row", "missing"), [("-9,-9", "-9,-9"), ("lost,lost", "lost")])
+def test_the_flags_that_describe_a_track(bench, clip, row, missing):
     rows = [f"{y - 5},{x - 2}" for x, y in np.loadtxt("track.txt", int, delimiter=",")]
-    rows[1] = "-9,-9"
+    rows[1] = row
     Path("odd.csv").write_text("\n".join(["north,east", *rows]))
-    flags = ["--columns", "x=east,y=north", "--origin", "2,5", "--missing=-9,-9"]
+    flags = ["--columns", "x=east,y=north", "--origin", "2,5", f"--missing={missing}"]
     plain = bench(*clip, "--agents", "greedy").out
     odd = bench(*clip[:3], "odd.csv", *clip[4:], *flags, "--agents", "greedy").out
     costs = [re.search(r"greedy +([\d,]+) ", printed)[1] for printed in (plain, odd)]
