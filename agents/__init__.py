@@ -1,4 +1,9 @@
-"""Planners for the Dragonfly envs, and the evaluation of any agent against the exact optimum."""
+"""Planners for the Dragonfly envs, and the evaluation of any agent against the exact optimum.
+
+A *planner* is an agent that is given the env's model. Equation numbers refer to Loxley (2021), "A
+sparse code increases the speed and efficiency of neuro-dynamic programming for optimal control
+tasks with correlated inputs", which is called "the paper" throughout.
+"""
 
 from agents._fitted_q import FittedQ
 from agents._protocols import Learner, MarkovAgent, StepLearner

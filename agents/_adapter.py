@@ -82,9 +82,9 @@ class Adapter:
                 actions.append(scenario.model.check_action(self.agent.act(*seen)))
             except KeyError as error:
                 raise InputError(
-                    f"the agent looked for the key {error} in an imagined state, whose info lacks "
-                    "what wrappers add. If it needs that, it can't be a base or depend on the "
-                    "state only."
+                    f"the agent looked for the key {error} in a simulated state, whose info lacks "
+                    "what wrappers add. If it needs that, it can't be Rollout's base policy, "
+                    "or declare depends_on_state_only."
                 ) from error
         return np.array(actions)
 

@@ -18,7 +18,7 @@ class Learner(Agent, Protocol):
 
 
 class StepLearner(Agent, Protocol):
-    """An agent that is trained for a number of env steps. It may leave out `progress`."""
+    """An agent that is trained for a number of env steps. Its `progress` parameter is optional."""
 
     def learn(self, steps: int, *, progress: Callable[[int], None]) -> Any:
         """Take `steps` env steps. Calling `progress(steps_so_far)` records a learning curve."""

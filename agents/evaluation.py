@@ -28,20 +28,22 @@ class Result:
     """An episode's scores. Costs are in px², and count every stage played, the first included.
 
     Attributes:
-        optimal_cost: the cost of the optimal policy from the same start, on the same draws.
-        greedy_cost: the cost of greedy, likewise.
-        regret: `cost − optimal_cost`. Luck can make it negative, on a model with chance in it.
-        normalized_regret: the regret over `stages · a²`.
-        ratio_to_greedy: the paper's "cost ratio". It is 1 when both costs are 0.
-        expected_cost: the mean of `cost` over all draws, exactly. None unless the agent has
-            `depends_on_state_only = True`, as the planners do, and no wrapper might change its
-            actions or, unless it is a planner, what it sees.
-        expected_optimal_cost: the mean of `optimal_cost`, exactly.
-        actions: `(stages − 1,)`.
-        positions: `(stages, 2)`.
+        optimal_cost: the cost of the optimal policy from the same start, with the same random
+            draws.
+        greedy_cost: the cost of the greedy policy, under the same conditions.
+        regret: `cost − optimal_cost`. In a stochastic env, luck can make it negative.
+        normalized_regret: the regret divided by `stages · region_size²`.
+        ratio_to_greedy: `cost / greedy_cost`, the paper's "cost ratio". It is 1 when both costs are
+            0.
+        expected_cost: the exact expectation of `cost`. It is None unless the agent has
+            `depends_on_state_only = True`, as the planners do. It is also None if a wrapper might
+            change the agent's actions or, for an agent that isn't a planner, its observations.
+        expected_optimal_cost: the exact expectation of `optimal_cost`.
+        actions: `(stages − 1,)`, the actions taken.
+        positions: `(stages, 2)`, the tracker's path.
         regret_by_stage: `(stages − 1,)`, what each action added to the optimal cost-to-go. It is
-            never negative. It sums to `regret` or, on a model with chance in it, to an unbiased
-            estimate of the expected regret.
+            never negative. It sums to `regret` or, in a stochastic env, to an unbiased estimate of
+            the expected regret.
         regret_out_of_view: the part of that sum from actions that were taken while the target was
             outside the env's picture. None if the env shows no picture of the target.
     """
@@ -74,9 +76,9 @@ def evaluate(
 
     Args:
         task_index: the task to play. By default `reset` draws one.
-        options: more for `reset`, such as a `stage` and a `position` to start from.
-        discount: score discounted costs. By default there is none, except on an env with no
-            horizon, where it is the agent's own.
+        options: further options for `reset`, such as a `stage` and a `position` to start from.
+        discount: the discount factor of the costs. By default they are undiscounted, except with an
+            infinite horizon, where the agent's own discount is used.
     """
     return _Episode(agent, env, seed, task_index, options, discount).result
 

@@ -1,4 +1,4 @@
-"""The answer key."""
+"""Exact dynamic programming, which gives the ground-truth values."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,9 @@ from dragonfly_env.scenario import Scenario
 
 
 class ExactDP(ValuePlanner):
-    """Equation 4 by backward induction, or by value iteration where there is no horizon.
+    """The optimal policy, by exact dynamic programming (the paper's equation 4).
+
+    It uses backward induction, or value iteration if the horizon is infinite.
 
     Each of the env's tasks is solved when it is first asked about, so `learn()` is optional.
     """

@@ -12,13 +12,13 @@ Forecast = Callable[[np.ndarray, int], Any]
 
 
 def constant_velocity(known: np.ndarray, count: int) -> np.ndarray:
-    """The target goes on as in its last step."""
+    """Forecast that the target keeps repeating its last step."""
     velocity = known[-1] - known[max(len(known) - 2, 0)]
     return known[-1] + np.arange(1, count + 1)[:, np.newaxis] * velocity
 
 
 def foresee(task: Task, known_stages: int, forecast: Forecast) -> Task:
-    """The task as it is for `known_stages`, and then with the forecast, kept inside the frame."""
+    """Return the task with its targets after `known_stages` forecast, and kept inside the frame."""
     stages, height, width = task.footage.shape
     known, count = task.targets[:known_stages].copy(), stages - known_stages
     guessed = np.asarray(forecast(known.copy(), count), float)

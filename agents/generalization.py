@@ -1,7 +1,7 @@
 """How neuro-DP does on states that it wasn't fitted on.
 
-Fitted on every state it is a memory, which even noise can be. Only held-out states show whether
-the features say anything about the value.
+Fitted on every state, neuro-DP memorizes their values, which it can do even from random features.
+Only held-out states show whether the features say anything about the value.
 """
 
 import math
@@ -21,7 +21,7 @@ from dragonfly_env.errors import real_number
 
 @dataclass(frozen=True)
 class Scores:
-    """One agent on one set of states, over all stages but the last.
+    """An agent's errors on one set of states, over all stages but the last.
 
     Attributes:
         states: how many there are.
@@ -36,14 +36,14 @@ class Scores:
 
 @dataclass(frozen=True)
 class HoldoutReport:
-    """A fit on some of the states, beside a fit on all.
+    """Compares neuro-DP fitted on some of the states with neuro-DP fitted on all of them.
 
     Attributes:
-        held_out: the partial fit, on the states that it didn't see.
-        fitted: the partial fit, on the states that it saw.
-        all_states: the full fit, on all reachable states.
+        held_out: the partial fit's errors on the states that it didn't see.
+        fitted: the partial fit's errors on the states that it saw.
+        all_states: the full fit's errors on all reachable states.
         regret: the partial fit's regret over an episode, in px².
-        all_states_regret: the full fit's.
+        all_states_regret: the full fit's regret over an episode, in px².
     """
 
     held_out: Scores
@@ -56,7 +56,11 @@ class HoldoutReport:
 def holdout(
     env: gym.Env, *, held_out: float = 0.2, task_index: int = 0, **options: Any
 ) -> HoldoutReport:
-    """Fit `NeuroDP(env, **options)` twice: without a share `held_out` of each stage, and on all."""
+    """Measure how well `NeuroDP(env, **options)` generalizes to states that it wasn't fitted on.
+
+    It is fitted twice: once without the fraction `held_out` of each stage's states, and once on all
+    of them.
+    """
     share = 1 - real_number("held_out", held_out, 0, 0.99, above_minimum=True)
     if "samples" in options:
         raise InputError("holdout chooses the samples: give held_out=, the share to leave out")

@@ -1,4 +1,4 @@
-"""The policy that dynamic programming has to beat."""
+"""The greedy baseline, which doesn't plan."""
 
 import numpy as np
 

@@ -22,11 +22,11 @@ class Agent(Protocol):
     """
 
     def act(self, observation: Any, info: dict[str, Any]) -> int:
-        """The action to take, given what `reset` or `step` returned."""
+        """Return the action to take, given what `reset` or `step` returned."""
 
 
 class Planner(ABC):
-    """An agent that works on the env's model. A subclass says what each action will cost."""
+    """The base class of agents that use the env's model. A subclass implements `action_costs`."""
 
     depends_on_state_only = True
 
@@ -40,17 +40,23 @@ class Planner(ABC):
 
     @property
     def lessons(self) -> int:
-        """A count that goes up whenever learning may have changed the policy."""
+        """A counter that goes up whenever learning may have changed the policy.
+
+        A subclass that learns overrides it. Callers read it through `policy_version`.
+        """
         return 0
 
     @property
     def policy_version(self) -> int | None:
-        """`lessons`, or None for a planner that can't tell when its policy changes."""
+        """A number that changes whenever the policy may have, or None if the planner can't tell."""
         return self.lessons
 
     @abstractmethod
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        """`(states, actions)`: the cost expected to come. `stage` is never the last."""
+        """Return the expected cost-to-go after each action, `(states, actions)`.
+
+        It is never called for the last stage.
+        """
 
     def learn(self: PlannerT, task_indices: Sequence[int] | None = None) -> PlannerT:
         """Do the work that can be done before acting, if there is any, and return the agent."""
@@ -58,11 +64,11 @@ class Planner(ABC):
         return self
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
-        """The action in the state that `info` names."""
+        """Return the action for the state in `info`. The observation is not used."""
         return int(self.actions(*self._locate(info))[0])
 
     def actions(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        """The action in each of `states`."""
+        """Return the action for each of `states`."""
         model = scenario.model
         costs = self._costs_to_come(scenario, stage, states)
         return model.best_actions(costs, self.tie_tolerance * model.cost_unit)
@@ -74,7 +80,10 @@ class Planner(ABC):
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
-        """Stable-Baselines3's interface, for the state observation of a single task."""
+        """Return actions as a Stable-Baselines3 model does.
+
+        This needs the state observation, and an env with a single task.
+        """
         observations = np.asarray(observation)
         if len(self._core.scenarios) > 1:
             raise InputError(
@@ -92,7 +101,10 @@ class Planner(ABC):
         return np.reshape(actions, observations.shape[:-1]), None
 
     def find(self, key: int, hint: int = 0) -> Scenario | None:
-        """The task with this key among the env's, if any. `hint` is its likely index."""
+        """Return the scenario of the env's task with this key, or None.
+
+        `hint` is the index to try first.
+        """
         scenarios = self._core.scenarios
         if hint < len(scenarios) and scenarios[hint].key == key:
             return scenarios[hint]
@@ -101,10 +113,10 @@ class Planner(ABC):
         return scenarios[self._indices[key]] if key in self._indices else None
 
     def own_form(self, scenario: Scenario, key: int | None = None) -> Scenario | None:
-        """The scenario in this planner's env for the same task as `scenario`, if there is one.
+        """Return the scenario in this planner's env for the same task as `scenario`, or None.
 
-        The two may differ in slip or in cost, but not in what the actions mean. `key` names
-        another task to look for.
+        The two may differ in slip or in cost, but not in what the actions mean. With `key`, it
+        looks for the task with that key instead.
         """
         own = self.find(scenario.key if key is None else key, scenario.index)
         if own is not None and not np.array_equal(
@@ -117,7 +129,7 @@ class Planner(ABC):
         return own
 
     def knows(self, scenario: Scenario) -> bool:
-        """Whether it can act on this task now."""
+        """Whether the planner can act on this task without learning first."""
         return True
 
     def _learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
@@ -151,7 +163,7 @@ class Planner(ABC):
 
 
 class ValuePlanner(Planner):
-    """A planner that acts on a cost-to-go, which it can also be asked for."""
+    """A planner that acts greedily on a value function. A subclass implements `values`."""
 
     def __init__(self, env: gym.Env, *, discount: float = 1.0) -> None:
         super().__init__(env)
@@ -159,16 +171,16 @@ class ValuePlanner(Planner):
 
     @abstractmethod
     def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        """The cost-to-go of `states`, this stage's cost included."""
+        """Return the cost-to-go of `states`, including this stage's cost."""
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         return scenario.model.look_ahead(states, partial(self.values, scenario, stage + 1))
 
     def cost_to_go(self, info: Mapping[str, Any]) -> float:
-        """The cost from this state to the end, in px², this stage's included."""
+        """Return the cost in px² from the state in `info` to the end, including this stage's."""
         return float(self.values(*self._locate(info))[0])
 
     def q_values(self, info: Mapping[str, Any]) -> np.ndarray:
-        """Each action's discounted return, in the env's reward units. All 0 once it has ended."""
+        """Return each action's Q-value in the env's reward units. At the last stage all are 0."""
         scenario, stage, states = self._locate(info)
         return 0.0 - self._costs_to_come(scenario, stage, states)[0] / scenario.model.cost_unit

@@ -1,4 +1,4 @@
-"""The floor that any learner should rise above."""
+"""The random baseline."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from dragonfly_env.errors import whole_number
 
 
 class RandomAgent:
-    """Takes each action with the same chance, from a generator of its own."""
+    """Picks actions uniformly at random, with a generator of its own."""
 
     def __init__(self, env: gym.Env, *, seed: int = 0) -> None:
         self._n_actions = core_of(env).model.n_actions
         self._rng = np.random.default_rng(whole_number("seed", seed))
 
     def act(self, observation: Any, info: dict[str, Any]) -> int:
-        """A random action, which may be a blocked one."""
+        """Return a random action, which may be a blocked one."""
         return int(self._rng.integers(self._n_actions))

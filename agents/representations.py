@@ -21,7 +21,7 @@ _SCENE_PREVIEW = 5
 
 @dataclass(frozen=True)
 class Representation:
-    """A way to show an env's states to an agent. Calling it wraps an env.
+    """An observation that the commands can give to an agent. Calling it wraps an env.
 
     Attributes:
         wrap: is called with the env and keywords, and returns the env in an observation wrapper.
@@ -39,7 +39,7 @@ class Representation:
 
     @classmethod
     def on_regions(cls, encoder: Encoder) -> "Representation":
-        """An encoder's features of the tracker's region."""
+        """Make a representation from an encoder of the tracker's region."""
         wrap = partial(wrappers.FeatureObservation, encoder=encoder)
         return cls(wrap, ("view", "color", "append"))
 
@@ -51,7 +51,7 @@ class Representation:
         fit: Callable[[gym.Env, int], Encoder] | None = None,
         **framing: Any,
     ) -> "Representation":
-        """The scene, or an encoder's features of it.
+        """Make a representation that shows the scene, or an encoder's features of it.
 
         Args:
             fit: makes the encoder from a seed and the training env, which shows the plain scene.

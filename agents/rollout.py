@@ -18,18 +18,21 @@ from dragonfly_env.scenario import Scenario
 
 
 class Rollout(Planner):
-    """Tries each action, simulates `base` from there to the end, and takes the cheapest.
+    """Tries each action, simulates the policy `base` from there to the end, and takes the cheapest.
 
-    A base that depends on the state only, as planners do, is evaluated exactly, and rollout is
-    then never worse than it in expectation.
+    If the base policy depends only on the state, as a planner's does, it is evaluated exactly, and
+    rollout is then never worse than it in expectation.
 
     Args:
-        base: any agent; greedy by default. If this task was made by `with_targets()` from one
-            that a planner has learned, the planner plays for the old targets and is scored on the
-            new. In imagined states it gets the env's own `info`, without what wrappers add.
-        foresight: know only this many targets ahead, and take `forecast`'s word for the rest.
-        forecast: maps the targets known so far, `(k, 2)`, and a count `n` to `(n, 2)`.
-        simulations: Monte Carlo runs for each action, for any other base on a model with chance.
+        base: any agent; greedy by default. If this task was derived by `with_targets()` from one
+            that a planner has learned, the planner acts for the old targets and is scored on the
+            new ones. In simulated states it gets the env's own `info`, without what wrappers add.
+        foresight: the number of future targets that it knows. `forecast` supplies the rest. By
+            default it knows them all.
+        forecast: maps the targets known so far, `(k, 2)`, and a count `n` to the next targets,
+            `(n, 2)`.
+        simulations: the number of Monte Carlo runs for each action. They are needed only in a
+            stochastic env, for a base that can't be evaluated exactly.
         seed: seeds those runs.
     """
 
@@ -55,7 +58,7 @@ class Rollout(Planner):
         if self._core.model.horizon is None:
             raise InputError("Rollout simulates to the end, so the env needs a horizon")
         if foresight is not None and not isinstance(self._core.scenario, TrackScenario):
-            raise InputError("foresight limits a known flight, so it needs DragonflyTrack")
+            raise InputError("foresight hides a task's future targets, so it needs DragonflyTrack")
         self._kept: tuple[Any, Simulator] | None = None
 
     @property
@@ -67,7 +70,7 @@ class Rollout(Planner):
         return self._base.policy_version
 
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
-        """Have a base planner learn those of these tasks that it can't play yet.
+        """If the base is a planner, have it learn those of these tasks that it can't play yet.
 
         By default neuro-DP fits all of the env's tasks jointly, so that none is forgotten.
         """
@@ -76,7 +79,7 @@ class Rollout(Planner):
 
     @property
     def base_policy(self) -> Agent:
-        """The base as it plays this env's tasks unimproved, so that `evaluate` can take it."""
+        """The base policy without rollout's improvement, as an agent that `evaluate` takes."""
         base = self._base
         return self.base if base.reads_observations else _Unimproved(self.env, base.agent)
 
@@ -116,8 +119,8 @@ class Rollout(Planner):
         if sees_the_flight:
             if not base.knows(imagined):
                 raise InputError(
-                    "base has learned this very flight, so foresight can't hide it: "
-                    "give a base that learned the task before its with_targets"
+                    "base has learned this very flight, so foresight can't hide it. Give a base "
+                    "that learned only the task from which with_targets() derived this one."
                 )
             policy = Policy(self.base, self.env, imagined)
         return Simulator(imagined, policy)

@@ -1,4 +1,4 @@
-"""Playing an agent in states that are only imagined."""
+"""Simulating an agent on the model, without stepping its env."""
 
 from collections.abc import Iterator
 

@@ -24,10 +24,10 @@ _ABANDONED_SECONDS = 3600
 
 
 class DiskCache:
-    """The folder in which scenes and what is known of videos are kept. Use `disk_cache`.
+    """The folder that keeps shrunk frames and video metadata between runs. Use `disk_cache`.
 
-    Any number of processes can share it. It is never needed: an entry that is missing or damaged
-    is made again, and so is one that can't be written.
+    Any number of processes can share it, and it is safe to delete. An entry that is missing, is
+    damaged or couldn't be written is computed again.
     """
 
     def __init__(self) -> None:
@@ -44,7 +44,10 @@ class DiskCache:
 
     @property
     def max_bytes(self) -> int:
-        """The bound, past which the least recently used entries go: `DRAGONFLY_CACHE_GIB`, or 8."""
+        """The size limit, which is `DRAGONFLY_CACHE_GIB` or 8 GiB.
+
+        Past it, the least recently used entries are deleted.
+        """
         text = os.environ.get("DRAGONFLY_CACHE_GIB") or _DEFAULT_GIB
         try:
             return int(real_number("DRAGONFLY_CACHE_GIB", float(text)) * GIB)
@@ -62,7 +65,7 @@ class DiskCache:
         return os.access(self._path(key), os.R_OK)
 
     def get(self, key: str) -> np.ndarray | None:
-        """The array under `key`, or None if there is none that is whole."""
+        """Return the array stored under `key`, or None if it is missing or damaged."""
         path = self._path(key)
         try:
             stored = path.read_bytes()

@@ -18,13 +18,13 @@ MDP_FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class LabeledStates:
-    """Some states of one stage, with what the env shows in them and what they are worth.
+    """A batch of states from one stage, with their observations and ground-truth values.
 
     Attributes:
         observations: stacked, as the env's outermost Dragonfly wrapper gives them.
-        values: the optimal return to come, in the env's reward units.
-        q_values: `(states, actions)`, the same after each action.
-        cost_to_go: the optimal cost in px², this stage's included.
+        values: the optimal return from each state, in the env's reward units.
+        q_values: `(states, actions)`, the optimal return after each action.
+        cost_to_go: the optimal cost to the end in px², including this stage's cost.
     """
 
     task_index: int
@@ -40,9 +40,10 @@ class LabeledStates:
 def labeled_states(
     env: gym.Env, *, task_index: int | None = None, discount: float = 1.0, batch_size: int = 256
 ) -> Iterator[LabeledStates]:
-    """Every reachable state of one task (by default, of all), in batches of at most `batch_size`.
+    """Yield every reachable state with its ground-truth values, `batch_size` at a time.
 
-    The last stage is among them: nothing follows it, so its values are 0.
+    It covers the task `task_index` or, by default, all of the env's tasks. The last stage is
+    included. Nothing follows it, so its values are 0.
     """
     core, observer = core_of(env), observer_of(env)
     batch_size = whole_number("batch_size", batch_size, 1)
@@ -79,13 +80,13 @@ def export_mdp(
     | array | shape | holds |
     | --- | --- | --- |
     | `successors`, `probabilities` | states, actions, outcomes | the transitions, at any stage |
-    | `costs` | stages, states | the expected cost of being there |
+    | `costs` | stages, states | the expected cost of each state at each stage |
     | `cost_to_go` | stages, states | the optimal cost under `discount`, that stage's included |
     | `reachable` | stages, states | whether an episode can get there |
     | `action_masks` | states, actions | 0 where an action is blocked |
     | `start`, `discount`, `task_key` | | |
     | `horizon` | | the number of stages, or 0 for none, and then the tables have one row |
-    | `cost_unit` | | a reward is minus the cost of the stage entered, over this |
+    | `cost_unit` | | a reward is minus the cost of the stage entered, divided by this |
     """
     scenario = core_of(env).scenario_at(task_index)
     model = scenario.model

@@ -14,9 +14,10 @@ _ENTRY_OVERHEAD = 400
 
 
 class ArrayCache:
-    """Keeps the most recently used arrays within `max_bytes`. A copy or a pickle starts empty.
+    """A least-recently-used cache of arrays, which holds at most `max_bytes`.
 
-    With `keep_newest`, the latest array stays even if it is larger than the bound on its own.
+    A copied or unpickled cache starts empty. With `keep_newest`, the latest array stays even if it
+    alone is larger than the bound.
     """
 
     def __init__(self, max_bytes: int, keep_newest: bool = False) -> None:
@@ -33,7 +34,7 @@ class ArrayCache:
         return ArrayCache, (self.max_bytes, self._keep_newest)
 
     def get(self, key: Hashable) -> np.ndarray | None:
-        """The read-only array under `key`, if it is still here."""
+        """Return the read-only array stored under `key`, or None."""
         try:
             self._arrays.move_to_end(key)
             return self._arrays[key]
@@ -41,7 +42,10 @@ class ArrayCache:
             return None
 
     def put(self, key: Hashable, array: np.ndarray) -> np.ndarray:
-        """Take `array` over, and return it read-only. A view would keep its whole base alive."""
+        """Store `array` without copying it, make it read-only, and return it.
+
+        Don't store a view: it would keep its whole base array in memory, uncounted.
+        """
         array.flags.writeable = False
         with self._lock:
             if key not in self._arrays:

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class InputError(ValueError):
-    """A file or an argument can't be used. The message names it, and the fix."""
+    """A file or an argument can't be used. The message names it, and says how to fix it."""
 
 
 class _UnknownKeywordError(InputError, TypeError):
@@ -17,7 +17,7 @@ class _UnknownKeywordError(InputError, TypeError):
 
 
 class ConvergenceWarning(UserWarning):
-    """An iteration or a fit fell short of its tolerance. The message says what to try."""
+    """An iteration or a fit didn't reach its tolerance. The message says what to try."""
 
 
 def whole_number(name: str, value: Any, minimum: int = 0, maximum: int | None = None) -> int:

@@ -37,10 +37,14 @@ def _advise_a_larger_cache(max_bytes: int) -> None:
 
 
 class Footage(ABC):
-    """A recipe for a task's frames. It pickles, never changes, and makes no pixel until asked."""
+    """The source of a task's frames, which draws or decodes them only when they are needed.
+
+    It is immutable, and can be pickled. The *kept* frames are those of the source that the task
+    uses, after any stride.
+    """
 
     shape: tuple[int, int, int]
-    """Kept frames, height and width."""
+    """The number of kept frames, their height and their width."""
 
     frame_numbers: np.ndarray
     """Each kept frame's number in its source."""
@@ -49,20 +53,22 @@ class Footage(ABC):
     """The source's frame rate, before any stride, where it is known."""
 
     clip_name: str | None = None
-    """The name of the clip that the frames are from, in a data set. It is no part of the key."""
+    """The name of the clip that the frames are from, in a data set. It doesn't affect the key."""
 
     max_bytes: int = 4 * GIB
-    """The most that `load` will hold."""
+    """The largest array of frames that `load` will make, in bytes."""
 
     @property
     @abstractmethod
     def key(self) -> str:
-        """Identifies the pixels, whatever the process, the machine or a file's name."""
+        """A digest that identifies the pixels, in any process and under any file name."""
 
     @property
     def renderer(self) -> str:
-        """The library and version that draw the frames, whose pixels may differ slightly from
-        another version's. It is empty for footage that isn't drawn."""
+        """The library and version that draw the frames, or "" for footage that isn't drawn.
+
+        Another version may give slightly different pixels.
+        """
         return ""
 
     @abstractmethod
@@ -70,7 +76,7 @@ class Footage(ABC):
         """Yield the kept frames from `start` on, in constant memory: uint8, gray or RGB."""
 
     def load(self, *, color: bool = False) -> np.ndarray:
-        """All kept frames as one read-only array, through the cache."""
+        """Return all kept frames as one read-only array, which `frame_cache` then holds."""
         frames = frame_cache.get((self.key, color))
         if frames is None:
             self.check_size(color=color)
@@ -86,7 +92,7 @@ class Footage(ABC):
         return frames
 
     def check_size(self, *, color: bool = False) -> None:
-        """Refuse, without making a frame, footage that `load` couldn't hold."""
+        """Raise `InputError` if the frames would take more than `max_bytes`. No frame is made."""
         count, height, width = self.shape
         needed = Footage._cached_bytes(self, color)
         if needed > self.max_bytes:

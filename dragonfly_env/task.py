@@ -17,22 +17,29 @@ MAX_COORDINATE = 1_000_000
 
 
 class Task:
-    """Frames and a target's position in each. Immutable, so a copy is the task itself.
+    """A sequence of frames, and the position of the target in each.
+
+    A task is like a level of a game. Each frame is one *stage*, or time step. The agent moves a
+    square, the *tracker*, and the part of the frame that it covers is its *region*. A task is
+    immutable, so copying one returns the same object.
 
     Args:
-        frames: uint8 `(N, H, W)`, or `(N, H, W, 3)` in RGB, or a `Footage` that makes them later.
+        frames: uint8 `(N, H, W)`, or `(N, H, W, 3)` in RGB, or a `Footage` that makes them when
+            they are needed.
         targets: `(N, 2)` positions `(x, y)` in pixels, which are rounded half up. For a random
             target, `(N, K, 2)`: the K positions that it may take at each stage.
-        region_size: the side of the tracker's square, and the length of each move.
-        probabilities: `(N, K)`, the chances of a random target's positions. Equal by default.
-        notes: what was chosen or mended on the way from the user's files, a sentence each.
+        region_size: the side of the tracker's square in pixels, which is also the length of a move.
+        probabilities: `(N, K)`, the probability of each of a random target's positions. By default
+            they are equal.
+        notes: sentences that record what was chosen or corrected while loading the user's files.
 
     Attributes:
         targets: `(N, 2)` in whole pixels. For a random target, its rounded expected position.
         target_outcomes: `(N, K, 2)`, with K = 1 for a known target.
         target_probabilities: `(N, K)`.
         lattice: the positions that the tracker can take.
-        ancestors: the keys of the tasks that `with_targets` made this one from, nearest first.
+        ancestors: the keys of the tasks from which `with_targets()` derived this one, the most
+            recent first.
     """
 
     footage: Footage
@@ -89,15 +96,16 @@ class Task:
         distractors: int = 0,
         shake: float = 0.0,
     ) -> "Task":
-        """A drawn dragonfly over a riverbank: 30 frames of 1280×720, with regions of 110.
+        """Make a built-in task, in which a drawn dragonfly flies over a riverbank.
 
-        The index and the difficulty set the flight. The other options set its *look*: they change
-        the frames and the key, and never the targets or the Q-values.
+        It has 30 frames of 1280×720 pixels, and regions of 110. The index and the difficulty set
+        the *flight*, which is the target's path. The other options set its *look*: they change the
+        frames and the key, and never the targets or the Q-values.
 
         Args:
             index: any whole number from 0. It seeds the flight.
             difficulty: `"easy"`, `"medium"` or `"hard"`: how far greedy play falls behind.
-            scenery: seeds the riverbank. By default it is `index`.
+            scenery: the number that seeds the riverbank. By default it is `index`.
             background: a photograph or a video to fly over, in place of the riverbank. From a
                 folder of videos, `scenery` picks one.
             distractors: the number of other flying things, up to 100: insects and leaves.
@@ -113,7 +121,10 @@ class Task:
         )
 
     def with_targets(self, targets: Any, *, probabilities: Any = None) -> "Task":
-        """The same frames and start, with other targets. They may be random, as for `Task`."""
+        """Return a task with the same frames and start, and other targets.
+
+        `targets` and `probabilities` are as for `Task`, so the new target may be random.
+        """
         task = Task(
             self.footage, targets, region_size=self.region_size, probabilities=probabilities
         )
@@ -122,7 +133,10 @@ class Task:
 
     @property
     def start(self) -> tuple[int, int]:
-        """The first target, moved the least distance that puts its region inside the frame."""
+        """The tracker's first position.
+
+        It is the first target, moved the least distance that puts its region inside the frame.
+        """
         return self.lattice.start
 
     @property
@@ -132,7 +146,7 @@ class Task:
 
     @property
     def frame_numbers(self) -> np.ndarray:
-        """Each stage's frame number in the source."""
+        """For each stage, the number of its frame in the source video."""
         return self.footage.frame_numbers.copy()
 
     @property
@@ -145,7 +159,7 @@ class Task:
 
     @cached_property
     def key(self) -> int:
-        """Identifies the frames, the targets, the start and the region size, in any process."""
+        """A hash of the frames, targets, start and region size. It is the same in any process."""
         return integer_key(
             self.footage.key,
             self.target_outcomes,
@@ -196,14 +210,16 @@ def _check_targets(targets: Any, stages: int) -> np.ndarray:
     if points.ndim not in (2, 3) or points.shape[-1] != 2 or not points.size:
         raise InputError(f"targets must have shape (N, 2) or (N, K, 2), not {points.shape}")
     if len(points) != stages:
-        raise InputError(f"there are {stages} frames and {len(points)} targets: give one a frame")
+        raise InputError(
+            f"there are {stages} frames and {len(points)} targets: give one target for each frame"
+        )
     points = points.reshape(stages, -1, 2)
     is_usable = (np.abs(points) <= MAX_COORDINATE).all(axis=(1, 2))
     if not is_usable.all():
         stage = is_usable.argmin()
         raise InputError(
             f"targets must be finite and within ±{MAX_COORDINATE:,} pixels, "
-            f"and that of stage {stage} is {points[stage].squeeze().tolist()}"
+            f"but the target of stage {stage} is {points[stage].squeeze().tolist()}"
         )
     return _round(points)
 

@@ -32,9 +32,9 @@ def draw_stage(
     paths: Sequence[np.ndarray] = (),
     colors: Sequence[Color] = TRACKER_COLORS,
 ) -> np.ndarray:
-    """A copy of the RGB `frame` with the lattice, the target and each tracker drawn on it.
+    """Return a copy of the RGB `frame` with the lattice, the target and each tracker drawn on it.
 
-    `targets` and each of `paths` hold the positions `(x, y)` up to this stage, this one last.
+    `targets` and each of `paths` hold the positions `(x, y)` so far, ending with this stage's.
     """
     import cv2
 
@@ -73,7 +73,10 @@ def _draw_trail(picture: np.ndarray, points: np.ndarray, color: Color, thickness
 
 
 class FrameCursor:
-    """Reads color frames as an episode goes, holding one at a time. A copy starts closed."""
+    """Reads an episode's color frames in order, and holds only the current one.
+
+    A copy doesn't share the open file.
+    """
 
     def __init__(self) -> None:
         self._stream: Generator[np.ndarray, None, None] | None = None
@@ -85,7 +88,7 @@ class FrameCursor:
         return FrameCursor, ()
 
     def read(self, footage: Footage, stage: int) -> np.ndarray:
-        """The frame of `stage`. Going back, or to other footage, opens the stream anew."""
+        """Return the frame of `stage`. An earlier stage, or other footage, reopens the file."""
         if self._stream is None or footage is not self._footage or stage < self._stage:
             self.close()
             self._stream = footage.stream(color=True, start=stage)
@@ -96,7 +99,7 @@ class FrameCursor:
         return self._frame
 
     def close(self) -> None:
-        """Let go of the file."""
+        """Close the file."""
         if self._stream is not None:
             self._stream.close()
             self._stream = None

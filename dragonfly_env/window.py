@@ -10,7 +10,7 @@ _DOTS_PER_INCH = 100
 
 
 class Window:
-    """Opens when it is first shown a picture. A copy starts closed."""
+    """A window that opens when it is first given a picture. A copy starts with no window."""
 
     def __init__(self) -> None:
         self._image: Any = None
@@ -20,7 +20,7 @@ class Window:
         return Window, ()
 
     def show(self, picture: np.ndarray, fps: float) -> None:
-        """Show `picture`, and take long enough to keep to `fps`."""
+        """Show `picture`, and wait as long as is needed to play at `fps` frames a second."""
         if self._image is None or self._image.get_array().shape != picture.shape:
             self._open(picture)
         self._image.set_data(picture)

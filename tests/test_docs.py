@@ -21,12 +21,12 @@ def examples(page):
 def footage(tmp_path_factory):
     """The `clip.mp4` and `boxes.txt` that the pages speak of."""
     folder, rng = tmp_path_factory.mktemp("footage"), np.random.default_rng(0)
-    scene = next(Task.builtin(0).footage.stream(color=True))[200:712]
+    picture = next(Task.builtin(0).footage.stream(color=True))[200:712]
     video = cv2.VideoWriter(
         str(folder / "clip.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 512)
     )
     for frame in range(64):
-        video.write(np.ascontiguousarray(scene[:, 5 * frame : 5 * frame + 640, ::-1]))
+        video.write(np.ascontiguousarray(picture[:, 5 * frame : 5 * frame + 640, ::-1]))
     video.release()
     corners = 150 + rng.normal(3, 3, (64, 2)).cumsum(axis=0)
     np.savetxt(folder / "boxes.txt", np.c_[corners, np.full((64, 2), 30)], "%.1f", ",")

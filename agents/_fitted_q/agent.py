@@ -1,4 +1,4 @@
-"""`FittedQ`."""
+"""The fitted Q-iteration agent, and its saved file."""
 
 import json
 import os
@@ -37,8 +37,8 @@ class FittedQ:
 
     Args:
         env: a Dragonfly env with the training tasks, in any Dragonfly observation wrapper.
-        discount: how much the next stage's cost counts. Well below 1, it keeps the iteration
-            stable, and costs little, since an observation shows only a few stages ahead.
+        discount: the discount factor. A value well below 1 keeps the iteration stable, and loses
+            little, since an observation shows only a few stages ahead.
         ridge: the penalty on the squared weights, as a multiple of the features' mean variance.
             From several, it takes the one that plays best on a fifth of the training tasks, held
             out. With one training task it takes the upper middle one.
@@ -121,8 +121,8 @@ class FittedQ:
         self.offsets = offsets[0]
         if len(changes) > 1 and not changes[-1, 0] <= max(changes[-2, 0], 0.01):
             warnings.warn(
-                "FittedQ's values were still moving apart at its last iteration, so it has "
-                "diverged. Lower the discount, or raise the ridge.",
+                "FittedQ has diverged: the changes in its values were still growing at the last "
+                "iteration. Lower the discount, or raise the ridge.",
                 ConvergenceWarning,
                 stacklevel=2,
             )

@@ -48,7 +48,9 @@ def _scale(text: str) -> float | tuple[float, ...]:
     except ValueError:
         factors = ()
     if len(factors) not in (1, 2):
-        raise typer.BadParameter(f"give one factor (0.5) or one an axis (640x480), not {text!r}")
+        raise typer.BadParameter(
+            f"give one factor (0.5) or one for each axis (640x480), not {text!r}"
+        )
     return factors[0] if len(factors) == 1 else factors
 
 
@@ -79,19 +81,25 @@ OptionalVideo = Annotated[Path | None, _VIDEO]
 OptionalTrack = Annotated[Path | None, _TRACK]
 
 _FLAGS: dict[str, tuple[type, Any]] = {
-    "region_size": (int, _flag("PIXELS", "The square's side. Default: the target's size.")),
+    "region_size": (
+        int,
+        _flag("PIXELS", "The tracker's side and step. Default: the target's size."),
+    ),
     "frame_stride": (str, _flag("N|auto", "Keep every Nth frame. Default: 1.", parser=_stride)),
     "first_frame": (int, _flag("N", "The video's first frame to keep, counted from 0.")),
     "stop_frame": (int, _flag("N", "Keep the frames before this one.")),
     "select": (str, _flag("NAME", "The object or body part, where the track has several.")),
-    "format": (str, _flag("NAME", "The track's format. Default: told from its content.")),
+    "format": (str, _flag("NAME", "The track's format. Default: detected from its content.")),
     "columns": (
         str,
         _flag("ROLE=COLUMN,...", "Which column is which, by name or number: x=east,y=north."),
     ),
     "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_origin)),
-    "missing": (str, _flag("N|X,Y|WORD", "What the track holds for 'not seen'.", parser=_missing)),
-    "y_axis": (str, _flag("down|up", "The way that the track's y grows.")),
+    "missing": (
+        str,
+        _flag("N|X,Y|WORD", "The value that means 'not seen' in the track.", parser=_missing),
+    ),
+    "y_axis": (str, _flag("down|up", "The direction in which the track's y grows.")),
     "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
     "scale": (
         str,

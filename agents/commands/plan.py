@@ -59,12 +59,17 @@ def plan(
     track: OptionalTrack = None,
     out: Annotated[Path, _OUT] = ...,  # type: ignore[assignment]  # Typer's mark for "required".
     agent: Annotated[str, _AGENT] = AgentName.EXACT_DP,
-    depth: Annotated[int, typer.Option(min=1, help="How many targets ahead lookahead knows.")] = 3,
+    depth: Annotated[
+        int, typer.Option(min=1, help="How many future targets the lookahead agent knows.")
+    ] = 3,
     representation: Annotated[
         str, typer.Option(help="The features that neuro-dp sees.")
     ] = "overcomplete",
     videos: Annotated[
-        Videos, typer.Option(case_sensitive=False, help="Which of path.webm and region.webm.")
+        Videos,
+        typer.Option(
+            case_sensitive=False, help="Which videos to write: path.webm and region.webm."
+        ),
     ] = Videos.BOTH,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")] = False,
     *,

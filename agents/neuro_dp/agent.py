@@ -30,37 +30,45 @@ _SAVED_FIT_FIELDS = [field.name for field in fields(StageFit) if field.name != "
 
 
 class NeuroDP(ValuePlanner):
-    """Fitted value iteration with a linear network, on the features of the env's wrapper.
+    """Neuro-dynamic programming: fitted value iteration with a linear function for each stage.
 
-    A state's cost-to-go is its stage cost, plus `offsets[stage] + weights[stage] @ features`
-    where that is positive.
-    The paper's own recipe is `baseline=False, step_size="fixed", shuffle=False`.
+    Its features come from the env's observation wrapper. A state's cost-to-go is estimated as its
+    stage cost plus `max(0, offsets[stage] + weights[stage] @ features)`. It memorizes the tasks
+    that it is fitted on. For an agent that plays unseen tasks, see `FittedQ`.
+
+    The paper's own settings are `baseline=False, step_size="fixed", shuffle=False`.
 
     Args:
-        solver: `"incremental"` cycles equation 8. `"direct"` solves equation 6 at once.
-        discount: below 1 on an env with no horizon, where there is one set of weights.
-        samples: fit each stage on this many reachable states (an int) or this share of them (a
-            float), drawn at random. By default, on all that are reachable from the start. `"all"`
-            adds the others, for episodes that start at any position.
-        ridge: a penalty on the weights' squared change, in units of the features' mean `‖v‖²`.
-        baseline: False leaves out the stage cost and the offset: the weights hold the whole value.
-        step_size: η. `"normalized"` is `1/‖v‖²` for each sample, `"fixed"` is the least of those
-            for all, and a number is taken as it is.
+        solver: `"incremental"` makes sweeps of gradient steps, one sample at a time (equation 8).
+            `"direct"` solves the least-squares problem at once (equation 6).
+        discount: the discount factor. It must be below 1 with an infinite horizon, where all stages
+            share one set of weights.
+        samples: fit each stage on this many reachable states (an int) or this fraction of them (a
+            float), drawn at random. By default it fits all that are reachable from the start.
+            `"all"` adds the others, for episodes that start at any position.
+        ridge: a penalty on the weights' squared change, in units of the mean squared norm `‖v‖²` of
+            the feature vectors.
+        baseline: False leaves out the stage cost and the offset, so that the weights must fit the
+            whole cost-to-go.
+        step_size: the learning rate η. `"normalized"` is `1/‖v‖²` for each sample, `"fixed"` uses
+            the smallest of those for all samples, and a number is used as it is.
         shuffle: visit the samples in a new order at each sweep.
-        tolerance: a stage is done when its residual is this share of its targets' norm.
-        max_sweeps: the most that a stage may take.
+        tolerance: a stage's fit stops when its residual is this fraction of its targets' norm.
+        max_sweeps: the most sweeps over one stage's samples.
         tie_tolerance: actions whose values are this close, in reward units, are tied.
-        partitions: split the features into this many shares, and give each task its own.
-        partition_layout: a share is `"scattered"` over the region, or `"contiguous"`.
-        partition_key: a task finds its share by a hash of the target's first `"position"`, or of
-            the first region's `"features"`.
-        seed: for the samples, the shuffles and the scattering.
+        partitions: split the features into this many disjoint sets, and give each task its own, so
+            that learning one task doesn't overwrite another.
+        partition_layout: whether a partition's features are `"scattered"` over the region, or
+            `"contiguous"`.
+        partition_key: what is hashed to choose a task's partition: the target's first `"position"`,
+            or the first region's `"features"`.
+        seed: seeds the samples, the shuffles and the scattering.
 
     Attributes:
         weights: `(stages, features)`.
         offsets: `(stages, partitions)`.
         fits: a `StageFit` for each stage of each fit in the last `learn`: its sweeps and residual.
-        partitions: which task has which share, and which collided on the way.
+        partitions: records each task's partition, and any hash collisions.
     """
 
     def __init__(
@@ -119,13 +127,15 @@ class NeuroDP(ValuePlanner):
         jointly: bool = False,
         partition: int | None = None,
     ) -> "NeuroDP":
-        """Go on from the present weights, and return the agent. If it fails, nothing changes.
+        """Fit tasks, starting from the current weights, and return the agent.
+
+        If it fails, the agent is left unchanged.
 
         Args:
             task_indices: tasks to learn one after another, each with no access to any other.
                 By default, all of the env's tasks are fitted jointly.
-            jointly: fit those of `task_indices` jointly too.
-            partition: put these tasks in this share, even if another task is in it.
+            jointly: fit the tasks of `task_indices` together, and not one after another.
+            partition: put these tasks in this partition, even if another task uses it.
         """
         scenarios = self._scenarios(task_indices)
         partitions = copy.deepcopy(self.partitions)
@@ -159,7 +169,7 @@ class NeuroDP(ValuePlanner):
         return scenario.key in self.partitions.owners
 
     def partition_of(self, task_index: int) -> int:
-        """The share that a learned task has."""
+        """Return the number of a learned task's partition."""
         return self._share(self._core.scenario_at(task_index))
 
     def fitted_states(self, task_index: int, stage: int) -> np.ndarray:
@@ -173,7 +183,7 @@ class NeuroDP(ValuePlanner):
         return network.values(scenario, stage, states, weights, self.offsets[row, share])
 
     def value_table(self, task_index: int = 0) -> np.ndarray:
-        """The cost-to-go of every state at every stage, laid out like `Model.solve`'s."""
+        """Return the estimated cost-to-go of every state at every stage, as `Model.solve` would."""
         scenario = self._core.scenario_at(task_index)
         stages, states = scenario.model.horizon or 1, np.arange(scenario.model.n_states)
         if not self.source.is_stationary(scenario):
@@ -209,7 +219,7 @@ class NeuroDP(ValuePlanner):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "NeuroDP":
-        """Read an agent for an env with the same features. It may have other tasks to learn."""
+        """Load an agent for an env with the same features and rules. The env may have new tasks."""
         saved = load_archive(path, FORMAT, FORMAT_VERSION)
         try:
             agent = cls(env, **json.loads(str(saved["settings"])))
@@ -244,8 +254,8 @@ class NeuroDP(ValuePlanner):
         scenario, stage, states = super()._locate(info)
         if self.settings.samples != "all" and states[0] not in scenario.model.reachable(stage):
             warnings.warn(
-                "neuro-DP was fitted on the states that the task's start leads to, and this isn't "
-                "one, so its answer is a guess. Make it with samples='all'.",
+                "neuro-DP was fitted only on the states that are reachable from the task's start. "
+                "This state is not, so its value is extrapolated. Make it with samples='all'.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

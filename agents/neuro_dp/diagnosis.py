@@ -10,7 +10,7 @@ _HARMLESS = 1e-6
 
 
 def diagnose(fits: Sequence[StageFit], settings: Settings, n_features: int) -> str | None:
-    """One message for all stages, or None if the weights hold the values."""
+    """Return one warning for all stages, or None if the fit is accurate."""
     limit = max(2 * settings.tolerance, _HARMLESS)
 
     def is_unexplained(fit: StageFit) -> bool:
@@ -40,7 +40,7 @@ def diagnose(fits: Sequence[StageFit], settings: Settings, n_features: int) -> s
             "code, fewer partitions, or fewer tasks at once."
         )
         if settings.solver == "incremental":
-            causes.append("Sweeps never settle on the best fit then, and solver='direct' does.")
+            causes.append("In that case only solver='direct' finds the best fit.")
     elif unexplained:
         causes.append(
             f"It hasn't converged in {max(fit.sweeps for fit in unexplained):,} sweeps: try "

@@ -1,4 +1,4 @@
-"""Equation 6, solved at once."""
+"""The least-squares fit (equation 6), solved by a matrix factorization."""
 
 from collections import deque
 from collections.abc import Callable
@@ -23,8 +23,10 @@ class _Iterate(NamedTuple):
 
 
 class DirectSolver:
-    """The least-squares weights of least norm. One factor of the smaller Gram matrix serves any
-    number of targets."""
+    """Finds the minimum-norm least-squares weights.
+
+    It factorizes the smaller of the two Gram matrices once, and reuses that for any targets.
+    """
 
     def __init__(self, rows: np.ndarray, *, ridge: float = 0.0) -> None:
         self._rows, self._ridge = rows, ridge

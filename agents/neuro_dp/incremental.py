@@ -14,7 +14,7 @@ _PATIENCE = 2000
 
 
 class IncrementalSolver:
-    """Cycles equation 8 over the samples `rows`, none of which may be all zero.
+    """Makes sweeps of gradient steps (equation 8) over the samples `rows`, which must be nonzero.
 
     Args:
         step_size: η. `"normalized"` is `1/‖v‖²` for each sample, and `"fixed"` the least of those.

@@ -12,12 +12,12 @@ _BLOCK_ENTRIES = 2**24
 
 @dataclass(frozen=True)
 class Solution:
-    """A change of weights that meets some targets.
+    """The change of weights that a solver found for some targets.
 
     Attributes:
         fitted: `rows @ change`.
         residual_norms: the norm of the errors after each sweep. The direct solver makes none.
-        has_settled: False if the solver stopped short of the best fit that there is.
+        has_settled: False if the solver stopped before it reached the best possible fit.
     """
 
     change: np.ndarray

@@ -1,4 +1,4 @@
-"""Shares of the features, one for each task, against catastrophic forgetting (section 3.3)."""
+"""Separate features for each task, against catastrophic forgetting (the paper's section 3.3)."""
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from dragonfly_env.scenario import Scenario
 
 
 class Partitions:
-    """A hash table of tasks, whose slots are disjoint shares of the features.
+    """A hash table of tasks, whose slots are disjoint sets of features, called *shares*.
 
-    With no partitions there is one share, of all the features, for all tasks.
+    Without partitions there is one share, which holds all the features and serves all tasks.
 
     Attributes:
         owners: the share of each task that has been learned, by its key.
@@ -33,14 +33,14 @@ class Partitions:
             self.order = np.random.default_rng(settings.seed).permutation(n_features)
 
     def columns(self, share: int) -> np.ndarray | slice:
-        """The features of a share. All shares are as large, so a remainder goes unused."""
+        """Return a share's features. Shares are equal in size, so a few features may go unused."""
         if self.count == 1:
             return slice(None)
         size = len(self.order) // self.count
         return np.sort(self.order[share * size : (share + 1) * size])
 
     def assign(self, scenario: Scenario, source: FeatureSource, share: int | None) -> int:
-        """Give a task `share`, or else the one that it has, or else a free one found by its key."""
+        """Assign a task to `share`. By default it keeps its own, or gets a free one by its key."""
         if share is not None:
             share = whole_number("partition", share, 0, self.count - 1)
         elif self._settings.partitions is None:

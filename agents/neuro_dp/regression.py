@@ -18,11 +18,12 @@ class StageFit:
     """How one stage's fit went. Residuals are norms of errors, relative to that of the targets.
 
     Attributes:
-        samples: the states fitted.
+        samples: the number of states fitted.
         sweeps: the incremental solver's passes over them.
-        residual: what is left, over all the samples.
-        lookalikes: the samples whose features are all zero, or the same as another's.
-        unavoidable_residual: what would be left on their account by any function of the features.
+        residual: the final residual, over all the samples.
+        lookalikes: the number of samples whose features are all zero, or the same as another's.
+        unavoidable_residual: the residual that those samples would leave under any function of the
+            features.
         has_settled: False if more sweeps could have done better.
         history: the residual over the distinct samples, after each sweep.
     """
@@ -70,7 +71,7 @@ class Regression:
     def fit(
         self, stage: int, targets: np.ndarray, weights: np.ndarray
     ) -> tuple[np.ndarray, float, np.ndarray, StageFit]:
-        """Go on from `weights`. Returns the new ones, the offset, the fitted values, the record."""
+        """Fit from `weights` on. Return the new weights, offset, fitted values and `StageFit`."""
         means = np.bincount(self._groups, targets) / self._counts
         offset = 0.0
         if self._settings.baseline:

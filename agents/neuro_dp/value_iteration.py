@@ -22,7 +22,7 @@ _BATCH_ENTRIES = 2**25
 
 @dataclass(frozen=True)
 class Network:
-    """Equation 7 on one share of a source's features, without the weights."""
+    """The linear value function (equation 7) on one partition's features, without its weights."""
 
     source: FeatureSource
     columns: Any
@@ -41,7 +41,7 @@ class Network:
         return to_unit_range(features) if features.dtype == np.uint8 else features
 
     def batches(self, count: int) -> Iterator[slice]:
-        """Runs of `count` states, short enough for their features to be held at once."""
+        """Split `count` states into batches whose features fit in memory."""
         step = max(1, _BATCH_ENTRIES // math.prod(self.source.space.shape))
         return (slice(first, first + step) for first in range(0, count, step))
 
@@ -52,7 +52,7 @@ class Network:
     def to_values(
         self, scenario: Scenario, stage: int, states: np.ndarray, outputs: np.ndarray
     ) -> np.ndarray:
-        """The cost-to-go that the network's outputs stand for."""
+        """Convert the network's outputs to costs-to-go."""
         if not self.settings.baseline:
             return outputs
         # No cost is negative. Equation 5 would seek out an output that said so, and the error
@@ -84,13 +84,13 @@ def sampled_states(scenario: Scenario, stage: int, settings: Settings) -> np.nda
 
 
 class FittedValueIteration:
-    """Fits `weights[stage]` and `offsets[stage]` in place, going on from what they hold.
+    """Fits `weights[stage]` and `offsets[stage]` in place, starting from their current values.
 
     It holds the features of one stage at a time. Those that are the same at every stage are
     fetched and factorized once.
 
     Attributes:
-        shortfall: with no horizon, what to tell the user if the iteration didn't converge.
+        shortfall: with an infinite horizon, the warning to give if the iteration didn't converge.
     """
 
     def __init__(

@@ -19,7 +19,9 @@ _WRAPPING = ("env_wrapper", "vec_env_wrapper", "frame_stack", "env_kwargs", "cal
 def resolve(tuned: Settings, overrides: Mapping[str, Any]) -> Settings:
     """The `tuned` settings with `overrides` in their place, and with all text made objects."""
     if unsupported := [name for name in _WRAPPING if name in overrides]:
-        raise InputError(f"SB3Agent doesn't take {unsupported[0]}: give it an env that is ready")
+        raise InputError(
+            f"SB3Agent doesn't take {unsupported[0]}: make and wrap the env before you give it"
+        )
     given = copy.deepcopy(dict(overrides))
     for name in _MAY_BE_TEXT:
         if isinstance(given.get(name), str):

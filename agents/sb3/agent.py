@@ -37,8 +37,8 @@ class SB3Agent:
         env: any Dragonfly env. Training is quickest on a `DragonflyTrack-v0` that is bare, or in
             one of Dragonfly's observation wrappers.
         algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`.
-        motion: False replaces the scene's input stage, `SceneExtractor`, with its control: small
-            gray frames from which nothing that they share is removed.
+        motion: False replaces the scene's features extractor, `SceneExtractor`, with an
+            experimental control: small gray frames from which the background isn't removed.
         overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`. Given
             `policy_kwargs` keep the tuned `normalize_images` and `features_extractor_class`, unless
             they set them.
@@ -80,23 +80,23 @@ class SB3Agent:
     ) -> "SB3Agent":
         """Train for `steps` env steps, rounded up to a multiple of the number of envs.
 
-        Each call runs the whole schedule of learning rates, so train in one call. `progress` is
-        told the steps taken as they go by, and may evaluate the agent.
+        Each call runs the whole learning-rate schedule, so train in one call. `progress` is called
+        regularly with the number of steps so far, and may evaluate the agent.
         """
         steps = self._default_steps if steps is None else whole_number("steps", steps)
         before = self.model.policy.parameters_to_vector()
         self.model.learn(steps, callback=_Budget(steps, progress), log_interval=None)
         if steps and np.array_equal(before, self.model.policy.parameters_to_vector()):
             warnings.warn(
-                f"{steps:,} steps changed no weight. They must pass a whole rollout, or DQN's "
-                "learning_starts, in one call of learn().",
+                f"{steps:,} steps changed no weight. One call of learn() must take more steps "
+                "than a rollout has, or than DQN's learning_starts.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
         return self
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
-        """The policy's action. Of `info`, only MaskablePPO reads anything: the mask."""
+        """Return the policy's action. Only MaskablePPO reads `info`, for the action mask."""
         observation = self._envs.convert(observation)
         if self._extracted:
             observation = self._extracted.extract(observation)

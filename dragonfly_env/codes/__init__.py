@@ -1,4 +1,9 @@
-"""Sparse and dense codes of regions and of scenes, and measures of them: arrays in, arrays out."""
+"""Encoders of regions and of scenes, and the tools to learn and measure them.
+
+A *code* turns pictures into features. A *sparse code* describes each small square of a picture, a
+*tile*, as a weighted sum of a few *atoms* from a *dictionary*. Everything here takes and returns
+plain arrays, and needs no env.
+"""
 
 from dragonfly_env.codes import motion, statistics
 from dragonfly_env.codes._image_encoder import ImageEncoder

@@ -26,7 +26,7 @@ class MotionCode:
     """An encoder for the scene that shows where something moves in each frame.
 
     It removes what the frames share, encodes what is left, rectifies, normalizes, attends to one
-    mover and pools. `dragonfly_env.codes.motion` has each step as a function.
+    moving object and pools. `dragonfly_env.codes.motion` has each step as a function.
 
     Args:
         code: a `SparseCode` of small tiles, a filter of whole frames such as `whiten`, or None for

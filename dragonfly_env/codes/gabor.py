@@ -20,7 +20,7 @@ _ENTRIES_AT_A_TIME = 2**20
 
 
 def gabor_sizes(normal: np.ndarray) -> np.ndarray:
-    """Table 1: one standard normal draw an atom gives its σx, σy and wavelength, `(3, atoms)`."""
+    """Each atom's σx, σy and wavelength, `(3, atoms)`, from a standard normal draw (Table 1)."""
     from scipy.special import ndtr
 
     survival = ndtr(-normal[:, None] * NORMAL_GAINS)
@@ -28,7 +28,7 @@ def gabor_sizes(normal: np.ndarray) -> np.ndarray:
 
 
 def gabor_dictionary(atoms: int, *, tile_size: int = 10, seed: int = 0) -> np.ndarray:
-    """Sample equations 9 and 10: `(tile_size², atoms)`, with unit columns."""
+    """Sample Gabor atoms by equations 9 and 10, as unit columns of `(tile_size², atoms)`."""
     pixels = whole_number("tile_size", tile_size, 2, math.isqrt(MAX_DICTIONARY_ENTRIES)) ** 2
     atoms = whole_number("atoms", atoms, 1, MAX_DICTIONARY_ENTRIES // pixels)
     rng = np.random.default_rng(whole_number("seed", seed))

@@ -35,7 +35,9 @@ def learn_dictionary(
     progress: bool = True,
     **options: Any,
 ) -> SparseCode:
-    """Lower `Σ ‖Ga − x‖² + penalty·‖a‖₁` over codes and atoms, with no atom longer than 1.
+    """Learn a dictionary G from tiles x, by minimizing `Σ ‖Ga − x‖² + penalty·‖a‖₁`.
+
+    The minimum is over both the coefficients a and the atoms, whose norm is at most 1.
 
     Args:
         tiles: `(n, tile_size²)`, centered, as `sample_tiles` gives them.
@@ -43,7 +45,7 @@ def learn_dictionary(
         options: `start`, `update`, `batch_size` and `seed`, as for `learning_steps`.
 
     Returns:
-        The L1 code with this penalty over the learned atoms.
+        A `SparseCode` with the learned atoms and this penalty.
     """
     from rich.console import Console
     from rich.progress import track

@@ -1,9 +1,11 @@
-"""The steps of a code that sees motion, in order: `remove_shared`, `encode`, `rectify`,
-`normalize`, `attend` and `pool`. `MotionCode` chains them, and each can be used alone.
+"""The steps of a motion code, which turns a scene into maps of where something moves.
+
+In order, they are `remove_shared`, `encode`, `rectify`, `normalize`, `attend` and `pool`.
+`MotionCode` chains them, and each can be used alone.
 
 *Frames* are float32 `(n, frames, rows, columns)`, as an encoder of gray scenes is given them.
-*Maps* are `(n, frames, channels, rows, columns)`. Lengths are shares of the picture's side, so the
-steps suit any size.
+*Maps* are `(n, frames, channels, rows, columns)`. Lengths are fractions of the picture's side, so
+the steps suit any size.
 """
 
 from collections.abc import Callable
@@ -27,7 +29,7 @@ _DOUBT = np.float32(0.001)
 
 
 def remove_shared(frames: ArrayLike, *, register: bool = False) -> np.ndarray:
-    """Each frame less its scene's background, which leaves what moves.
+    """Subtract each scene's background from its frames, which leaves what moves.
 
     A pixel's background lies between its quartiles over the frames, as near as that allows to the
     mean of its surroundings. Repeated frames count once, and the footage's rim is left at zero.
@@ -41,7 +43,7 @@ def remove_shared(frames: ArrayLike, *, register: bool = False) -> np.ndarray:
 
     scenes = gray_levels("frames", frames, "n", "frames", "rows", "columns")
     if scenes.shape[1] < 2:
-        raise InputError("motion takes at least two frames: give the env a preview, or past=1")
+        raise InputError("motion needs at least two frames: give the env a preview, or past=1")
     moving = np.zeros_like(scenes)
     subtract_backgrounds(scenes, True if register else None, moving)
     return moving
@@ -50,7 +52,7 @@ def remove_shared(frames: ArrayLike, *, register: bool = False) -> np.ndarray:
 def encode(
     frames: ArrayLike, code: SparseCode | Callable[[np.ndarray], np.ndarray] | None = None
 ) -> np.ndarray:
-    """Maps from frames.
+    """Turn frames into maps of filter responses.
 
     Args:
         code: a `SparseCode` gives a channel for each atom, from overlapping tiles. Each
@@ -79,7 +81,7 @@ def encode(
 
 
 def rectify(maps: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
-    """The energy in each place: the squares of the maps, summed over their channels.
+    """Return the energy at each place: the squares of the maps, summed over their channels.
 
     Args:
         groups: `(channels, groups)`, each channel's weight in each of several sums to keep apart.
@@ -112,7 +114,7 @@ def normalize(energy: ArrayLike, *, blur: float = 0.025, power: float = 2.0) -> 
 
 
 def attend(distributions: ArrayLike, *, start: float = 0.12, step: float = 0.08) -> np.ndarray:
-    """Favor the one mover that starts near the middle and goes on smoothly, over any others.
+    """Favor the moving object that starts near the middle and moves smoothly, over any others.
 
     This is a Bayes filter. Each frame's distribution is multiplied by the last frame's belief,
     blurred by `step`, and brought back to its own sum. The first belief has the width `start`.
@@ -133,7 +135,7 @@ def attend(distributions: ArrayLike, *, start: float = 0.12, step: float = 0.08)
 
 
 def pool(maps: ArrayLike, grid: int = 14) -> np.ndarray:
-    """Features `(n, frames · channels · grid²)`: weighted means around the points of a grid."""
+    """Average the maps around the points of a grid, to `(n, frames · channels · grid²)`."""
     grid = whole_number("grid", grid, 1)
     pooled = _resample(_maps(maps), grid, 0.55 / grid)
     return pooled.reshape(len(pooled), np.prod(pooled.shape[1:]))

@@ -33,7 +33,7 @@ FORMAT, VERSION = "dictionary", 1
 
 
 def check_dictionary(name: str, dictionary: ArrayLike) -> np.ndarray:
-    """A float64 copy of a matrix whose columns are atoms, or a refusal."""
+    """Return a float64 copy of a matrix whose columns are atoms, or raise `InputError`."""
     atoms = finite_array(name, dictionary, "pixels", "atoms", dtype=float).copy()
     if not atoms.size or not atoms.any(axis=0).all():
         raise InputError(f"{name} needs at least one atom, and no atom may be all zero")
@@ -41,10 +41,11 @@ def check_dictionary(name: str, dictionary: ArrayLike) -> np.ndarray:
 
 
 class SparseCode:
-    """Describes a square tile x by coefficients a on the columns of a dictionary G.
+    """Describes a square tile of pixels x by coefficients a on the columns of a dictionary G.
 
-    Called on regions it tiles, centers and encodes them, so it is an `encoder`. It never changes,
-    and a tile's code doesn't depend on its batch or on the number of threads.
+    Calling it cuts regions into tiles, centers them and encodes them, so it can be a wrapper's
+    `encoder`. It is immutable, and a tile's code doesn't depend on its batch or on the number of
+    threads.
 
     | `method` | the code |
     | --- | --- |
@@ -57,9 +58,15 @@ class SparseCode:
 
     Args:
         dictionary: `(tile_size², atoms)`, each column a tile in row order.
-        center: whether a call removes each tile's mean first.
-        threads: by default one in a worker process, and otherwise the available cores, at most
-            `OMP_NUM_THREADS`.
+
+    Keyword Args:
+        method: one of those in the table. The default is `"l1"`.
+        penalty: the weight of the sparsity term. The default is 0.01.
+        center: whether a call removes each tile's mean first. The default is True.
+        tolerance: the relative accuracy at which an iterative method stops. The default is 0.001.
+        scale: the scale of the `"cauchy"` penalty. The default is 0.01.
+        threads: the number of threads. By default it is one in a worker process, and otherwise the
+            available cores, at most `OMP_NUM_THREADS`.
     """
 
     def __init__(self, dictionary: ArrayLike, **options: Any) -> None:
@@ -95,13 +102,14 @@ class SparseCode:
         return join_tiles(codes.reshape(*tiles.shape[:2], self.atoms))
 
     def encode(self, tiles: ArrayLike) -> np.ndarray:
-        """Map tiles `(n, tile_size²)`, as they are, to float32 coefficients `(n, atoms)`."""
+        """Encode tiles `(n, tile_size²)`, without centering them, as float32 `(n, atoms)`."""
         return self._encode(gray_levels("tiles", tiles, "n", self.tile_size**2))
 
     def decode(self, codes: ArrayLike) -> np.ndarray:
-        """`Ga` for each tile: `(n, atoms)` to `(n, tile_size²)`, or a call's output to its tiles'.
+        """Reconstruct the tiles `Ga`, `(n, tile_size²)`, from their coefficients `(n, atoms)`.
 
-        A thresholded code isn't fitted to the tile, so it comes back roughly and not to scale.
+        It also takes the output of a call, and then returns each region's tiles end to end. A
+        thresholded code isn't fitted to the tile, so its reconstruction is rough and not to scale.
         """
         rows = finite_array("codes", codes, "n", "atoms")
         if rows.shape[1] % self.atoms:
@@ -123,12 +131,12 @@ class SparseCode:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the code's output, whatever the process or the machine."""
+        """A digest that identifies the code's output, in any process and on any machine."""
         return digest(*self._identity(), self.options)
 
     @cached_property
     def bound(self) -> float:
-        """No coefficient of a region in [0, 1] is larger in magnitude."""
+        """An upper bound on the magnitude of any coefficient, for regions in [0, 1]."""
         if self.method in ("l1", "feature_sign"):
             # The zero code's objective is ‖x‖², and the solution's is hardly more.
             return 2 * self.tile_size**2 * (0.25 if self.center else 1) / self.penalty

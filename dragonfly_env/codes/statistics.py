@@ -1,4 +1,7 @@
-"""Measures of images and of codes. `features` is a design matrix, with a row for each sample."""
+"""Statistics of images and of codes.
+
+`features` is always a design matrix, with a row for each sample.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +34,7 @@ def _values(name: str, values: ArrayLike, *shape: str | int) -> np.ndarray:
 
 
 def radial_spectrum(images: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies in cycles a pixel, and the power at each, averaged over orientations.
+    """Return frequencies in cycles per pixel, and the power at each, averaged over orientations.
 
     `images` is `(H, W)` or a stack. A Hann window keeps the borders out of the spectrum. White
     noise has its variance as its power.
@@ -55,7 +58,10 @@ def radial_spectrum(images: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 
 def spectrum_slope(images: ArrayLike, *, band: tuple[float, float] = (0.02, 0.25)) -> float:
-    """The exponent of a power law fitted within `band`: near −2 in nature, NaN if flat."""
+    """The exponent of a power law that is fitted to the power spectrum within `band`.
+
+    It is near −2 for natural images, and NaN for a flat image.
+    """
     frequencies, power = radial_spectrum(images)
     inside = (band[0] <= frequencies) & (frequencies <= band[1])
     if inside.sum() < 2:
@@ -82,9 +88,10 @@ def kurtosis(responses: ArrayLike) -> float:
 
 
 def activity_ratio(responses: ArrayLike) -> float:
-    """Rolls and Tovee's `mean(|r|)² / mean(r²)`: 1/n if one of n responds, 1 if all do alike.
+    """Rolls and Tovee's measure of how many units are active, `mean(|r|)² / mean(r²)`.
 
-    For a matrix it is the mean over the rows that have any response, and NaN if none has.
+    It is 1/n if one of n units responds, and 1 if all respond equally. For a matrix it is the mean
+    over the rows that have any response, and NaN if none has.
     """
     rates = np.abs(np.atleast_1d(_values("responses", responses)))
     rates = rates[rates.any(axis=-1)]
@@ -94,16 +101,19 @@ def activity_ratio(responses: ArrayLike) -> float:
 
 
 def sparseness(responses: ArrayLike) -> float:
-    """Vinje and Gallant's `(1 − activity ratio) / (1 − 1/n)`: 1 if one responds, 0 if all do."""
+    """Vinje and Gallant's sparseness, `(1 − activity ratio) / (1 − 1/n)`.
+
+    It is 1 if only one unit responds, and 0 if all respond equally.
+    """
     values = np.atleast_1d(_values("responses", responses))
     count = values.shape[-1]
     return (1 - activity_ratio(values)) / (1 - 1 / count) if count > 1 else np.nan
 
 
 def entropy(responses: ArrayLike, *, step: float = 0.25) -> float:
-    """Bits a response, once rounded to multiples of `step` standard deviations.
+    """The entropy in bits per response, after rounding to multiples of `step` standard deviations.
 
-    At a given variance a Gaussian has the most, `log₂(√(2πe) / step)`.
+    At a given variance a Gaussian has the highest, `log₂(√(2πe) / step)`.
     """
     from scipy import stats
 
@@ -129,16 +139,17 @@ def mean_correlation(features: ArrayLike) -> float:
 
 
 def singular_values(features: ArrayLike) -> np.ndarray:
-    """The design matrix's, largest first. They are good to about 1e-8 of the largest."""
+    """The design matrix's singular values, largest first, accurate to about 1e-8 of the largest."""
     matrix = _values("features", features, "samples", "features")
     gram = matrix @ matrix.T if len(matrix) < matrix.shape[1] else matrix.T @ matrix
     return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0))
 
 
 def memory_capacity(features: ArrayLike, *, cutoff: float = 0.1) -> int:
-    """How many values a linear network can store: the singular values of at least `cutoff`.
+    """The number of values that a linear function of the features can store.
 
-    This is the paper's measure (section 3.1). It grows with the features' scale.
+    This is the paper's measure (section 3.1): the number of singular values that are at least
+    `cutoff`. It grows with the features' scale.
     """
     return int((singular_values(features) >= real_number("cutoff", cutoff)).sum())
 
@@ -157,7 +168,7 @@ def condition_number(features: ArrayLike) -> float:
 def joint_histogram(
     first: ArrayLike, second: ArrayLike, *, bins: int = 41, limit: float = 4.0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities of two responses together, `[second, first]`, and the bins' edges.
+    """Return the joint probabilities of two responses, indexed `[second, first]`, and bin edges.
 
     Each response is in units of its root mean square, out to `±limit`. Sparse responses make a
     star, and Gaussian ones an ellipse.

@@ -51,14 +51,17 @@ def join_tiles(tiles: np.ndarray) -> np.ndarray:
 
 
 def centered_tiles(regions: ArrayLike, tile_size: int = 10) -> np.ndarray:
-    """The pixels of each tile less their mean: `(n, a, a)` to float32 `(n, tiles·tile_size²)`."""
+    """Cut regions `(n, a, a)` into tiles, and subtract each tile's mean.
+
+    The result is float32 `(n, tiles·tile_size²)`.
+    """
     return join_tiles(remove_means(split_tiles(regions, tile_size)))
 
 
 def sample_tiles(
     images: Iterable[ArrayLike], count: int, *, tile_size: int = 10, seed: int = 0
 ) -> np.ndarray:
-    """Centered tiles from random places in gray images of any sizes: `(count, tile_size²)`."""
+    """Sample `(count, tile_size²)` centered tiles from random places in gray images of any size."""
     count = whole_number("count", count, 1)
     size = whole_number("tile_size", tile_size, 1)
     rng = np.random.default_rng(whole_number("seed", seed))

@@ -1,4 +1,4 @@
-"""The dictionary's half of learning: minimize `Σ ‖Ga − x‖²` with no atom longer than 1.
+"""The dictionary update: minimize `Σ ‖Ga − x‖²` over atoms whose norm is at most 1.
 
 Both methods need only `gram = Σ aaᵀ` and `moments = Σ axᵀ`. They update `rows`, which is Gᵀ, in
 place, and leave alone an atom that no code uses.

@@ -12,7 +12,7 @@ CUTOFF = 0.4
 
 
 def whiten(frame: ArrayLike) -> np.ndarray:
-    """Filter a frame `(H, W)`, or a stack of them, by Olshausen and Field's `f·exp(−(f/f₀)⁴)`.
+    """Whiten a frame `(H, W)`, or a stack, with Olshausen and Field's filter `f·exp(−(f/f₀)⁴)`.
 
     The frame is mirrored at its borders, so that one edge doesn't bleed into the opposite one.
     Pixels in [0, 1] give float32 within [−1, 1].
@@ -33,10 +33,11 @@ def whiten(frame: ArrayLike) -> np.ndarray:
 def pca_whitening(
     tiles: ArrayLike, *, components: int | None = None, noise: float = 0.0
 ) -> SparseCode:
-    """The linear code that gives centered `tiles` uncorrelated coefficients of unit mean square.
+    """Fit a linear code that makes centered `tiles` uncorrelated, with unit mean square.
 
-    Its atoms are the principal axes, strongest first, and at most `components` of them. `noise` is
-    a variance added along each, which keeps the faintest from being blown up.
+    Its atoms are the principal axes, strongest first, and there are at most `components` of them.
+    `noise` is a variance that is added along each axis, so that the faintest aren't amplified
+    without bound.
     """
     axes, spreads = _principal_axes(tiles, noise)
     kept = slice(None if components is None else whole_number("components", components, 1))
@@ -44,7 +45,7 @@ def pca_whitening(
 
 
 def zca_whitening(tiles: ArrayLike, *, noise: float = 0.0) -> SparseCode:
-    """`pca_whitening` turned back to the pixels' axes, so that a code still looks like its tile."""
+    """Fit PCA whitening, rotated back to the pixels' axes so that a code looks like its tile."""
     axes, spreads = _principal_axes(tiles, noise)
     return SparseCode(axes * spreads @ axes.T, method="least_squares")
 

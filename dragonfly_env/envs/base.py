@@ -78,7 +78,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         return observation, -info["cost"] / model.cost_unit, model.is_last(self.stage), False, info
 
     def action_masks(self) -> np.ndarray:
-        """Which actions are not blocked, under the name that sb3-contrib looks for."""
+        """Return the mask of the actions that aren't blocked, as sb3-contrib expects."""
         return self.model.action_masks[self.state].astype(bool)
 
     def render(self) -> Any:
@@ -98,13 +98,13 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         self._window.close()
 
     def scenario_at(self, task_index: int) -> Scenario:
-        """The scenario of the task at this place in the env's list."""
+        """Return the scenario of the task with this index in the env's list."""
         return self.scenarios[whole_number("task_index", task_index, 0, len(self.scenarios) - 1)]
 
     def choose_start(
         self, options: Mapping[str, Any], rng: np.random.Generator
     ) -> tuple[Scenario, int, int]:
-        """The scenario, stage and state that `reset` would start from. It changes nothing here."""
+        """Return the scenario, stage and state that `reset` would start from, without resetting."""
         count = len(self.scenarios)
         if options:
             self._check_options(options)
@@ -121,7 +121,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         return scenario, *scenario.start(options, rng, at_random)
 
     def fork(self) -> "ModelEnv":
-        """A copy that continues from here with the same random numbers, and doesn't render."""
+        """Return a copy that continues from here with the same random numbers, and can't render."""
         twin = copy.copy(self)
         twin.render_mode = None
         twin.np_random = copy.deepcopy(self.np_random)
@@ -144,7 +144,9 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         known = ["task_index", "stage", "random_start", *self.scenario.start_options]
         for name in options.keys() - known:
             if name in ("position", "offset", "last_move"):
-                raise InputError(f"this env's reset has no option {name!r}, but {', '.join(known)}")
+                raise InputError(
+                    f"this env's reset has no option {name!r}. It takes {', '.join(known)}."
+                )
             for option in known:
                 if _is_typo(str(name), option):
                     raise InputError(f"reset has no option {name!r}. Did you mean {option!r}?")

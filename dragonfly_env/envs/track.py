@@ -21,6 +21,10 @@ MAX_PREVIEW = 1000
 class TrackEnv(ModelEnv):
     """Follow a known target through the frames of a video, with five controls.
 
+    The agent moves a square of `a` pixels, the *tracker*. The part of the frame that it covers is
+    its *region*, and the positions that it can take form a *lattice*. A *task* is a sequence of
+    frames with the target's position in each, and each frame is one *stage*, or time step.
+
     ## Actions
     `Action.LEFT, RIGHT, UP, DOWN, STAY` = 0…4. A move is one region long (`a` pixels). One that
     would leave the lattice stays in place, and is 0 in `info["action_mask"]`.
@@ -28,7 +32,7 @@ class TrackEnv(ModelEnv):
     ## Observation
     float32: `stage/(N−1)`, `x/width`, `y/height`, then `(target − position)/a` for this stage and
     the next `preview` stages. Past the end the last target repeats. A random target shows its
-    expected position. The wrappers show the tracker's region instead.
+    expected position. The observation wrappers show pictures or their features instead.
 
     ## Reward
     Minus the cost of the stage entered, `|position − target|²` in px², divided by `a²`.
@@ -43,12 +47,13 @@ class TrackEnv(ModelEnv):
     Args:
         task: a built-in task's index, a `Task`, or a list or range of them for `reset` to draw
             from. They may differ in frame size and region size. By default, built-in task 0.
-        video: with `track`, the files of a task. Any option of `load_task` may go with them.
-        track: the target's positions in `video`.
-        preview: how many targets ahead the observation shows.
+        video: a video file to make the task from. It needs `track`, and any option of `load_task`
+            may go with them.
+        track: a file with the target's positions in `video`.
+        preview: how many future targets the observation shows.
         random_start: start each episode from a random stage and a random reachable position.
-        slip: the chance that a control fails, and the tracker stays where it is.
-        controls: another set of moves `(dx, dy)`, in regions, an action for each.
+        slip: the probability that an action fails, and the tracker stays where it is.
+        controls: the move `(dx, dy)` of each action, in regions, to replace the usual five.
         distance: `"absolute"` costs `|dx| + |dy|`, and divides rewards by `a`.
         difficulty: as for `Task.builtin`.
         scenery: as for `Task.builtin`.

@@ -1,4 +1,8 @@
-"""Feature sources give the observation of any state, to wrappers, vector envs and planners."""
+"""Feature sources, which compute the observation of any state without stepping an env.
+
+The observation wrappers, the vector env and the planners all get their features from one. To add a
+kind of observation, subclass `FeatureSource` and give it to `RegionObservation`.
+"""
 
 from dragonfly_env.features._scene import EncodedSceneSource, SceneSource
 from dragonfly_env.features.observer import Observer, observer_of

@@ -12,7 +12,10 @@ from dragonfly_env.scenario import Scenario
 
 
 class Observer:
-    """Gives the observation that an env would show in any state, visited or only imagined."""
+    """Computes the observation that an env would give in any state, whether visited or not.
+
+    It takes a source's features, and adds the stage or the state observation if `append` asks.
+    """
 
     def __init__(
         self, source: FeatureSource, state_space: gym.spaces.Box, append: str | None = None
@@ -26,17 +29,17 @@ class Observer:
             self.space = gym.spaces.Dict({"region": source.space, append: appended})
 
     def one(self, scenario: Scenario, stage: int, state: int) -> Any:
-        """The observation of one state."""
+        """Return the observation of one state."""
         features = self.source.one(scenario, stage, state)
         return self._join(features, scenario.observe(stage, state)) if self._append else features
 
     def batch(self, scenario: Scenario, stage: int, states: np.ndarray) -> Any:
-        """The observations of `states` at one stage, stacked."""
+        """Return the stacked observations of `states` at one stage."""
         features = self.source.batch(scenario, stage, states)
         return self._join(features, scenario.observe(stage, states)) if self._append else features
 
     def gather(self, places: Sequence[Place]) -> Any:
-        """The observations of states from any tasks and stages, stacked."""
+        """Return the stacked observations of any number of `(scenario, stage, state)` triples."""
         features = self.source.gather(places)
         return self._join(features, self._states.gather(places)) if self._append else features
 
@@ -47,6 +50,6 @@ class Observer:
 
 
 def observer_of(env: gym.Env) -> Observer:
-    """The observer of the outermost Dragonfly wrapper, or of the bare env."""
+    """Return the observer of the outermost Dragonfly wrapper, or of the env if it has none."""
     observer: Observer = env.get_wrapper_attr("observer")
     return observer

@@ -61,7 +61,7 @@ class _RegionSource(FeatureSource):
 
 
 class PixelSource(_RegionSource):
-    """The region itself. Cutting it out is as quick as a cache would be."""
+    """Gives the region's pixels. They aren't cached, since cropping is as fast as a lookup."""
 
     def __init__(self, region_size: int, *, view: int, color: bool, flatten: bool) -> None:
         super().__init__(region_size, view, color)
@@ -80,7 +80,7 @@ class PixelSource(_RegionSource):
 
 
 class WhitenedSource(_RegionSource):
-    """The region of the whitened frame. The cache holds whole frames."""
+    """Gives the region of the whitened frame. Whole whitened frames are cached."""
 
     def __init__(self, region_size: int, *, view: int, cache_bytes: int) -> None:
         super().__init__(region_size, view)
@@ -99,7 +99,7 @@ class WhitenedSource(_RegionSource):
 
 
 class EncodedSource(_RegionSource, CachedEncoding):
-    """An encoder's features of the region, computed in batches when first asked for."""
+    """Gives an encoder's features of the region. They are computed in batches, and cached."""
 
     _input_name = "region"
 

@@ -1,4 +1,4 @@
-"""Making tasks from videos and track files, from folders of them, and from the built-in scenes."""
+"""Making tasks from your own videos and track files, or from folders of them."""
 
 from dragonfly_env.footage._datasets.loading import load_tasks
 from dragonfly_env.footage.loading import FootageWarning, GapWarning, load_task

@@ -25,7 +25,7 @@ def existing_path(role: str, path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Blame `path` for what another library's parser raises, which on damage may be anything."""
+    """Turn any error of another library's parser into an `InputError` that names `path`."""
     try:
         yield
     except InputError:

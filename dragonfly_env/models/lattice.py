@@ -12,9 +12,10 @@ MAX_POINTS = 2_000_000
 
 @dataclass(frozen=True)
 class Lattice:
-    """The start plus all multiples of `spacing` whose region lies inside the frame.
+    """The grid of positions that the tracker can take.
 
-    Its points are numbered in row order, and those numbers are the tracking model's states.
+    These are the start plus all multiples of `spacing` whose region lies inside the frame. They are
+    numbered in row order, and those numbers are the tracking model's states.
     """
 
     start: tuple[int, int]
@@ -25,7 +26,7 @@ class Lattice:
 
     @classmethod
     def through(cls, point: Any, *, region_size: int, width: int, height: int) -> "Lattice":
-        """The lattice that starts as near to `point` as keeps the region inside the frame."""
+        """Make the lattice whose start is nearest to `point`, with its region in the frame."""
         if region_size > min(width, height):
             raise InputError(
                 f"region_size {region_size} is larger than the {width}×{height} frame. "

@@ -22,13 +22,13 @@ class Model(ABC):
 
     Attributes:
         successors: `(states, actions, outcomes)`, the states that each action can lead to.
-        probabilities: of the same shape, each outcome's chance.
+        probabilities: of the same shape, each outcome's probability.
         action_masks: int8 `(states, actions)`, 0 where an action is blocked and stays in place.
         tie_order: the actions, from the most preferred in a tie to the least.
-        horizon: the number of stages, or None if they never end.
+        horizon: the number of stages (time steps), or None for an infinite horizon.
         start: the state at stage 0.
         cost_unit: the cost that makes a reward of −1.
-        is_deterministic: whether the same actions always meet the same states and costs.
+        is_deterministic: whether the same actions always lead to the same states and costs.
     """
 
     def __init__(
@@ -80,15 +80,15 @@ class Model(ABC):
         return np.flatnonzero(np.unpackbits(reached[min(stage, last)]))
 
     def sample_successors(self, states: Any, actions: Any, chance: Any) -> np.ndarray:
-        """The states that follow when `chance`, uniform on [0, 1), picks each outcome."""
+        """Sample the next states. `chance` is a uniform draw from [0, 1) that picks the outcome."""
         return self.successors[states, actions, pick(self.probabilities[states, actions], chance)]
 
     def expect(self, states: Any, successor_values: np.ndarray) -> np.ndarray:
-        """Each action's expected value, from values laid out like `successors[states]`."""
+        """Each action's expected value, given `values` with the shape of `successors[states]`."""
         return (self.probabilities[states] * successor_values).sum(axis=-1)
 
     def look_ahead(self, states: Any, values_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Each action's expected value. `values_of` is asked once, for the distinct successors."""
+        """Each action's expected next value. `values_of` is called once, on all next states."""
         successors = self.successors[states]
         distinct, places = np.unique(successors, return_inverse=True)
         return self.expect(states, values_of(distinct)[places].reshape(successors.shape))
@@ -101,7 +101,10 @@ class Model(ABC):
         return self.tie_order[is_tied.argmax(axis=-1)]
 
     def backup(self, stage: int, next_values: np.ndarray, discount: float = 1.0) -> np.ndarray:
-        """Equation 4: every state's cost-to-go at `stage`, from that at the next stage."""
+        """The Bellman backup: every state's cost-to-go at `stage`, given that at the next stage.
+
+        This is the paper's equation 4.
+        """
         states = np.arange(self.n_states)
         action_costs = self.expect(states, next_values[self.successors])
         return self.cost(stage, states) + discount * action_costs.min(axis=1)
@@ -113,7 +116,7 @@ class Model(ABC):
             return self._value_iteration(discount)[np.newaxis]
         if self.horizon * self.n_states > MAX_TABLE_ENTRIES:
             raise InputError(
-                f"{self.horizon:,} stages of {self.n_states:,} states pass exact DP's limit of "
+                f"{self.horizon:,} stages of {self.n_states:,} states exceed exact DP's limit of "
                 f"{MAX_TABLE_ENTRIES:,} values. Keep fewer stages (frame_stride, first_frame, "
                 "stop_frame) or fewer states (a larger region_size)."
             )
@@ -126,14 +129,14 @@ class Model(ABC):
         return value_cache.table(self, discount)[0 if self.horizon is None else stage]
 
     def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
-        """The cost to come after each action in `states`, if play is optimal from there on."""
+        """The cost-to-go after each action in `states`, if play is optimal from there on."""
         if self.is_last(stage):
             return np.zeros((*np.shape(states), self.n_actions))
         next_values = self.optimal_values(stage + 1, discount)
         return self.expect(states, next_values[self.successors[states]])
 
     def check_action(self, action: Any) -> int:
-        """Return an action as an int, or refuse one outside the action space."""
+        """Return `action` as an int. Raise `InputError` if it is outside the action space."""
         try:
             if 0 <= (number := action.__index__()) < self.n_actions and type(action) is not bool:
                 return number
@@ -144,7 +147,7 @@ class Model(ABC):
         )
 
     def check_discount(self, discount: float) -> float:
-        """Refuse a discount under which this model's cost isn't finite."""
+        """Return `discount`. Raise `InputError` unless it is valid and keeps the cost finite."""
         discount = real_number("discount", discount, 0, 1)
         if self.horizon is None and discount == 1:
             raise InputError("with no horizon the cost is infinite: give a discount below 1")

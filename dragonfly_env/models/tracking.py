@@ -11,7 +11,7 @@ from dragonfly_env.models.model import Model
 
 
 class Action(IntEnum):
-    """The five controls of equation 2. Each move is one region long."""
+    """The five actions, which are the paper's controls (equation 2). A move is one region long."""
 
     LEFT = 0
     RIGHT = 1
@@ -31,7 +31,7 @@ _WORTH_COMPILING = 20_000
 
 
 class TrackingModel(Model):
-    """A tracker on a lattice that pays, at each stage, for its distance from a target.
+    """The MDP of a tracker on a lattice, whose cost at each stage is its distance from a target.
 
     Args:
         lattice: the positions that the tracker can take.
@@ -39,7 +39,7 @@ class TrackingModel(Model):
         target_probabilities: `(stages, outcomes)`, for a random target.
         controls: each action's move `(dx, dy)`, in regions.
         distance: `"squared"` for `dx² + dy²`, or `"absolute"` for `|dx| + |dy|`.
-        slip: the chance that a control fails, and the tracker stays where it is.
+        slip: the probability that an action fails, and the tracker stays where it is.
     """
 
     def __init__(

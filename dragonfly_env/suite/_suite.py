@@ -35,8 +35,8 @@ class Suite(Mapping[str, list[Task]]):
         data: the folder of the real clips, or None if the suite has only built-in splits.
         env_id, observation: the env that agents play and its options, as in
             `gym.make(suite.env_id, task=suite["train"], **suite.observation)`.
-        budgets: the most training that a score may rest on: `env_steps` for agents that learn from
-            rewards, and `labeled_states` for agents that are taught the ground-truth Q-values.
+        budgets: the most training that an agent may have: `env_steps` for agents that learn from
+            rewards, and `labeled_states` for agents that learn from the ground-truth Q-values.
         paired_splits: the test splits that hold the same flights in the same order, so that their
             scores can be compared task by task.
         looks: the options of `Task.builtin` for each look that `with_look` takes.
@@ -59,7 +59,7 @@ class Suite(Mapping[str, list[Task]]):
         return self.paired_splits + (("real",) if self.data else ())
 
     def with_look(self, split: str, look: str) -> list[Task]:
-        """The flights and sceneries of `"train"` or `"validation"` under another look.
+        """Return the tasks of `"train"` or `"validation"` with distractors or camera shake.
 
         Args:
             look: `"distractors"` or `"shake"`, as in the test split of that name, or `"plain"`.

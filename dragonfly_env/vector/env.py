@@ -22,11 +22,11 @@ class VectorTrackEnv(gym.vector.VectorEnv):
     """Gives exactly what a `SyncVectorEnv` of `num_envs` copies of `env` would, but faster.
 
     Args:
-        env: a `DragonflyTrack-v0`, bare or in one of Dragonfly's observation wrappers, and with
-            or without a `TimeLimit`. The copies share its tasks, encoder and cache, and a step's
-            missing regions are encoded together.
+        env: a `DragonflyTrack-v0`, unwrapped or in one of Dragonfly's observation wrappers, and
+            with or without a `TimeLimit`. The copies share its tasks, encoder and cache. At each
+            step, the features that aren't cached yet are computed in one batch.
         num_envs: the number of copies.
-        autoreset_mode: any of Gymnasium's three.
+        autoreset_mode: `"NextStep"`, `"SameStep"` or `"Disabled"`, as in Gymnasium.
         max_episode_steps: truncate an episode after this many steps.
     """
 
@@ -122,12 +122,12 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         return episodes.observe(), rewards, terminated, truncated, infos
 
     def action_masks(self) -> np.ndarray:
-        """`(num_envs, actions)`: which actions are not blocked."""
+        """Return the masks of the actions that aren't blocked, `(num_envs, actions)`."""
         self._check_started()
         return self._episodes.describe()["action_mask"].astype(bool)
 
     def render(self) -> Any:
-        """Each env's frame, with its tracker and target but no trails."""
+        """Return each env's frame, with its tracker and target but no trails."""
         if self.render_mode is None:
             return None
         self._check_started()
@@ -203,7 +203,7 @@ def put_info(
 def _check_template(stack: Stack) -> TrackEnv:
     core = stack.core
     if not isinstance(core, TrackEnv):
-        raise InputError(f"the native vector env serves DragonflyTrack, not {core}")
+        raise InputError(f"the native vector env supports only DragonflyTrack, not {core}")
     skipped: list[Any] = list(stack.others)
     if (type(core).step, type(core).reset) != (ModelEnv.step, ModelEnv.reset):
         skipped.append(core)

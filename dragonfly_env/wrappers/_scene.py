@@ -24,10 +24,10 @@ class SceneObservation(RegionObservation):
         size: the side of the picture, in pixels.
         span: the side of the square that it shows, in regions. A region is one move long.
         past: the number of earlier frames to show.
-        color: show three channels a frame: R, G and B of the first frame, then of the next.
+        color: show three channels for each frame: R, G and B of the first frame, then of the next.
         encoder: maps float32 scenes `(n, channels, size, size)` in [0, 1] to features `(n, p)`,
-            which are then the observation. Its results are cached, so it must always give the
-            same. `FeatureObservation` says how it is identified.
+            which are then the observation. It must be deterministic, since its results are cached.
+            `FeatureObservation` says how saved agents identify it.
         batch_size: the most scenes that the encoder is given at once.
         bounds: `(low, high)` of the encoder's features.
         cache_bytes: the bound on the cache of the encoder's features.

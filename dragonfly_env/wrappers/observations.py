@@ -27,12 +27,15 @@ _BATCH_SIZE = 256
 
 
 class RegionObservation(gym.ObservationWrapper, RecordConstructorArgs):
-    """The base of the wrappers: it shows what a feature source gives for the current state.
+    """The base class of the observation wrappers. It shows the features that `source` computes.
 
-    The options that they share:
-        append: `"stage"` or `"state"` makes the observation a Dict of `region` and that key.
-        view: show `view × view` regions around the tracker, black beyond the frame. Odd.
-        cache_bytes: the bound on the cache, where features are costly enough to keep.
+    The *region* is the square of the frame that the tracker covers, with a side of `a` pixels. The
+    subclasses share the options below.
+
+    Keyword Args:
+        append: `"stage"` or `"state"` makes the observation a Dict with that key and `region`.
+        view: show `view × view` regions around the tracker, black beyond the frame. It must be odd.
+        cache_bytes: the size limit of the cache of features, for the wrappers that have one.
     """
 
     def __init__(self, env: gym.Env, source: FeatureSource, /, **options: Any) -> None:
@@ -51,12 +54,17 @@ class RegionObservation(gym.ObservationWrapper, RecordConstructorArgs):
         return self.observer.one(core.scenario, core.stage, core.state)
 
     def action_masks(self) -> np.ndarray:
-        """Which actions are not blocked."""
+        """Return the mask of the actions that aren't blocked."""
         return self._core.action_masks()
 
 
 class PixelObservation(RegionObservation):
-    """The region, uint8 `(a, a, 1)`. With `color`, RGB. With `flatten`, float32 in [0, 1]."""
+    """Shows the pixels of the tracker's region, as uint8 `(a, a, 1)`.
+
+    Args:
+        flatten: give a flat float32 vector in [0, 1] instead.
+        color: give three channels, in RGB.
+    """
 
     def __init__(
         self,
@@ -72,9 +80,10 @@ class PixelObservation(RegionObservation):
 
 
 class CenteredObservation(RegionObservation):
-    """The pixels of each 10×10 tile, its mean removed, tiles in row order: flat float32.
+    """Shows the region's pixels, with the mean of each 10×10 tile subtracted.
 
-    A region that isn't a multiple of the tile is padded by reflection, right and below.
+    The observation is a flat float32 vector, with the tiles in row order. A region that isn't a
+    multiple of the tile is padded by reflection, right and below.
     """
 
     def __init__(
@@ -92,7 +101,10 @@ class CenteredObservation(RegionObservation):
 
 
 class WhitenedObservation(RegionObservation):
-    """The region of the frame filtered by `f·exp(−(f/0.4)⁴)`, as Olshausen and Field do."""
+    """Shows the region after the frame has passed through Olshausen and Field's whitening filter.
+
+    The filter's gain at the spatial frequency f is `f·exp(−(f/0.4)⁴)`.
+    """
 
     def __init__(
         self, env: gym.Env, *, view: int = 1, append: str | None = None, cache_bytes: int = GIB
@@ -102,11 +114,12 @@ class WhitenedObservation(RegionObservation):
 
 
 class SparseCodeObservation(RegionObservation):
-    """The sparse code of the region's centered tiles: flat float32.
+    """Shows the sparse code of the region's centered tiles, as a flat float32 vector.
 
     Args:
-        overcompleteness: Gabor atoms for each pixel. The paper's over-complete code has 2.25.
-        code: any other `SparseCode`, or the path of a saved one, in place of that.
+        overcompleteness: the number of Gabor atoms for each pixel of a tile. The paper's
+            over-complete code has 2.25.
+        code: a `SparseCode`, or the path of a saved one, to use in place of the Gabor code.
     """
 
     def __init__(
@@ -122,7 +135,9 @@ class SparseCodeObservation(RegionObservation):
         if code is None:
             self.code: SparseCode = GaborCode(overcompleteness)
         elif overcompleteness != 1:
-            raise InputError("give either overcompleteness= or code=, which has its own")
+            raise InputError(
+                "give either overcompleteness= or code=: a code's dictionary sets its size"
+            )
         elif isinstance(code, SparseCode):
             self.code = code
         elif isinstance(code, str | os.PathLike):
@@ -145,16 +160,16 @@ class SparseCodeObservation(RegionObservation):
 
 
 class FeatureObservation(RegionObservation):
-    """Your own features of the region.
+    """Shows the features that your own encoder computes from the tracker's region.
 
     Args:
-        encoder: maps float32 regions `(n, a, a)` in [0, 1] to `(n, p)`, always in the same way,
-            since its results are cached. It is called once here, on noise, to learn `p`. Its
-            attribute `fingerprint`, if it has one, identifies it to saved agents and results.
-            Otherwise its features for 128 test pictures of every brightness and contrast do.
-        batch_size: the most regions that it is given at once.
+        encoder: maps float32 regions `(n, a, a)` in [0, 1] to features `(n, p)`. It must be
+            deterministic, since its results are cached. It is called once here, on noise, to find
+            `p`. Saved agents and results identify it by its attribute `fingerprint` or, if it has
+            none, by its features for 128 test pictures of every brightness and contrast.
+        batch_size: the most regions that the encoder is given at once.
         bounds: `(low, high)` of the observation space. A feature outside them is an error.
-        color: give it RGB regions, `(n, a, a, 3)`.
+        color: give the encoder RGB regions, `(n, a, a, 3)`.
     """
 
     def __init__(
@@ -181,13 +196,14 @@ class FeatureObservation(RegionObservation):
 
 
 class NoiseObservation(RegionObservation):
-    """A fixed random vector for each stage and state: the control for every other wrapper.
+    """Shows a fixed random vector for each stage and state, as an experimental control.
 
-    What an agent achieves on it is memory, since states that look alike share nothing here.
+    States that look alike get unrelated vectors, so whatever an agent achieves on this observation,
+    it has memorized.
 
     Args:
         size: the number of features. By default, as many as the view has pixels.
-        seed: picks the vectors.
+        seed: seeds the vectors.
     """
 
     def __init__(
@@ -215,7 +231,7 @@ def _region_size(env: gym.Env) -> int:
     core = core_of(env)
     if isinstance(core, TrackEnv) and len(sizes := core.scenarios.region_sizes) > 1:
         raise InputError(
-            f"to be shown as regions, the tasks of one env must share a region_size, not have "
+            "this wrapper needs the env's tasks to share a region_size, and they have "
             f"{list(sizes)}. SceneObservation takes tasks of any region sizes."
         )
     return core.scenario.region_size

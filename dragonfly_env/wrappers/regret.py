@@ -22,9 +22,9 @@ def _answers(model: Model, action_costs: np.ndarray) -> tuple[Any, Any]:
 class RegretInfo(gym.Wrapper, RecordConstructorArgs):
     """Adds the exact regret and the optimal action to every `info`, from `reset` and from `step`.
 
-    - `regret`: what the action just taken added to the optimal cost to come, in px².
+    - `regret`: what the action just taken added to the optimal cost-to-go, in px².
     - `episode_regret`: the sum of those so far, each discounted to the episode's start. It ends as
-      the episode's cost minus the optimal cost: on average, where there is chance.
+      the episode's cost minus the optimal cost. In a stochastic env, that holds in expectation.
     - `optimal_action`: the best action to take next.
     - `q_values`, with `q_values=True`: the true Q-value of each action that can be taken next, in
       the env's reward units.
@@ -62,7 +62,7 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         return *outcome, self._annotate(info, float(self._regrets[self._core.last_action]))
 
     def action_masks(self) -> np.ndarray:
-        """Which actions are not blocked."""
+        """Return the mask of the actions that aren't blocked."""
         return self._core.action_masks()
 
     def _annotate(self, info: dict[str, Any], regret: float) -> dict[str, Any]:
@@ -120,7 +120,7 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         return observations, rewards, terminated, truncated, infos
 
     def action_masks(self) -> np.ndarray:
-        """Which actions are not blocked, in each env."""
+        """Return each env's mask of the actions that aren't blocked."""
         return self._native.action_masks()
 
     def _annotate(self, infos: dict[str, Any], regrets: np.ndarray) -> None:

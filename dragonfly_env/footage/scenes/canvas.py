@@ -1,4 +1,4 @@
-"""What the scenes are painted with. A point is the complex number `x + iy`, with y down."""
+"""Tools that paint the built-in footage. A point is the complex number `x + iy`, with y down."""
 
 from collections.abc import Iterator
 from typing import Any

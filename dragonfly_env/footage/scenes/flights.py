@@ -1,4 +1,4 @@
-"""The built-in flights: bouts of hovering, darting and cruising, redrawn until planning pays.
+"""The built-in flights: bouts of hovering, darting and cruising, on which greedy falls behind.
 
 Published results depend on these numbers, so a flight must never change. Chance comes from
 `random.Random.random`, whose sequence Python keeps from version to version, and the rest is
@@ -27,7 +27,7 @@ _MARGIN = 70
 
 @dataclass(frozen=True)
 class Grade:
-    """How a difficulty flies, in pixels and frames, and which of its flights it keeps."""
+    """A difficulty's flight parameters, in pixels and frames, and the flights that it accepts."""
 
     cruise_speed: float
     dart_speed: float
@@ -58,7 +58,7 @@ def draw_flight(index: int, difficulty: str) -> np.ndarray:
 
 
 def candidate_flights(index: int, difficulty: str) -> Iterator[np.ndarray]:
-    """An endless series of flights in the difficulty's manner."""
+    """Yield random flights with this difficulty's parameters, without end."""
     random = Random(index * len(DIFFICULTIES) + DIFFICULTIES.index(difficulty))
     while True:
         points = itertools.islice(_Flier(random, GRADES[difficulty]).fly(), _STAGES)

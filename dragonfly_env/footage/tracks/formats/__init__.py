@@ -1,4 +1,4 @@
-"""One module a format. Each defines `FORMAT`, and is found by being in this folder."""
+"""The track formats. Each module in this folder defines one `FORMAT`, and is found by itself."""
 
 import pkgutil
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from dragonfly_env.footage.tracks.record import Objects
 
 
 class Evidence(IntEnum):
-    """What a format is recognized by. Formats with surer evidence are asked first."""
+    """How a format is recognized. Formats with more reliable evidence are tried first."""
 
     SIGNATURE = 0
     TOOL_HEADER = 1
@@ -34,6 +34,6 @@ class Format:
 
 @cache
 def all_formats() -> list[Format]:
-    """Every format, in the order that they are asked."""
+    """Every format, in the order in which they are tried."""
     modules = [import_module(f"{__name__}.{info.name}") for info in pkgutil.iter_modules(__path__)]
     return sorted((module.FORMAT for module in modules), key=lambda format: format.evidence)
