@@ -1,0 +1,93 @@
+site_name: Dragonfly
+site_description: A visual reinforcement-learning task with an exact answer key
+
+# index.md is the README, and api/NAME.md is the reference of the module NAME. The hook makes both.
+nav:
+  - Start here:
+      - Overview: index.md
+      - tutorial.md
+      - environment.md
+      - scene.md
+      - answer-key.md
+      - suite.md
+  - Guides:
+      - builtin-tasks.md
+      - footage.md
+      - datasets.md
+      - agents.md
+      - motion.md
+      - representations.md
+      - benchmark.md
+      - beyond.md
+      - ecosystem.md
+  - Results:
+      - paper.md
+      - performance.md
+  - Reference:
+      - api/dragonfly_env.md
+      - api/dragonfly_env.envs.md
+      - api/dragonfly_env.wrappers.md
+      - api/dragonfly_env.vector.md
+      - api/dragonfly_env.footage.md
+      - api/dragonfly_env.codes.md
+      - api/dragonfly_env.codes.motion.md
+      - api/dragonfly_env.codes.statistics.md
+      - api/dragonfly_env.features.md
+      - api/dragonfly_env.models.md
+      - api/agents.md
+      - api/agents.bench.md
+      - api/agents.probe.md
+      - api/agents.sb3.md
+      - architecture.md
+      - development.md
+
+hooks: [docs/_site.py]
+exclude_docs: |
+  _site.py
+  __pycache__/
+not_in_nav: files/
+watch: [README.md, agents, dragonfly_env]
+use_directory_urls: false # So that the built pages also open without a server.
+
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # The pages load nothing from other sites.
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      # The same anchors as on GitHub, so that one link serves both.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            # Signatures give the types, so the docstrings don't repeat them.
+            docstring_options: { warn_missing_types: false, returns_multiple_items: false }
+            docstring_section_style: list
+            filters: ["!^_", "^__call__$"]
+            heading_level: 1
+            line_length: 80
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            show_symbol_type_toc: true
