@@ -1,4 +1,8 @@
-"""Agents compared by exact regret, over tasks and seeds: what `dragonfly-track bench` runs."""
+"""The Python interface of `dragonfly-track bench`, which compares agents by their exact regret.
+
+`sweep` or `suite_sweep` lists the runs, and `Benchmark` does them and writes the results.
+`score_policy` gives the suite's score of a policy that was trained elsewhere.
+"""
 
 from agents.bench._envs import EnvDescription
 from agents.bench._policy_score import SuiteScore, score_policy

@@ -21,7 +21,7 @@ DEFAULT_ENV = "DragonflyTrack-v0"
 
 @dataclass(frozen=True)
 class EnvDescription:
-    """What to give to `gym.make`.
+    """The arguments of `gym.make` as plain data, from which any process can make the env.
 
     Attributes:
         id: a registered id, or `module:id` for one that importing `module` registers.
@@ -34,11 +34,11 @@ class EnvDescription:
     tasks: tuple[BenchTask, ...] = ()
 
     def with_tasks(self, tasks: Sequence[BenchTask]) -> "EnvDescription":
-        """The same env on other tasks."""
+        """Return a description of the same env with other tasks."""
         return replace(self, tasks=tuple(tasks))
 
     def make(self, spec: EnvSpec | None = None) -> gym.Env:
-        """A new env. `spec` stands in for the id's, in a process that hasn't registered it."""
+        """Make the env. Give `spec` in a process that hasn't registered the id."""
         options = dict(self.options)
         if tasks := [named.task for named in self.tasks if isinstance(named, NamedTask)]:
             options["task"] = tasks

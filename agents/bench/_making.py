@@ -57,7 +57,7 @@ class EnvMaker:
         # A saved code's file may have been replaced since.
         is_checked = is_fixed and not is_own(run.representation)
         if is_checked and observer_of(env).source.fingerprint != run.settings["features"]:
-            raise InputError(f"{run.representation} isn't what it was when the benchmark began")
+            raise InputError(f"{run.representation} has changed since the benchmark began")
         env.unwrapped.np_random = np.random.default_rng(run.seed)
         env.action_space.seed(run.seed)
         return env

@@ -21,11 +21,11 @@ ENV_OBSERVATION = "env-default"
 
 @dataclass(frozen=True)
 class Run:
-    """One agent on one representation and seed: made on `train`, and scored on each of `test`.
+    """One agent, representation and seed. The agent learns on `train`, and is scored on `test`.
 
     Attributes:
-        given: what the agent may use, in words.
-        settings: all that decides the result, as plain data. Names of files are not part of it.
+        given: what the agent may use, in words, as the tables show it.
+        settings: everything that determines the result, as plain data. It has no file names.
         env: the env, without its tasks.
         sight: the kind of its observation.
         legacy_settings: the settings as version 1 of the results folder has them, if they differ.
@@ -55,7 +55,7 @@ class Run:
 
     @cached_property
     def key(self) -> str:
-        """Equal for two runs only if one's result may stand for the other's."""
+        """A digest of `settings`. Runs with the same key can share a stored result."""
         return key_of(self.settings)
 
     @property

@@ -14,7 +14,7 @@ _STANDARD_REFERENCES: dict[int, tuple[float, float]] = {}
 
 
 class Score:
-    """Plays a task from its start. Where the model has chance in it, costs are expected costs.
+    """Plays a task from its start. In a stochastic env, the costs are expected costs.
 
     They are exact for an agent that depends on the state only. For any other, the regret is this
     episode's sum of `regret_by_stage`, which is an unbiased estimate.

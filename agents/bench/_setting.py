@@ -131,7 +131,7 @@ class Setting:
         env = self._make(name, tasks, options)
         sight = Sight.of(observer_of(env).source)
         if color and "color" not in takes and found and sight in (Sight.REGION, Sight.SCENE):
-            raise InputError(f"{name} has no form in color. These have: {_in_color()}.")
+            raise InputError(f"{name} can't be shown in color. These can: {_in_color()}.")
         if "append" in takes and entry.append and (sight != Sight.SCENE or entry.appends_to_scene):
             options["append"] = entry.append
             env = self._make(name, tasks, options)

@@ -43,19 +43,23 @@ def suite_sweep(
     curves: bool = True,
     quick: bool = False,
 ) -> list[Run]:
-    """The runs that train each agent once for each seed, and score it on the suite's test splits.
+    """List the runs that train each agent once for each seed, and score it on the test splits.
 
     The baselines come first: exact DP, Lookahead, greedy and constant velocity.
 
     Args:
         suite: from `dragonfly_env.load_suite`.
-        agents, seeds, view, color: as for `sweep`.
+        agents: as for `sweep`.
+        seeds: as for `sweep`.
+        view: as for `sweep`.
+        color: as for `sweep`.
         representations: by default the scene, or an agent's own representation of the scene.
         train_on: one or more of `"plain"`, `"distractors"` and `"shake"`, which are `train` under
             that look, and `"real"`, which is `real-train`. Their tasks are pooled.
         splits: score on these in place of the test splits. For tuning there are `"validation"`,
             `"validation-distractors"` and `"validation-shake"`.
-        steps: a learner's env steps. The default is the suite's budget, and more is refused.
+        steps: the number of env steps that a learner trains for. The default is the suite's budget,
+            and more is refused.
         options: keywords for the constructor of each of `agents`.
         curves: record learning curves, on 20 of the scored tasks.
         quick: a short trial. Each split is cut to the tasks over its first scenery, and

@@ -1,4 +1,4 @@
-"""Doing the runs that a folder doesn't hold yet, and writing what follows from them."""
+"""Does the runs that a results folder doesn't hold yet, and writes the tables and the report."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from dragonfly_env.errors import whole_number
 
 
 class Benchmark:
-    """Some runs, and the folder that keeps their results, if they are to be kept.
+    """Does a list of runs, and keeps their results in the folder `out`, if one is given.
 
     `run` and `write` each lock the folder, and refuse one that another process has locked. In a
     `with` block, the lock is held from start to end.
@@ -30,7 +30,7 @@ class Benchmark:
             sweeps. A row that `runs` have too is replaced.
 
     Attributes:
-        results: what has been done, by this object or before it.
+        results: the results so far, including those that the folder already held.
         notes: what the user should know about the folder, such as its damaged files.
     """
 
@@ -61,12 +61,12 @@ class Benchmark:
 
     @property
     def pending(self) -> list[Run]:
-        """The runs that have no result. Those that failed are among them."""
+        """The runs that have no result yet, including those that failed."""
         done = self.results.records
         return list({run.key: run for run in self.results.runs if run.key not in done}.values())
 
     def prepare(self, *, jobs: int = 1) -> None:
-        """Put the scenes that the pending runs look at in the disk cache. `run` does so too."""
+        """Put the pending runs' scenes in the disk cache. `run` does this by itself."""
         prepare_scenes(self.pending, whole_number("jobs", jobs, 1))
 
     def run(
@@ -79,9 +79,9 @@ class Benchmark:
         """Do the pending runs, keeping each as it ends. One that fails doesn't stop the others.
 
         Args:
-            jobs: the processes to use. With 1, all happens in this one.
+            jobs: the number of processes. With 1, everything runs in this process.
             scheduler: the address of a Dask scheduler, to use its workers instead.
-            on_outcome: is told of each run as it ends.
+            on_outcome: a function that is called as each run ends.
         """
         self.results.failures.clear()
         with self._lock(), closing(_outcomes(self.pending, jobs, scheduler)) as outcomes:
@@ -107,7 +107,7 @@ class Benchmark:
             animate: the names of the tasks that the report animates. By default it chooses a few.
 
         Returns:
-            Where the tables and report of other runs were moved, if the folder had any.
+            The folder to which the tables and report of other runs were moved, or None.
         """
         if self._store is None:
             raise InputError("this benchmark has no folder to write to: give out=")

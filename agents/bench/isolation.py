@@ -25,7 +25,7 @@ Whatever may import must hold it too: loading a compiled module deadlocks with a
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
-    """One thread, and seeded global generators. All is put back on the way out."""
+    """Limit the block to one thread and seed the global generators. Restore both afterward."""
     with ExitStack() as undo:
         undo.enter_context(threadpool_limits(1))
         # The sparse encoder reads this at each call.

@@ -71,7 +71,7 @@ class StepCounter(gym.Wrapper):
 
     @contextmanager
     def standing_for(self, env: gym.Env) -> Iterator[None]:
-        """Wrap `env` for a while, so that an agent that looks at its env sees the one it plays."""
+        """Wrap `env` during the block, so that the agent's `env` is the one being played."""
         own, self.env = self.env, env
         try:
             yield

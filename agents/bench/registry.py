@@ -37,13 +37,15 @@ class Entry:
             If the agent is a `Learner` or a `StepLearner`, its `learn` is called next.
         given: what the agent may use, in words. `{observation}`, `{features}`, `{flight}`,
             `{next}` and `{preview}` are filled in to suit the run.
-        representations: what it runs on by default. With none, it reads no features.
-        learns: it can be trained on some tasks and tested on others. An agent that can't is a
-            planner, and is made anew for each test task.
-        append: what a picture's observation shows beside it: `"stage"` or `"state"`.
-        settings: more keywords for `make`, by observation space. They are stored with the result.
+        representations: the representations that it runs on by default. If there are none, it
+            doesn't use the observation.
+        learns: whether it can be trained on some tasks and tested on others. An agent that can't is
+            a planner, and is made again for each test task.
+        append: `"stage"` or `"state"`, to add that to an image observation.
+        settings: a function from the observation space to further keywords for `make`. They are
+            stored with the result.
         needs: the modules of the `sb3` extra that it imports.
-        takes_steps: False for a learner that the number of env steps means nothing to.
+        takes_steps: False for a learner whose training isn't measured in env steps.
         appends_to_scene: False if `append` is only for regions.
     """
 
@@ -66,7 +68,7 @@ class Entry:
         discount: float | None = None,
         settings: dict[str, Any] | None = None,
     ) -> Any:
-        """The agent for `env`, before any learning. `settings` replace the entry's own."""
+        """Make the untrained agent for `env`. `settings` replace the entry's own."""
         offered: dict[str, Any] = {"seed": seed, "preview": preview}
         if discount is not None:
             offered["discount"] = discount

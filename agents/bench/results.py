@@ -97,7 +97,7 @@ class Group:
 
 @dataclass
 class Results:
-    """What has become of a benchmark's runs.
+    """The finished and the failed runs of a benchmark.
 
     Attributes:
         records: the finished runs, by key.
@@ -110,22 +110,22 @@ class Results:
 
     @property
     def suite(self) -> str:
-        """The name of the suite that all the runs are on, or nothing."""
+        """The name of the suite that all the runs are on, if there is one."""
         suites = {run.suite for run in self.runs}
         return suites.pop() if len(suites) == 1 else ""
 
     @property
     def finished(self) -> Finished:
-        """In the order of `runs`, whichever ended first."""
+        """The finished runs with their records, in the order of `runs`."""
         return [(run, self.records[run.key]) for run in self.runs if run.key in self.records]
 
     @property
     def failed(self) -> list[tuple[Run, Failure]]:
-        """In the order of `runs`."""
+        """The failed runs with their errors, in the order of `runs`."""
         return [(run, self.failures[run.key]) for run in self.runs if run.key in self.failures]
 
     def groups(self) -> list[Group]:
-        """One for each agent and representation that has a finished run."""
+        """Return a row of the table for each agent and representation with a finished run."""
         groups: dict[tuple[str, ...], Group] = {}
         for run in self.runs:
             new = Group(*run.row[:2], run.given, trained_on=run.trained_on, variant=run.variant)

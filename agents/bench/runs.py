@@ -1,4 +1,4 @@
-"""From what the user asks for to a list of runs, each known by all that decides its result."""
+"""Expands a benchmark's options into a list of runs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -43,24 +43,28 @@ def sweep(
     curve_tasks: int | None = None,
     group_planners: bool = False,
 ) -> list[Run]:
-    """A run for each agent, representation, task and seed. What can't work is refused here.
+    """List a run for each agent, representation, task and seed.
+
+    A combination that can't work raises `InputError` here, before anything runs.
 
     Args:
-        tasks: leave them out for an env that has its own, such as the chase.
+        tasks: the tasks, from `builtin_tasks` or `clip_tasks`. Leave them out for an env that has
+            its own, such as the chase.
         agents: names in `AGENTS`, or `module:Class`.
-        representations: as `represent` takes them. By default each agent has its own.
+        representations: names such as `"state"`, `"scene"` or `"motion"`, a saved code's path, or
+            `module:name`. By default each agent has its own.
         test_tasks: score on these. A learner then trains on all of `tasks` at once, and a planner
             is given each test task itself. Each learner's baseline is added: the planner that
             knows the same future targets as the learner's observation shows.
         seeds: run seeds 0 to `seeds − 1`.
-        steps: a learner's env steps.
-        view: a representation of regions shows `view × view` of them.
-        preview: the stages ahead that the state and the scene show, and that `lookahead` knows.
-            By default it is 5 if any agent sees the scene, and otherwise the env's own.
+        steps: the number of env steps that a learner trains for.
+        view: representations of the region show `view × view` regions around the tracker.
+        preview: the number of future stages that the state and the scene show, and that `lookahead`
+            knows. By default it is 5 if any agent sees the scene, and otherwise the env's own.
         color: show pictures in color.
         env: the id of any Dragonfly env, or `module:id` for one that `module` registers.
         env_options: keywords for the env.
-        discount: score discounted costs. An env with no horizon needs one.
+        discount: score discounted costs, with this factor. An infinite horizon needs one.
         curve_tasks: record learning curves on only this many test tasks, spread evenly.
         group_planners: give a planner that reads no features all its tasks in one run, which is
             quicker where there are hundreds.

@@ -102,7 +102,7 @@ class Store:
             self.shelf = self._copy_to_shelf(runs)
 
     def make_way(self, runs: Sequence[Run]) -> Path | None:
-        """Move outputs that show any run besides `runs` to a new folder, which is returned."""
+        """If the tables show any run besides `runs`, archive them in a new folder and return it."""
         shelf = self._copy_to_shelf(runs)
         for name in OUTPUTS if shelf else ():
             (self.folder / name).unlink(missing_ok=True)

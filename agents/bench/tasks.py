@@ -11,10 +11,10 @@ from dragonfly_env import InputError, Task, load_task
 
 @dataclass(frozen=True)
 class NamedTask:
-    """A task and its name.
+    """A task, and the name that it has in the results.
 
     Attributes:
-        drawn: it needs no file, so any machine can make its frames.
+        drawn: whether its frames are drawn without any file, so that any machine can make them.
     """
 
     name: str
@@ -47,9 +47,10 @@ def builtin_tasks(
     distractors: int = 0,
     shake: float = 0.0,
 ) -> list[NamedTask]:
-    """Built-in tasks, named as in `builtin-3`, or `builtin-3 hard shake=0.5 on pond.jpg`.
+    """Return built-in tasks, with names like `builtin-3` or `builtin-3 hard shake=0.5 on pond.jpg`.
 
-    The options are `Task.builtin`'s. Given n sceneries, task `i` has the one at place `i % n`.
+    The options are those of `Task.builtin`. With a list of n sceneries, task `i` gets
+    `scenery[i % n]`.
     """
     sceneries = scenery if isinstance(scenery, Sequence) else [scenery]
     if not sceneries:
@@ -79,10 +80,10 @@ def clip_tasks(
     starts: Sequence[int] | None = None,
     **options: Any,
 ) -> list[NamedTask]:
-    """A clip as one task, or as one for each first frame in `starts`, named as in `clip.mp4@4`.
+    """Return a clip as one task, or as one task for each first frame in `starts`.
 
-    `options` are `load_task`'s. A region size or a stride that is chosen for the first start holds
-    for the others.
+    Their names are like `clip.mp4@4`. `options` are those of `load_task`. A region size or a stride
+    that is chosen for the first start is used for the others.
     """
     name = Path(video).absolute().name
     if starts is None:

@@ -48,7 +48,7 @@ _REPRESENTATIONS = (
     "scene."
 )
 _PREVIEW = (
-    "The stages ahead that the state and the scene show, and that lookahead knows. "
+    "How many future stages the state and the scene show, and lookahead knows. "
     "Default: 5 with the scene, and otherwise 1."
 )
 _VIDEO = "A video file, a folder of images, a TIFF stack or a .npy array. Repeat it for several."
@@ -59,9 +59,11 @@ _BUILT_IN, _FOOTAGE = "Built-in tasks", "Footage"
 def bench(
     agents: Annotated[str | None, _flag("Agents", "NAMES", _AGENTS)] = None,
     representations: Annotated[str | None, _flag("Agents", "NAMES", _REPRESENTATIONS)] = None,
-    seeds: Annotated[int, _flag("Agents", "N", "Run each with N seeds, from 0.")] = 1,
+    seeds: Annotated[int, _flag("Agents", "N", "Run each agent with seeds 0 to N-1.")] = 1,
     steps: Annotated[int | None, _flag("Agents", "N", _STEPS)] = None,
-    view: Annotated[int, _flag("Agents", "N", "Show N by N regions, for an odd N.")] = 1,
+    view: Annotated[
+        int, _flag("Agents", "N", "Show N by N regions around the tracker. N is odd.")
+    ] = 1,
     preview: Annotated[int | None, _flag("Agents", "N", _PREVIEW)] = None,
     out: Annotated[
         Path | None, _flag("Running", "DIR", "Keep results and a report here, and resume from it.")
@@ -71,7 +73,8 @@ def bench(
         str | None, _flag("Running", "ADDRESS", "Send the runs to this Dask scheduler.")
     ] = None,
     tasks: Annotated[
-        str | None, _flag(_BUILT_IN, "LIST", "As 0,1,2 or 0-9. Default: 0, without footage.")
+        str | None,
+        _flag(_BUILT_IN, "LIST", "Task numbers, as 0,1,2 or 0-9. Default: 0, without footage."),
     ] = None,
     test_tasks: Annotated[
         str | None, _flag(_BUILT_IN, "LIST", "Score on these, after training on the other tasks.")
@@ -87,7 +90,8 @@ def bench(
         list[Path] | None, _flag(_FOOTAGE, "PATH", "The target's positions: one for each --video.")
     ] = None,
     starts: Annotated[
-        str | None, _flag(_FOOTAGE, "FRAMES", "A task from each of these first frames: 0,4 or 0-7.")
+        str | None,
+        _flag(_FOOTAGE, "FRAMES", "Make a task from each of these first frames: 0,4 or 0-7."),
     ] = None,
     *,
     test_video: Annotated[
@@ -104,13 +108,13 @@ def bench(
     ] = None,
     scenery: Annotated[
         str | None,
-        _flag(_BUILT_IN, "LIST", "Sceneries that the tasks take in turn. Default: one each."),
+        _flag(_BUILT_IN, "LIST", "Numbers of riverbanks, used in turn. Default: each task's own."),
     ] = None,
     test_scenery: Annotated[
         str | None, _flag(_BUILT_IN, "LIST", "The same for --test-tasks. Default: --scenery.")
     ] = None,
     distractors: Annotated[
-        int | None, _flag(_BUILT_IN, "N", "The number of other things that fly about.")
+        int | None, _flag(_BUILT_IN, "N", "The number of other flying insects and leaves.")
     ] = None,
     shake: Annotated[
         float | None, _flag(_BUILT_IN, "REGIONS", "How far the camera sways (RMS).")
@@ -126,7 +130,8 @@ def bench(
         _flag("Env", "NAME=VALUE", "An option of the env, as in slip=0.1. Repeat it for several."),
     ] = None,
     discount: Annotated[
-        float | None, _flag("Env", "G", "Score discounted costs. An env with no horizon needs it.")
+        float | None,
+        _flag("Env", "G", "The discount factor of costs. An infinite horizon needs one."),
     ] = None,
     suite: Annotated[
         str | None, _flag("Suite", "NAME", "Train and score on the standard suite, visual-v1.")

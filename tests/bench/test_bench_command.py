@@ -134,7 +134,7 @@ def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
         ("--video clip.npy --track track.txt --video clip.npy", "one --track for each --video"),
         ("--video clip.npy --track track.txt --shake 1", "--shake can only be given for built-in"),
         ("--test-scenery 3", "--test-scenery can only be given with --test-tasks"),
-        ("--color", "centered has no form in color"),
+        ("--color", "centered can't be shown in color"),
         ("--env Nowhere-v0", "there is no env 'Nowhere-v0'"),
         ("--env CartPole-v1", "must be one Dragonfly env"),
         ("--env-option slop=0.1", "no option 'slop'"),
