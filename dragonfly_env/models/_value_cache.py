@@ -81,3 +81,4 @@ class ValueCache:
 
 
 value_cache = ValueCache(GIB)
+"""The value tables that this process solved last. Set `max_bytes` to change its bound."""
