@@ -75,4 +75,4 @@ def cut(scenes: np.ndarray, jobs: np.ndarray) -> None:
                 plane = (row * count + place) * channels + channel
                 goal = np.intp(scenes.ctypes.data) + (plane * size + y - top) * size + x - left
                 for line in range(height):
-                    _copy(goal + line * size, source + line * columns, width)
+                    _copy(goal + line * size, source + line * columns, width)  # type: ignore[arg-type]
