@@ -27,13 +27,15 @@ from dragonfly_env.features import observer_of
 
 LABELED_STATES = 200_000
 BATCH_SIZE = 48
-LEARNING_RATE = 3e-3
-# The network's outputs are this many times each action's advantage, in the env's reward units.
-SHARPNESS = 3.0
 
 
 class Network(nn.Module):
     """A convolution finds the target in each frame, and an MLP reads the six findings."""
+
+    learning_rate = 5e-3
+    states_per_stage = 3
+    # The outputs are this many times each action's advantage, in the env's reward units.
+    sharpness = 6.0
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,11 +58,13 @@ class Network(nn.Module):
 
     def read(self, attention: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         findings = attention @ self.cells + 0.3 * (attention[..., None] * numbers).sum(dim=2)
-        return SHARPNESS * self.head(findings.flatten(1))
+        return self.sharpness * self.head(findings.flatten(1))
 
 
 class CrowdNetwork(Network):
     """Among distractors, a mean position says too little, so convolutions read the whole maps."""
+
+    learning_rate, states_per_stage, sharpness = 3e-3, 6, 3.0
 
     def __init__(self) -> None:
         super().__init__()
@@ -104,7 +108,7 @@ class TaughtCNN:
         self,
         env: gym.Env,
         seed: int = 0,
-        batches: int = 4000,
+        batches: int = 5000,
         register: bool = False,
         crowd: bool = False,
     ) -> None:
@@ -115,6 +119,7 @@ class TaughtCNN:
 
     def learn(self) -> "TaughtCNN":
         places, all_regrets = self.label()
+        sharpness = self.network.sharpness
         optimizer = torch.optim.AdamW(self.network.parameters(), betas=(0.9, 0.99), fused=True)
         for step in track(
             range(self.batches), "Training", transient=True, disable=not sys.stdout.isatty()
@@ -125,8 +130,8 @@ class TaughtCNN:
             outputs, regrets = self.network(inputs), all_regrets[chosen][:, actions]
 
             # Choose the right action, and get the gaps between the good actions' values right.
-            loss = functional.cross_entropy(outputs, (-SHARPNESS * regrets).softmax(dim=1))
-            errors, weights = outputs / SHARPNESS + regrets, 1 / (1 + regrets)
+            loss = functional.cross_entropy(outputs, (-sharpness * regrets).softmax(dim=1))
+            errors, weights = outputs / sharpness + regrets, 1 / (1 + regrets)
             shared = (errors * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
             gaps = functional.smooth_l1_loss(
                 errors, shared.expand_as(errors), reduction="none", beta=0.3
@@ -134,7 +139,7 @@ class TaughtCNN:
             loss = loss + (weights * gaps).mean()
 
             schedule = min(1, (step + 1) / 50, 1.5 * (1 - step / self.batches))
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * schedule
+            optimizer.param_groups[0]["lr"] = self.network.learning_rate * schedule
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
@@ -153,7 +158,7 @@ class TaughtCNN:
         """States that good play is likely to meet, and the true regret of each action in them."""
         scenarios = list(self.env.unwrapped.scenarios)
         stages = [(each, stage) for each in scenarios for stage in range(each.model.horizon - 1)]
-        count = max(1, min(6, LABELED_STATES // len(stages)))
+        count = max(1, min(self.network.states_per_stage, LABELED_STATES // len(stages)))
         places, regrets = [], []
         for scenario, stage in stages:
             model = scenario.model
@@ -182,7 +187,7 @@ def train_and_score(train: list[Any], test: list[Any], batches: int, seed: int =
     return np.array([result.cost / result.optimal_cost for result in results])
 
 
-def main(batches: int = 4000, seed: int = 0, split: str = "scenery") -> None:
+def main(batches: int = 5000, seed: int = 0, split: str = "scenery") -> None:
     start, suite = time.perf_counter(), load_suite("visual-v1")
     ratios = train_and_score(suite["train"], suite[split], batches, seed)
     print(
