@@ -14,7 +14,7 @@ import typer
 from agents.probe import score
 from agents.probe._scoring import show_estimate
 from dragonfly_env import load_suite
-from dragonfly_env.codes import ImageEncoder
+from dragonfly_env.codes import ImageEncoder, MotionEnergy
 
 CODES = ("motion", "motion-whitened", "motion-overcomplete", "motion-learned", "scene-pooled")
 _CACHE_BYTES = 2**31
@@ -25,6 +25,11 @@ Rows = Iterator[tuple[str, Any]]
 def codes() -> Rows:
     """The library's own codes, and the control."""
     return ((f"`{name}`", name) for name in (*CODES, "noise"))
+
+
+def coarse() -> Rows:
+    """Motion energy with as few features as DINOv2's map gives."""
+    yield "`MotionEnergy(grid=5)`", MotionEnergy(grid=5)
 
 
 def gradient() -> Rows:
@@ -62,7 +67,7 @@ def _with_and_without(name: str, model: Any, **options: Any) -> Rows:
     yield f"{name}, never", plain
 
 
-PARTS = {part.__name__: part for part in (codes, gradient, resnet, dinov2)}
+PARTS = {part.__name__: part for part in (codes, coarse, gradient, resnet, dinov2)}
 
 
 def main(

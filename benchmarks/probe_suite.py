@@ -1,6 +1,8 @@
-"""The figures of docs/representations.md: `python -m benchmarks.probe_suite [--data DIR]`.
+"""The tables of region codes in docs/representations.md.
 
-Each representation is probed, and then serves neuro-DP with its default, incremental solver.
+Run it as `python -m benchmarks.probe_suite [--data DIR]`. Each representation of the region is
+measured, and then serves neuro-DP with its default, incremental solver. For the table of encoders
+of the scene, see `benchmarks.pretrained_encoders`.
 """
 
 import warnings

@@ -1,4 +1,3 @@
-import gymnasium as gym
 import numpy as np
 import torch
 
@@ -14,17 +13,13 @@ def test_the_dqn_learns_and_plots(tmp_path, capsys):
     assert (tmp_path / "dqn.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_network_is_compared_at_a_matched_number_of_features(make_task, capsys):
+def test_a_networks_layer_is_scored_beside_the_references(make_task, capsys):
     torch.manual_seed(0)
-    stand_in = torch.nn.Sequential(
-        torch.nn.Conv2d(3, 16, 5, 5), torch.nn.ReLU(), torch.nn.Flatten()
-    )
-    resnet_encoder.compare(stand_in, gym.make("DragonflyTrack-v0", task=make_task(color=True)))
-    header, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines())
-    assert header[0] == "64 features"
-    assert [row[:3] for row in rows[::2]] == [
-        [name, "0", "0"] for name in ("ResNet", "sparse", "noise")
-    ]
+    stand_in = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 8, 8), torch.nn.Flatten())
+    resnet_encoder.compare(stand_in, "0", [make_task(0)], [make_task(1)])
+    rows = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
+    assert list(rows) == ["ResNet", "motion", "noise"]
+    assert all(float(row.split()[4].rstrip(",")) >= 1 for row in rows.values())
 
 
 def test_the_taught_cnn_learns_to_play_unseen_flights_from_pictures():

@@ -92,7 +92,7 @@ def probe(
     of_regions = [name for name in names if not _shows_scene(name)]
     scored = [name for name in names if score_regions or name not in of_regions]
 
-    sample, train, test = None, [], []
+    sample = None
     if of_regions:
         source, sample = footage.sample(regions)
         for name in of_regions:

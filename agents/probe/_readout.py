@@ -49,8 +49,9 @@ class Readout:
 
     def add(self, features: np.ndarray, offsets: np.ndarray) -> None:
         """Count some examples in."""
-        rows = np.ones(len(features), np.float32)
-        self._moments.add(Batch(features, *[rows] * (len(Batch._fields) - 1)))
+        # `Moments` reads only the features and their importance, so ones stand for all the rest.
+        ones = np.ones(len(features), np.float32)
+        self._moments.add(Batch(features, ones, ones, ones, ones, ones))
         self._products += features.T @ offsets
         self._sums += offsets.sum(axis=0)
 

@@ -43,7 +43,7 @@ class ImageEncoder:
             convolution takes, and a function gets the frames as they are.
         mean: pictures are given as `(picture − mean) / std`. By default a function gets them
             unchanged, a timm model with its own constants, and other modules with ImageNet's.
-        std: see `mean`.
+        std: one number or one for each color, as `mean` is.
         max_features: the most features of a scene. To fit, maps are pooled to a coarser grid, and
             their channels are mixed by one fixed random projection, the same in every cell.
         cache_bytes: the bound on the cache of the model's outputs. Consecutive scenes share frames,
