@@ -1,7 +1,7 @@
 """Teach a small CNN the true Q-values of scenes, then let it play new tasks from pictures alone.
 
-It trains on the `train` split of the suite visual-v1, and is scored on `scenery`: 100 flights over
-20 riverbanks, none of which it has seen. It needs PyTorch.
+It trains on the tasks of visual-v1's `train` split, and plays those of `scenery`: 100 flights
+over 20 riverbanks, none of which it has seen. It needs PyTorch.
 
     python examples/taught_cnn.py
     dragonfly-track bench --suite visual-v1 --agents examples.taught_cnn:TaughtCNN
@@ -11,6 +11,7 @@ import sys
 import time
 from typing import Any
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import torch
@@ -172,6 +173,10 @@ class TaughtCNN:
 
     def prepare(self, scenes: np.ndarray) -> torch.Tensor:
         """Keep what moves, at a standard contrast. On raw frames the network learns far less."""
+        if scenes.shape[-1] != 64:
+            pictures = scenes.reshape(-1, scenes.shape[-1])
+            halved = cv2.resize(pictures, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            scenes = halved.reshape(len(scenes), -1, 64, 64)
         moving = torch.from_numpy(motion.remove_shared(scenes, register=self.register))
         spread = torch.linalg.vector_norm(moving, dim=(1, 2, 3), keepdim=True) / 64
         return moving.div_(spread + 1e-3)
@@ -179,8 +184,10 @@ class TaughtCNN:
 
 def train_and_score(train: list[Any], test: list[Any], batches: int, seed: int = 0) -> np.ndarray:
     """Each test task's cost over its optimum."""
+    # A scene is centered to within half a pixel. At twice the network's resolution, that is a
+    # quarter of one of its pixels, which saves about 1% of the cost.
     train_env, test_env = (
-        gym.make("DragonflyTrackScene-v0", task=tasks).prepare() for tasks in (train, test)
+        gym.make("DragonflyTrackScene-v0", task=tasks, size=128).prepare() for tasks in (train, test)
     )
     agent = TaughtCNN(train_env, seed, batches).learn()
     results = [evaluate(agent, test_env, task_index=index) for index in range(len(test))]

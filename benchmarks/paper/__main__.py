@@ -44,7 +44,7 @@ def paper(
     *,
     task_options: TaskOptions,
 ) -> None:
-    """Measure the paper's claims, on the built-in scenes or on your own footage."""
+    """Measure the paper's claims, on the built-in footage or on your own footage."""
     chosen = only.lower().replace(",", " ").split() or list(EXPERIMENTS)
     names = [one_of("--only", name, EXPERIMENTS) for name in dict.fromkeys(chosen)]
     effort = QUICK if quick else FULL

@@ -32,7 +32,7 @@ ROWS = (
     Row("fitted-q", "motion"),
     Row("fitted-q", "motion-registered", "shake"),
     Row("fitted-q", "motion", "real"),
-    Row(TAUGHT_CNN, "scene"),
+    Row(TAUGHT_CNN, "scene", options={"batches": 2500}),
     Row(TAUGHT_CNN, "scene", "distractors", options={"batches": 1500, "crowd": True}),
     Row(TAUGHT_CNN, "scene", "shake", options={"batches": 800, "register": True}),
     Row("ppo", "scene", steps=150_000),

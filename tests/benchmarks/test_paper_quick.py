@@ -1,4 +1,4 @@
-"""The quick mode on the built-in scenes, against what must hold whatever the findings are.
+"""The quick mode on the built-in footage, against what must hold whatever the findings are.
 
 Noise is the control, since its results can be derived. No test says which representation wins.
 """
