@@ -42,7 +42,7 @@ def align(frames: np.ndarray, aligned: np.ndarray) -> np.ndarray:
 
 
 @kernel(fastmath=True)
-def _mismatch(first: np.ndarray, second: np.ndarray) -> float:
+def _mismatch(first: np.ndarray, second: np.ndarray) -> np.float32:
     a, b, total = first.reshape(-1), second.reshape(-1), np.float32(0)
     for i in range(len(a)):
         total += min(abs(a[i] - b[i]), _MISMATCH)
@@ -80,7 +80,7 @@ def _search(reference: np.ndarray, frame: np.ndarray) -> tuple[float, float]:
             for i in range(length):
                 total += mask[i] * min(abs(shifted[i] - fixed[i]), _MISMATCH)
             costs[row, column] = total
-    row, column = divmod(costs.argmin(), side)
+    row, column = divmod(int(costs.argmin()), side)
     if costs[reach, reach] - costs[row, column] <= _LEAST_GAIN * _MISMATCH * mask.sum():
         row = column = reach
     return _dip(costs[:, column].copy(), row) - reach, _dip(costs[row], column) - reach
@@ -123,8 +123,8 @@ def _refine(
         determinant = xx * yy - xy * xy
         if not determinant > 0:
             break
-        step_y = min(max((xx * along_y - xy * along_x) / determinant, -1.0), 1.0)
-        step_x = min(max((yy * along_x - xy * along_y) / determinant, -1.0), 1.0)
+        step_y = min(max(float((xx * along_y - xy * along_x) / determinant), -1.0), 1.0)
+        step_x = min(max(float((yy * along_x - xy * along_y) / determinant), -1.0), 1.0)
         if abs(step_y) + abs(step_x) < _SETTLED:
             break
         down, across = down - step_y, across - step_x

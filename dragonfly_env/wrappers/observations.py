@@ -215,8 +215,8 @@ class NoiseObservation(RegionObservation):
         view: int = 1,
         append: str | None = None,
     ) -> None:
-        pixels = (check_view(view) * _region_size(env)) ** 2
-        source = NoiseSource(pixels if size is None else size, seed)
+        across = check_view(view)
+        source = NoiseSource((across * _region_size(env)) ** 2 if size is None else size, seed)
         super().__init__(env, source, size=size, seed=seed, view=view, append=append)
 
 

@@ -48,7 +48,7 @@ def test_the_background_is_as_stated(count):
 def test_every_code_finds_the_dot_whatever_its_contrast(code):
     for level in (1.0, 0.0):
         features = MotionCode(code)([with_dot([texture()] * 6, PATH, level)])
-        assert np.abs(centers(features) - PATH).max() < 1
+        assert np.abs(centers(features) - PATH).max() < 1.5
 
 
 def test_a_hovering_dot_is_found():

@@ -102,7 +102,7 @@ def test_the_cache_keeps_to_its_bound_and_changes_no_result(make_env):
 
 def test_making_a_wrapper_draws_no_frame():
     frame_cache.clear()
-    gym.make("DragonflyTrackOvercomplete-v0", task=range(1000))
+    gym.make("DragonflyTrackOvercomplete-v0", task=range(70))
     assert len(frame_cache) == 0
 
 

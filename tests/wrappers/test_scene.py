@@ -99,8 +99,10 @@ def test_region_sizes_mix_and_the_vector_env_equals_single_ones(make_task, optio
     assert data_equivalence(native.reset(seed=1)[0], plain.reset(seed=1)[0], exact=True)
     for actions in np.random.default_rng(0).integers(5, size=(15, 4)):
         assert data_equivalence(native.step(actions)[:4], plain.step(actions)[:4], exact=True)
+    mixed = gym.make("DragonflyTrack-v0", task=options["task"])
+    assert NoiseObservation(mixed, size=9).reset()[0].shape == (9,)
     with pytest.raises(InputError, match="SceneObservation takes"):
-        PixelObservation(gym.make("DragonflyTrack-v0", task=options["task"]))
+        PixelObservation(mixed)
 
 
 def test_labeled_states_show_the_scene(make_task):
