@@ -11,7 +11,6 @@ import sys
 import time
 from typing import Any
 
-import cv2
 import gymnasium as gym
 import numpy as np
 import torch
@@ -173,10 +172,6 @@ class TaughtCNN:
 
     def prepare(self, scenes: np.ndarray) -> torch.Tensor:
         """Keep what moves, at a standard contrast. On raw frames the network learns far less."""
-        if scenes.shape[-1] != 64:
-            pictures = scenes.reshape(-1, scenes.shape[-1])
-            halved = cv2.resize(pictures, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-            scenes = halved.reshape(len(scenes), -1, 64, 64)
         moving = torch.from_numpy(motion.remove_shared(scenes, register=self.register))
         spread = torch.linalg.vector_norm(moving, dim=(1, 2, 3), keepdim=True) / 64
         return moving.div_(spread + 1e-3)
@@ -184,10 +179,8 @@ class TaughtCNN:
 
 def train_and_score(train: list[Any], test: list[Any], batches: int, seed: int = 0) -> np.ndarray:
     """Each test task's cost over its optimum."""
-    # A scene is centered to within half a pixel. At twice the network's resolution, that is a
-    # quarter of one of its pixels, which saves about 1% of the cost.
     train_env, test_env = (
-        gym.make("DragonflyTrackScene-v0", task=tasks, size=128).prepare() for tasks in (train, test)
+        gym.make("DragonflyTrackScene-v0", task=tasks).prepare() for tasks in (train, test)
     )
     agent = TaughtCNN(train_env, seed, batches).learn()
     results = [evaluate(agent, test_env, task_index=index) for index in range(len(test))]

@@ -26,7 +26,7 @@ def rows(settings: Settings) -> Iterator[Row]:
     import envpool
 
     cv2.setNumThreads(1)
-    yield from _first_use()
+    yield from _first_use(settings)
     _prepare(FLIGHTS)
     bigfish = envpool.make_gymnasium("BigfishEasy-v0", num_envs=NUM_ENVS, num_threads=1, seed=0)
     ours, theirs = alternate(
@@ -55,7 +55,7 @@ def _prepare(count: int) -> None:
     gym.make(SCENE, task=_tasks(count)).get_wrapper_attr("prepare")()
 
 
-def _first_use() -> Iterator[Row]:
+def _first_use(settings: Settings) -> Iterator[Row]:
     indices = [index for index in range(FLIGHTS) if index % SCENERIES < SAMPLED_SCENERIES]
     tasks = [Task.builtin(index, scenery=index % SCENERIES) for index in indices]
     by_scenery = [tasks[place] for place in np.argsort(np.array(indices) % SCENERIES)]
@@ -71,7 +71,7 @@ def _first_use() -> Iterator[Row]:
     def frames(order: list[Task]) -> Callable[[], float]:
         return lambda: sum(1 for task in order for _ in task.footage.stream()) / 30
 
-    ours, *theirs = alternate(scenes, frames(tasks), frames(by_scenery), repeats=1)
+    ours, *theirs = alternate(scenes, frames(tasks), frames(by_scenery), repeats=settings.repeats)
     for order, goal, rate in zip(("in turn", "sorted by scenery"), (5, None), theirs, strict=True):
         yield Row("first use of the scene", f"whole frames, {order}", goal, ours, rate, "tasks/s")
 

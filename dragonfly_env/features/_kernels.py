@@ -8,31 +8,36 @@ from numba import types
 from dragonfly_env.compiled import kernel
 
 _copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
+# A little over a half, so that a tie goes the same way whatever the rounding error.
+_HALF = 0.5 + 1e-6
 
 
-def shrink(frame: np.ndarray, factor: float, out: np.ndarray) -> None:
+def shrink(frame: np.ndarray, factor: float, margins: tuple[float, float], out: np.ndarray) -> None:
     """Fill uint8 `out`, `(channels, rows, columns)`, from a gray or RGB frame.
 
-    Pixel `(i, j)` is the frame's mean over the square of side `factor` whose top left corner is
-    `(i·factor, j·factor)`. Whatever of that square lies beyond the frame counts as black.
+    Each pixel is the frame's mean over a square of side `factor`. The first square starts `margins`
+    to the left of the frame and above it. Whatever lies beyond the frame counts as black.
     """
-    _shrink(np.ascontiguousarray(frame).reshape(len(frame), -1), factor, out)
+    _shrink(np.ascontiguousarray(frame).reshape(len(frame), -1), factor, *margins, out)
 
 
 @kernel(fastmath=True)
-def _shrink(lines: np.ndarray, factor: float, out: np.ndarray) -> None:
+def _shrink(
+    lines: np.ndarray, factor: float, margin_x: float, margin_y: float, out: np.ndarray
+) -> None:
     channels, rows, columns = out.shape
     height, width = len(lines), lines.shape[1] // channels
     sums = np.empty(lines.shape[1], np.float32)
     for row in range(rows):
-        top, bottom = row * factor, (row + 1) * factor
+        top, bottom = max(row * factor - margin_y, 0), (row + 1) * factor - margin_y
         sums[:] = 0
         for y in range(int(top), min(math.ceil(bottom), height)):
             _add_line(sums, lines[y], np.float32(min(y + 1, bottom) - max(y, top)))
         for channel in range(channels):
             line = sums[channel::channels]
             for column in range(columns):
-                left, right = column * factor, min((column + 1) * factor, width)
+                left = max(column * factor - margin_x, 0)
+                right = min((column + 1) * factor - margin_x, width)
                 first, last = min(int(left), width - 1), math.ceil(right) - 1
                 total = np.float32(0)
                 for x in range(np.uintp(first), np.uintp(last + 1)):
@@ -62,8 +67,8 @@ def cut(scenes: np.ndarray, jobs: np.ndarray) -> None:
         address, start, length, last = int(job[3]), int(job[4]), int(job[5]), int(job[6])
         rows, columns = int(job[7]), int(job[8])
         down, across = divmod(state, int(job[12]))
-        left = round(job[9] + across * job[11] - size / 2)
-        top = round(job[10] + down * job[11] - size / 2)
+        left = math.floor(job[9] + across * job[11] - size / 2 + _HALF)
+        top = math.floor(job[10] + down * job[11] - size / 2 + _HALF)
         x, y = max(left, 0), max(top, 0)
         width, height = min(left + size, columns) - x, min(top + size, rows) - y
         for place in range(count):

@@ -99,14 +99,18 @@ class SceneSource(FeatureSource):
         return group(map(self._thumbnails, self._scenarios.sample_tasks))
 
     def _thumbnails(self, task: Task) -> Thumbnails:
-        return Thumbnails(task.footage, self.span * task.region_size / self.size, self.color)
+        side = self.span * task.region_size
+        # With pixels laid out from one scene's corner, that scene is centered exactly. So are all
+        # of them, if a move is a whole number of pixels.
+        x, y = _first_middle(task)
+        anchor = x - side / 2, y - side / 2
+        return Thumbnails(task.footage, side / self.size, anchor, self.color)
 
     def _meet(self, scenario: Any) -> tuple[Thumbnails, tuple[float, ...]]:
         """A task's thumbnails, and its lattice in their pixels."""
         thumbnails, lattice = self._thumbnails(scenario.task), scenario.task.lattice
-        # The middle of an odd region lies half a pixel past its position.
-        x, y = (corner + lattice.spacing % 2 / 2 for corner in lattice.origin)
-        scaled = [length / thumbnails.factor for length in (x, y, lattice.spacing)]
+        (x, y), (left, top) = _first_middle(scenario.task), thumbnails.margins
+        scaled = [length / thumbnails.factor for length in (left + x, top + y, lattice.spacing)]
         if len(self._known) >= _TASKS_KEPT:
             self._known.clear()
         self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
@@ -128,3 +132,9 @@ class EncodedSceneSource(CachedEncoding):
 
     def _inputs(self, places: Sequence[Place]) -> np.ndarray:
         return self.scene.gather(places)
+
+
+def _first_middle(task: Task) -> tuple[float, float]:
+    """The top left region's middle, which is half a pixel past its position if its side is odd."""
+    (x, y), shift = task.lattice.origin, task.region_size % 2 / 2
+    return float(x + shift), float(y + shift)

@@ -22,7 +22,7 @@ scene_cache = ArrayCache(GIB // 2, keep_newest=True)
 """The shrunk frames that this process used last for scenes. Set `max_bytes` to change its bound."""
 
 # Part of every key. Raise it with any change to how frames are read, drawn or shrunk.
-_VERSION = 1
+_VERSION = 2
 _CHUNK_BYTES = 2**23
 _MAX_FRAME_BYTES = 2**27
 _BATCH_TASKS = 32
@@ -40,12 +40,25 @@ class Chunk(np.ndarray):
 
 class Thumbnails:
     """The frames of `footage`, each side divided by `factor`. They are kept in chunks, so that a
-    long video needn't fit in memory."""
+    long video needn't fit in memory.
 
-    def __init__(self, footage: Footage, factor: float, color: bool) -> None:
+    Args:
+        anchor: a point `(x, y)` of the frames, on which a corner of a shrunk pixel is to fall.
+
+    Attributes:
+        margins: the black that is added to the left and at the top for that, in the frames' pixels.
+    """
+
+    def __init__(
+        self, footage: Footage, factor: float, anchor: tuple[float, float], color: bool
+    ) -> None:
         self.footage, self.factor, self.color = footage, factor, color
         self.count, height, width = footage.shape
-        self.rows, self.columns = math.ceil(height / factor), math.ceil(width / factor)
+        # The rounding keeps an anchor that is on a corner already from gaining a whole pixel.
+        left, top = (round(-place / factor, 9) % 1 * factor for place in anchor)
+        self.margins = left, top
+        self.rows = math.ceil((top + height) / factor)
+        self.columns = math.ceil((left + width) / factor)
         self.frame_shape = (3 if color else 1, self.rows, self.columns)
         frame_bytes = math.prod(self.frame_shape)
         if frame_bytes > _MAX_FRAME_BYTES:
@@ -54,7 +67,7 @@ class Thumbnails:
                 f"{self.rows}. Give a smaller size, a larger span or a larger region_size."
             )
         self.chunk_length = min(self.count, max(1, _CHUNK_BYTES // frame_bytes))
-        self.name = f"{footage.key} {factor!r} {color}"
+        self.name = f"{footage.key} {factor!r} {left!r} {top!r} {color}"
 
     def key(self, chunk: int) -> str:
         """A chunk's key in the disk cache, which covers all that its pixels depend on."""
@@ -141,7 +154,7 @@ def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.nda
         if row == 0:
             length = min(owner.chunk_length, owner.count - stages[place])
             chunks[place] = np.empty((length, *owner.frame_shape), np.uint8)
-        shrink(frame, owner.factor, chunks[place][row])
+        shrink(frame, owner.factor, owner.margins, chunks[place][row])
         stages[place] += 1
         whole = chunks.pop(place) if row + 1 == len(chunks[place]) else None
         if whole is not None:

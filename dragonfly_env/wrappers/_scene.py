@@ -17,8 +17,9 @@ class SceneObservation(RegionObservation):
 
     The observation is uint8, of shape `(past + 1 + preview, size, size)`, oldest frame first, where
     `preview` is the env's. Every frame shows the same square, centered on the tracker's present
-    position to within half a pixel. It is area-averaged, and black beyond the footage. Before the
-    first frame and past the last, the nearest frame repeats.
+    position: exactly if `size` is a multiple of `span`, and otherwise to within half a pixel. It is
+    area-averaged, and black beyond the footage. Before the first frame and past the last, the
+    nearest frame repeats.
 
     Args:
         size: the side of the picture, in pixels.

@@ -37,8 +37,8 @@ def empty_caches(tmp_path, monkeypatch):
 
 def crop_and_resize(frame, left, top, side, size):
     """The square at this corner, black beyond the frame, by OpenCV's area averaging. All three
-    lengths are in `size`-ths of a pixel, so that the square can start within a pixel."""
-    fine = frame.repeat(size, axis=0).repeat(size, axis=1).astype(np.float32)
+    lengths are in parts of a pixel, `2 * size` to each, so that the square can start within one."""
+    fine = frame.repeat(2 * size, axis=0).repeat(2 * size, axis=1).astype(np.float32)
     fine = cv2.copyMakeBorder(fine, side, side, side, side, cv2.BORDER_CONSTANT, value=0)
     square = fine[side + top : 2 * side + top, side + left : 2 * side + left]
     return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA)
@@ -46,20 +46,23 @@ def crop_and_resize(frame, left, top, side, size):
 
 @pytest.mark.parametrize(
     ("region_size", "size", "span", "color"),
-    [(10, 8, 4, False), (7, 8, 3, False), (11, 5, 2, True), (3, 12, 2, False), (9, 6, 8, True)],
+    [
+        *[(10, 8, 4, False), (3, 12, 2, False), (7, 9, 3, True)],  # A move is whole pixels.
+        *[(7, 8, 3, False), (11, 5, 2, True), (9, 6, 8, True)],
+    ],
 )
 def test_the_scene_is_a_crop_and_resize_of_the_frames(make_task, region_size, size, span, color):
     task = make_task(stages=4, width=37, height=29, region_size=region_size, color=True)
     env = gym.make(SCENE, task=task, preview=2, past=2, size=size, span=span, color=color)
     scenario, frames = env.unwrapped.scenario, task.footage.load(color=color)
-    pixel = span * region_size
+    pixel = 2 * span * region_size
     last = scenario.model.n_states - 1
     corners = [0, task.lattice.columns - 1, last // 2, last + 1 - task.lattice.columns, last]
     for stage, state in zip([0, 1, 2, 3, 0], corners, strict=True):
-        middle = scenario.centers[state] - region_size // 2 + region_size / 2
-        wanted = size * (middle - span * region_size / 2)
-        left, top = (np.rint(wanted / pixel) * pixel).astype(int)
-        assert np.abs(np.array([left, top]) - wanted).max() <= pixel / 2
+        middles = scenario.centers[[0, state]] - region_size // 2 + region_size / 2
+        first, wanted = 2 * size * (middles - span * region_size / 2)
+        left, top = (first + np.floor((wanted - first) / pixel + 0.5) * pixel).astype(int)
+        assert np.abs([left, top] - wanted).max() <= (pixel / 2 if size % span else 0)
         shown = frames[np.clip(np.arange(stage - 2, stage + 3), 0, 3)]
         expected = np.array([crop_and_resize(f, left, top, size * pixel, size) for f in shown])
         if color:
