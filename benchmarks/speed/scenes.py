@@ -18,7 +18,7 @@ from dragonfly_env import Task, scene_cache
 
 SCENE = "dragonfly_env:DragonflyTrackScene-v0"
 FLIGHTS, SCENERIES, NUM_ENVS = 1000, 100, 64
-# Drawing all the tasks' whole frames takes a quarter of an hour, so first use times this many.
+# Drawing all the tasks' whole frames takes minutes, so first use times those of a few sceneries.
 SAMPLED_SCENERIES = 3
 
 
