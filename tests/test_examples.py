@@ -1,8 +1,13 @@
+import itertools
+
+import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 
-from dragonfly_env import Task
-from examples import dqn, resnet_encoder, taught_cnn
+from agents import evaluate
+from dragonfly_env import InputError, Task
+from examples import detect_and_plan, dqn, resnet_encoder, taught_cnn
 
 
 def test_the_dqn_learns_and_plots(tmp_path, capsys):
@@ -38,3 +43,42 @@ def test_a_mirrored_scene_has_the_mirrored_actions():
     for way in range(8):
         views, actions = taught_cnn.mirrored(scenes, way)
         assert torch.equal(views[actions], scenes)
+
+
+def test_detect_and_plan_learns_to_play_unseen_flights_from_pictures():
+    train, test = (
+        gym.make("DragonflyTrackScene-v0", task=[Task.builtin(i, scenery=0) for i in each])
+        for each in (range(8), range(50, 53))
+    )
+    agent = detect_and_plan.DetectAndPlan(train, batches=100).learn()
+    results = [evaluate(agent, test, task_index=index) for index in range(3)]
+    # Greedy play, which is told the next target, costs about 1.6 times the optimum.
+    assert np.median([result.cost / result.optimal_cost for result in results]) < 1.3
+
+
+def test_detect_and_plan_refuses_another_observation():
+    with pytest.raises(InputError, match="default scene"):
+        detect_and_plan.DetectAndPlan(gym.make("DragonflyTrack-v0"))
+
+
+@pytest.mark.parametrize("count", [1, 3, 5])
+def test_the_planned_action_starts_the_cheapest_of_all_paths(count):
+    actions = np.array(list(itertools.product(range(5), repeat=count)))
+    paths = detect_and_plan.MOVES[actions].cumsum(axis=1)
+    for targets in np.random.default_rng(0).normal(0, 1.5, (20, count, 2)).cumsum(axis=1):
+        cheapest = ((paths - targets) ** 2).sum(axis=(1, 2)).argmin()
+        assert detect_and_plan.best_action(targets) == actions[cheapest, 0]
+
+
+def test_the_filter_ignores_a_far_decoy_and_moves_with_the_tracker():
+    centers = detect_and_plan.cell_centers(detect_and_plan.CELLS)
+    targets = centers[np.array([(19, 16), (22, 17), (25, 19)])]
+    log_odds = np.full((3, len(centers), len(centers)), -20.0)
+    log_odds[range(3), [16, 17, 19], [19, 22, 25]] = 5
+    log_odds[1, 2, 2] = 7
+    target_filter = detect_and_plan.TargetFilter(speed=1)
+    np.testing.assert_allclose(target_filter.advance(log_odds), targets, atol=0.01)
+
+    target_filter.follow(np.array([1, 0]))
+    unseen = np.full_like(log_odds[:1], np.log(1 / len(centers) ** 2))
+    np.testing.assert_allclose(target_filter.advance(unseen), targets[:1] - (1, 0), atol=0.02)
