@@ -6,7 +6,7 @@ tasks with correlated inputs", which is called "the paper" throughout.
 """
 
 from agents._fitted_q import FittedQ
-from agents._protocols import Learner, MarkovAgent, StepLearner
+from agents._protocols import Learner, MarkovAgent, RecurrentAgent, StepLearner
 from agents.constant_velocity import ConstantVelocity
 from agents.evaluation import Result, evaluate
 from agents.exact_dp import ExactDP
@@ -31,6 +31,7 @@ __all__ = [
     "NeuroDP",
     "Planner",
     "RandomAgent",
+    "RecurrentAgent",
     "Result",
     "Rollout",
     "StepLearner",

@@ -50,6 +50,12 @@ class Adapter:
         if self._learn is not None:
             call_with(self._learn, {"steps": steps, "progress": progress})
 
+    def start_episode(self) -> None:
+        """Clear the agent's memory, if it is a `RecurrentAgent`."""
+        # The name isn't `reset`, which in many agents clears the weights.
+        if start := getattr(self.agent, "start_episode", None):
+            start()
+
     def learn_missing(self, scenarios: Sequence[Scenario], *, jointly: bool) -> None:
         """Have a planner learn those of these tasks that it can't play yet."""
 

@@ -24,6 +24,13 @@ class StepLearner(Agent, Protocol):
         """Take `steps` env steps. Calling `progress(steps_so_far)` records a learning curve."""
 
 
+class RecurrentAgent(Agent, Protocol):
+    """An agent that remembers what it saw earlier in the episode."""
+
+    def start_episode(self) -> None:
+        """Forget the last episode. `evaluate` calls this before the first action."""
+
+
 class MarkovAgent(Agent, Protocol):
     """An agent whose action is a function of the task, the stage and the state.
 

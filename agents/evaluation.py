@@ -133,6 +133,7 @@ class _Episode:
         )
         # A planner may have been given the task under other rules, such as no slip.
         own = adapter.own_form(scenario) or scenario
+        adapter.start_episode()
         played = _play(agent, env, observation, info, weights)
 
         self._policy, expected = None, None

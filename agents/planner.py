@@ -18,7 +18,7 @@ PlannerT = TypeVar("PlannerT", bound="Planner")
 class Agent(Protocol):
     """Anything that picks an action.
 
-    `Learner`, `StepLearner` and `MarkovAgent` state what else an agent may offer.
+    `Learner`, `StepLearner`, `RecurrentAgent` and `MarkovAgent` state what else an agent may offer.
     """
 
     def act(self, observation: Any, info: dict[str, Any]) -> int:

@@ -157,7 +157,7 @@ class DetectAndPlan:
         self.env, self.batches, self.clutter, self.speed = env, batches, clutter, speed
         self.rng = np.random.default_rng(seed)
         self.detector = Detector().eval()
-        self.reset()
+        self.start_episode()
 
     def learn(self) -> "DetectAndPlan":
         optimizer = torch.optim.AdamW(self.detector.train().parameters(), weight_decay=0.05)
@@ -174,7 +174,7 @@ class DetectAndPlan:
         self.detector.eval()
         return self
 
-    def reset(self) -> None:
+    def start_episode(self) -> None:
         self.filter = TargetFilter(self.speed)
         self.next_frame, self.move = None, MOVES[-1]
 

@@ -71,8 +71,8 @@ def score_policy(
     Args:
         policy: an object with `act(observation, info)` or `act(observation)`, a model with
             Stable-Baselines3's `predict`, or a function from an observation to an action. If it
-            has a `reset()`, that is called before each episode. Give a list of policies, one from
-            each training seed, for an interval that covers the seeds too.
+            has a `start_episode()`, or else a `reset()`, that is called before each episode. Give a
+            list of policies, one from each training seed, for an interval that covers the seeds.
         suite: by default `visual-v1`. `load_suite("visual-v1", data=...)` adds the `real` split.
         splits: score on these in place of the test splits, such as `["validation"]` for tuning.
         representation: what the policy sees. It is a name as in `bench`, or a function that puts
@@ -137,10 +137,13 @@ class _Player:
         self._takes_info = self._act is not None and _takes_info(self._act)
         self._memory: Any = None
 
-    def play(self, env: gym.Env, index: int) -> Measures:
+    def start_episode(self) -> None:
         self._memory, self._is_first = None, True
-        if callable(reset := getattr(self._policy, "reset", None)):
-            reset()
+        methods = (getattr(self._policy, name, None) for name in ("start_episode", "reset"))
+        if start := next(filter(callable, methods), None):
+            start()
+
+    def play(self, env: gym.Env, index: int) -> Measures:
         score = Score(self, env, index, 0, None)
         measures = {**score.point(0, np.zeros(2)), **score.details()}
         return {name: value for name, value in measures.items() if name not in _UNKNOWN_HERE}

@@ -138,6 +138,19 @@ def test_a_timed_agent_keeps_its_whole_contract(random_task):
     assert evaluate(TimedAgent(ExactDP(chase, discount=0.5)), chase).regret == 0
 
 
+@pytest.mark.parametrize("watch", [lambda agent: agent, TimedAgent])
+def test_an_agent_with_a_memory_is_told_when_an_episode_starts(watch):
+    calls = []
+    agent = SimpleNamespace(
+        act=lambda observation, info: calls.append(info["stage"]) or Action.STAY,
+        start_episode=lambda: calls.append("start"),
+        reset=lambda: calls.append("the weights are lost"),
+    )
+    for _ in range(2):
+        evaluate(watch(agent), straight([5, 9, 25]))
+    assert calls == ["start", 0, 1] * 2
+
+
 def test_constant_velocity_knows_the_past_and_no_future_target():
     steady, turning = straight([5, 15, 25, 35, 45]), straight([5, 15, 25, 15, 5])
     assert evaluate(ConstantVelocity(steady), steady).actions.tolist() == [4, 1, 1, 1]
