@@ -24,9 +24,9 @@ from dragonfly_env.features import observer_of
 
 # Positions are (x, y), in regions, from the tracker.
 MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])
-FRAMES, HALF_VIEW = 6, 4
+FRAMES, VIEW = 6, 8
 CELLS_A_REGION = 4
-CELLS = 2 * HALF_VIEW * CELLS_A_REGION  # The side of the detector's map, which covers the scene.
+CELLS = VIEW * CELLS_A_REGION  # The side of the detector's map, which covers the scene.
 SCENES_A_BATCH = 16
 
 
@@ -135,7 +135,6 @@ class DetectAndPlan:
 
     Args:
         batches: the number of gradient steps.
-        clutter: the share of training scenes that get a second scene's background blended in.
         speed: the target's typical step along each axis, in regions.
     """
 
@@ -144,17 +143,12 @@ class DetectAndPlan:
     given = "the scene; in training, the targets' positions"
 
     def __init__(
-        self,
-        env: gym.Env,
-        seed: int = 0,
-        batches: int = 3000,
-        clutter: float = 0.5,
-        speed: float = 1.0,
+        self, env: gym.Env, seed: int = 0, batches: int = 3000, speed: float = 0.7
     ) -> None:
         if env.observation_space.shape != (FRAMES, 64, 64):
             raise InputError("DetectAndPlan needs the default scene: 6 gray frames of 64×64.")
         torch.manual_seed(seed)
-        self.env, self.batches, self.clutter, self.speed = env, batches, clutter, speed
+        self.env, self.batches, self.speed = env, batches, speed
         self.rng = np.random.default_rng(seed)
         self.detector = Detector().eval()
         self.start_episode()
@@ -196,9 +190,7 @@ class DetectAndPlan:
     def examples(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Two frames from each of some altered scenes, and maps of where their targets are."""
         rng = self.rng
-        scenes, targets = self.sample(SCENES_A_BATCH, near_target=True)
-        if count := int(SCENES_A_BATCH * self.clutter):
-            scenes[:count] = self.cluttered(scenes[:count])
+        scenes, targets = self.sample()
         scenes *= rng.uniform(0.4, 1, (len(scenes), 1, 1, 1))
         chosen = np.arange(len(scenes)).repeat(2), rng.integers(FRAMES, size=2 * len(scenes))
         frames = prepare(scenes)[chosen]
@@ -211,28 +203,17 @@ class DetectAndPlan:
         frames, maps = frames.flip(flips), maps.flip(flips)
         return (frames.mT, maps.mT) if rng.random() < 0.5 else (frames, maps)
 
-    def cluttered(self, scenes: np.ndarray) -> np.ndarray:
-        """The scenes, blended with others that show no target."""
-        others, targets = self.sample(len(scenes), near_target=False)
-        is_empty = np.abs(targets).max(axis=2).min(axis=1) > HALF_VIEW + 0.5
-        shares = (self.rng.uniform(0.2, 0.8, len(scenes)) * is_empty)[:, None, None, None]
-        inside = (scenes > 0) & ((others > 0) | (shares == 0))
-        return inside * (scenes + shares * (others - scenes))
-
-    def sample(self, count: int, near_target: bool) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Scenes from random tasks and stages, and the target's position in each frame."""
         scenarios, places, targets = self.env.unwrapped.scenarios, [], []
-        for index in self.rng.integers(len(scenarios), size=count).tolist():
+        for index in self.rng.integers(len(scenarios), size=SCENES_A_BATCH).tolist():
             model = scenarios[index].model
             stage = int(self.rng.integers(model.horizon - 1))
             stages = np.minimum(stage + np.arange(FRAMES), model.horizon - 1)
             offsets = model.target_outcomes[stages, 0] - model.positions[:, None]
             offsets = offsets / model.lattice.spacing
-            if near_target:
-                state = np.abs(offsets[:, 2] + self.rng.normal(0, 1.2, 2)).sum(axis=1).argmin()
-            else:
-                distances = np.abs(offsets).max(axis=2).min(axis=1).clip(0, HALF_VIEW + 1)
-                state = (distances + self.rng.random(len(distances))).argmax()
+            # Good play keeps the tracker near where the target is about to be.
+            state = np.abs(offsets[:, 2] + self.rng.normal(0, 1.2, 2)).sum(axis=1).argmin()
             places.append((scenarios[index], stage, int(state)))
             targets.append(offsets[state])
         return observer_of(self.env).gather(places) / np.float32(255), np.array(targets)

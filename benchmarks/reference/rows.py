@@ -35,6 +35,7 @@ ROWS = (
     Row(TAUGHT_CNN, "scene"),
     Row(TAUGHT_CNN, "scene", "distractors", options={"crowd": True}),
     Row(TAUGHT_CNN, "scene", "shake", options={"batches": 2000, "register": True}),
+    Row("examples.detect_and_plan:DetectAndPlan", "scene", "real"),
     Row("ppo", "scene", steps=150_000),
     Row("dqn", "scene", steps=100_000),
     Row("ppo-raw", "scene", steps=150_000),

@@ -114,6 +114,7 @@ def test_a_failed_write_names_the_sheet_and_keeps_the_old_one(command, ball, mon
     [
         ([], "give either --video with --track"),
         (["--video", "ball.npy"], "--track"),
+        (["--video", "ball.npy"], "keyframes"),
         (
             ["--video", "ball.npy", "--track", "ball.csv", "--stages", "9"],
             "--stages is for a folder",

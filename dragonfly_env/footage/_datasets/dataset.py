@@ -11,6 +11,7 @@ from dragonfly_env.footage._datasets.episodes import choose
 from dragonfly_env.footage._datasets.finding import Found, find_clips
 from dragonfly_env.footage._datasets.labeled_clip import LabeledClip, count_positions
 from dragonfly_env.footage.files import existing_path
+from dragonfly_env.footage.pairing import _WITHOUT_A_TRACK
 from dragonfly_env.task import Task
 
 # When no clip is usable, the reasons are mostly the same one.
@@ -60,7 +61,8 @@ def dataset_folder(folder: str | os.PathLike[str]) -> Path:
     if not path.is_dir():
         raise InputError(
             f"{path} is a file. Give a folder of clips, or give one video together with its track "
-            "(load_task in Python, --track on the command line)."
+            "(load_task in Python, --track on the command line). If you have no track yet: "
+            + _WITHOUT_A_TRACK
         )
     return path
 
