@@ -25,7 +25,7 @@ from dragonfly_env import InputError
 from dragonfly_env.codes import SparseCode
 from dragonfly_env.frames import Footage
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 30
 _POLL_SECONDS = 0.5
 _TRIES = 2
 _DIED = (
@@ -39,6 +39,7 @@ def run_on_cluster(runs: Sequence[Run], address: str) -> Outcomes:
     """Each run as it finishes. A run whose worker dies is tried once more, on another."""
     try:
         from distributed import Client
+        from distributed import TimeoutError as Unanswered
     except ImportError as error:
         raise InputError(
             "a scheduler needs the cluster extra: pip install 'dragonfly-env[cluster]'"
@@ -46,7 +47,7 @@ def run_on_cluster(runs: Sequence[Run], address: str) -> Outcomes:
     own = _pack(runs)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, Unanswered) as error:
         raise InputError(
             f"no Dask scheduler answers at {address} ({error}). Give the address that "
             "`dask scheduler` prints, such as tcp://127.0.0.1:8786."

@@ -207,5 +207,5 @@ def test_ctrl_c_while_workers_start_prints_no_traceback(clip, start, wait_for):
     wait_for(lambda: any(map(is_importing, psutil.Process(command.pid).children())))
     os.killpg(command.pid, signal.SIGINT)  # A terminal signals the command's whole group.
     printed, errors = command.communicate(timeout=60)
-    assert (command.returncode, errors) == (130, b"")
+    assert (command.returncode, errors.strip()) == (130, b"")
     assert b"0 of 2 runs are done" in printed

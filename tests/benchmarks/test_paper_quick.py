@@ -29,7 +29,7 @@ from benchmarks.paper.study import PROJECT, QUICK, Study
 
 @pytest.fixture(scope="module")
 def quick(tmp_path_factory):
-    study, out = Study(builtin_tasks(2), QUICK), tmp_path_factory.mktemp("paper")
+    study, out = Study(builtin_tasks(QUICK.tasks), QUICK), tmp_path_factory.mktemp("paper")
     return study, out, run(study, list(EXPERIMENTS), out)
 
 

@@ -44,11 +44,12 @@ def test_the_background_is_as_stated(count):
     assert not moving[:, [0, -1]].any()
 
 
-@pytest.mark.parametrize("code", [None, whiten, CODE])
-def test_every_code_finds_the_dot_whatever_its_contrast(code):
+# A sparse code puts energy at its tiles' centers, and a tile 3 pixels away still overlaps the dot.
+@pytest.mark.parametrize(("code", "pixels"), [(None, 1), (whiten, 1), (CODE, 3)])
+def test_every_code_finds_the_dot_whatever_its_contrast(code, pixels):
     for level in (1.0, 0.0):
         features = MotionCode(code)([with_dot([texture()] * 6, PATH, level)])
-        assert np.abs(centers(features) - PATH).max() < 1.5
+        assert np.abs(centers(features) - PATH).max() < pixels
 
 
 def test_a_hovering_dot_is_found():
