@@ -158,4 +158,7 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    # Workers find `run` and its cached tasks by their module's name, which can't be `__main__`.
+    from benchmarks import motion_codes
+
+    typer.run(motion_codes.main)
