@@ -26,6 +26,7 @@ from dragonfly_env.codes import SparseCode
 from dragonfly_env.frames import Footage
 
 _CONNECT_SECONDS = 30
+_RESULT_SECONDS = 10
 _POLL_SECONDS = 0.5
 _TRIES = 2
 _DIED = (
@@ -98,7 +99,7 @@ def _outcome_of(future: Any) -> Outcome | None:
     if future.status in ("pending", "lost"):
         return None
     try:
-        return future.result(timeout=_CONNECT_SECONDS)
+        return future.result(timeout=_RESULT_SECONDS)
     except Unanswered:  # The worker died with the result.
         return None
     except Exception as error:
