@@ -1,5 +1,8 @@
-"""The standard benchmark suite: fixed splits of tasks, with an observation and training budgets."""
+"""The standard benchmark suites: fixed splits of tasks, with an env, a score and budgets."""
 
-from dragonfly_env.suite._suite import Suite, load_suite
+from dragonfly_env.suite._loading import load_suite
+from dragonfly_env.suite._score import Score
+from dragonfly_env.suite._split import Split
+from dragonfly_env.suite._suite import Suite
 
-__all__ = ["Suite", "load_suite"]
+__all__ = ["Score", "Split", "Suite", "load_suite"]
