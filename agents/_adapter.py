@@ -1,26 +1,22 @@
 """One interface to every kind of agent. No other module probes an agent for what it can do."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from agents.planner import Agent, Planner
+from agents._foreign import Predictor, evaluation_mode, how_to_wrap
+from agents.planner import Planner
 from dragonfly_env import InputError
 from dragonfly_env.features import Observer
 from dragonfly_env.scenario import Scenario
 
 
-class Spectator:
-    """The base of wrappers that only watch an agent act. The agent keeps all of its abilities."""
-
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-
-
 class Adapter:
-    """An agent that acts on observations, with a default for each optional member.
+    """Any agent that acts on observations, with a default for each optional member.
 
     Attributes:
         depends_on_state_only: see `MarkovAgent`.
@@ -34,6 +30,40 @@ class Adapter:
         self.depends_on_state_only = bool(getattr(agent, "depends_on_state_only", False))
         self.discount: float = getattr(agent, "discount", 1.0)
         self._learn = getattr(agent, "learn", None)
+        self._predictor = None
+        if callable(getattr(agent, "act", None)):
+            self._act = agent.act
+        elif inspect.isroutine(agent):
+            self._act = lambda observation: agent(observation)
+        else:
+            self._act = self._predictor = Predictor(agent)
+        self._takes_info = _takes_info(self._act)
+
+    def act(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """The agent's action. An array or a tensor that holds one action gives that number."""
+        action = self._act(observation, info) if self._takes_info else self._act(observation)
+        return action.item() if tuple(getattr(action, "shape", [0])) in ((), (1,)) else action
+
+    @contextmanager
+    def episode(self) -> Iterator[None]:
+        """Clear the agent's memory, and keep its networks in evaluation mode during the block."""
+        if self._predictor:
+            self._predictor.start_episode()
+        if start := getattr(self.agent, "start_episode", None):
+            start()
+        elif callable(getattr(self.agent, "reset", None)):
+            warnings.warn(
+                f"{type(self.agent).__name__}.reset() isn't called between episodes, since in many "
+                "agents it clears the weights. Define start_episode() to clear the agent's memory, "
+                "or to do nothing if it has none.",
+                stacklevel=2,
+            )
+        with evaluation_mode(self.agent):
+            yield
+
+    def start_episode(self) -> None:
+        with self.episode():
+            pass
 
     @property
     def policy_version(self) -> int | None:
@@ -49,12 +79,6 @@ class Adapter:
         """Train the agent, if it is a `Learner` or a `StepLearner`."""
         if self._learn is not None:
             call_with(self._learn, {"steps": steps, "progress": progress})
-
-    def start_episode(self) -> None:
-        """Clear the agent's memory, if it is a `RecurrentAgent`."""
-        # The name isn't `reset`, which in many agents clears the weights.
-        if start := getattr(self.agent, "start_episode", None):
-            start()
 
     def learn_missing(self, scenarios: Sequence[Scenario], *, jointly: bool) -> None:
         """Have a planner learn those of these tasks that it can't play yet."""
@@ -85,7 +109,7 @@ class Adapter:
         for state, draw in zip(states.tolist(), draws, strict=True):
             seen = observer.one(scenario, stage, state), scenario.describe(stage, state, draw)
             try:
-                actions.append(scenario.model.check_action(self.agent.act(*seen)))
+                actions.append(scenario.model.check_action(self.act(*seen)))
             except KeyError as error:
                 raise InputError(
                     f"the agent looked for the key {error} in a simulated state, whose info lacks "
@@ -131,12 +155,25 @@ class _PlannerAdapter(Adapter):
         return self.agent.actions(scenario, stage, states)
 
 
+class Spectator:
+    """The base of wrappers that only watch an agent act. The agent keeps all of its abilities."""
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+
+
 def adapt(agent: Any, role: str = "agent") -> Adapter:
     """The adapter that suits `agent`. `role` names it in an error."""
     while isinstance(agent, Spectator):
         agent = agent.agent
-    if isinstance(agent, type) or not callable(getattr(agent, "act", None)):
-        raise InputError(f"{role} must be an object with act(observation, info), not {agent!r}")
+    if isinstance(agent, Adapter):
+        return agent
+    methods = (getattr(agent, name, None) for name in ("act", "predict", "__call__"))
+    if isinstance(agent, type) or not any(map(callable, methods)):
+        raise InputError(
+            f"{role} must be a function from an observation to an action, or an object with "
+            f"act(observation, info) or predict, not {agent!r}. {how_to_wrap(agent)}"
+        )
     return _PlannerAdapter(agent) if isinstance(agent, Planner) else Adapter(agent)
 
 
@@ -168,3 +205,13 @@ def call_with(
 def has_parameter(function: Callable[..., Any], name: str) -> bool:
     """Whether `function` names this parameter."""
     return name in inspect.signature(function).parameters
+
+
+def _takes_info(act: Callable[..., Any]) -> bool:
+    """Whether `act` has a second parameter, other than an option such as `explore=False`."""
+    parameters = list(inspect.signature(act).parameters.values())
+    return any(each.kind is each.VAR_POSITIONAL for each in parameters[:2]) or any(
+        each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        and (each.default is each.empty or "info" in each.name)
+        for each in parameters[1:2]
+    )
