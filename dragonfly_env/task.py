@@ -93,8 +93,7 @@ class Task:
         difficulty: str = "medium",
         scenery: int | None = None,
         background: str | os.PathLike[str] | None = None,
-        distractors: int = 0,
-        shake: float = 0.0,
+        **looks: float,
     ) -> "Task":
         """Make a built-in task, in which a drawn dragonfly flies over a riverbank.
 
@@ -108,16 +107,14 @@ class Task:
             scenery: the number that seeds the riverbank. By default it is `index`.
             background: a photograph or a video to fly over, in place of the riverbank. From a
                 folder of videos, `scenery` picks one.
+
+        Keyword Args:
+            clutter: the background's brightness, from 0 (black) to 1, which is the default.
             distractors: the number of other flying things, up to 100: insects and leaves.
             shake: how far the camera sways, in regions (root mean square), up to 2.
         """
         return Task._make_builtin(
-            index,
-            difficulty=difficulty,
-            scenery=scenery,
-            background=background,
-            distractors=distractors,
-            shake=shake,
+            index, difficulty=difficulty, scenery=scenery, background=background, **looks
         )
 
     def with_targets(self, targets: Any, *, probabilities: Any = None) -> "Task":

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import one_of, real_number, whole_number
+from dragonfly_env.errors import one_of, whole_number
+from dragonfly_env.footage.scenes._looks import checked_looks
 from dragonfly_env.footage.scenes.flights import (
     DIFFICULTIES,
     FRAME_SHAPE,
@@ -21,9 +22,6 @@ from dragonfly_env.task import Task
 # Part of every key. Raise it with any change to the pixels, so that stored features go stale.
 _DRAWING_VERSION = 1
 
-_MAX_DISTRACTORS = 100
-_MAX_SHAKE = 2.0
-
 
 def builtin_task(
     index: int,
@@ -31,23 +29,19 @@ def builtin_task(
     difficulty: str = "medium",
     scenery: int | None = None,
     background: str | os.PathLike[str] | None = None,
-    distractors: int = 0,
-    shake: float = 0.0,
+    **looks: float,
 ) -> Task:
     """The task that `Task.builtin` describes. No pixel is drawn until one is needed."""
     index = whole_number("index", index)
     difficulty = one_of("difficulty", difficulty, DIFFICULTIES)
     scenery = index if scenery is None else whole_number("scenery", scenery)
-    distractors = whole_number("distractors", distractors, 0, _MAX_DISTRACTORS)
-    shake = real_number("shake", shake, 0, _MAX_SHAKE)
     backdrop = None
     if background is not None:
         from dragonfly_env.footage.scenes.backdrop import Backdrop
 
         backdrop = Backdrop(background, scenery)
     flight = draw_flight(index, difficulty)
-    footage = SceneFootage(flight, scenery, backdrop, distractors=distractors, shake=shake)
-    return Task(footage, flight, region_size=REGION_SIZE)
+    return Task(SceneFootage(flight, scenery, backdrop, **looks), flight, region_size=REGION_SIZE)
 
 
 Task._make_builtin = staticmethod(builtin_task)
@@ -60,23 +54,17 @@ class SceneFootage(Footage):
     frame_numbers = np.arange(FRAME_SHAPE[0])
 
     def __init__(
-        self,
-        flight: np.ndarray,
-        scenery: int,
-        backdrop: Footage | None,
-        *,
-        distractors: int = 0,
-        shake: float = 0.0,
+        self, flight: np.ndarray, scenery: int, backdrop: Footage | None, **looks: float
     ) -> None:
         self._flight = flight
         self._scenery = scenery
         self._backdrop = backdrop
-        self._looks: dict[str, Any] = {"distractors": distractors, "shake": shake}
+        self._looks = checked_looks(looks)
 
     @cached_property
     def key(self) -> str:
         # Looks at their defaults add nothing, so that a plain task keeps its released key.
-        looks = [look for look in self._looks.items() if look[1]]
+        looks = sorted(self._looks.items())
         return digest("scene", _DRAWING_VERSION, self._flight.tolist(), *self._batch_key, *looks)
 
     @property
@@ -98,8 +86,7 @@ class SceneFootage(Footage):
     def _stream_batch(
         self, batch: Sequence[Any], *, color: bool, shrink: float
     ) -> Iterator[tuple[int, np.ndarray]]:
-        from dragonfly_env.footage.scenes._take import Take
-        from dragonfly_env.footage.scenes.camera import _film_together
+        from dragonfly_env.footage.scenes.camera import _film, _Take
 
-        takes = [Take(each._flight, self._scenery, **each._looks) for each in batch]
-        return _film_together(takes, self._scenery, self._backdrop, color=color, sharp=shrink < 4)
+        takes = [_Take(each._flight, each._looks) for each in batch]
+        return _film(takes, self._scenery, self._backdrop, color=color, shrink=shrink)

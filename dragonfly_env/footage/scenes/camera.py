@@ -1,16 +1,19 @@
-"""Puts a built-in task's frames together: the scenery, what flies, and the sensor's noise."""
+"""Puts a built-in task's frames together: the background, its looks, the dragonfly and noise."""
 
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from dragonfly_env.footage.scenes._take import Take
+from dragonfly_env.footage.scenes._looks import LOOKS, checked_looks
+from dragonfly_env.footage.scenes.dragonfly import headings, paint_dragonfly
 from dragonfly_env.footage.scenes.flights import FRAME_SHAPE
 from dragonfly_env.footage.scenes.riverbank import Riverbank
 from dragonfly_env.frames import Footage
+from dragonfly_env.hashing import integer_key
 
 # The noise is uniform, within this many gray levels either way.
 _NOISE = 3.0
@@ -20,6 +23,17 @@ _STAGES = FRAME_SHAPE[0]
 _riverbank = lru_cache(maxsize=2)(Riverbank)
 
 
+class _Take:
+    """What one task adds to a background: its looks, which its flight seeds, and the dragonfly."""
+
+    def __init__(self, flight: np.ndarray, looks: Mapping[str, float]) -> None:
+        seed = integer_key(flight.tolist())
+        self.flight, self.headings = flight, headings(flight)
+        self.looks = [LOOKS[name](amount, seed) for name, amount in checked_looks(looks).items()]
+        self.brightness = math.prod(look.brightness for look in self.looks)
+        self.suits_gray = all(look.suits_gray for look in self.looks)
+
+
 def film(
     flight: np.ndarray,
     scenery: int,
@@ -27,48 +41,71 @@ def film(
     *,
     color: bool,
     start: int,
-    distractors: int = 0,
-    shake: float = 0.0,
+    **looks: float,
 ) -> Generator[np.ndarray, None, None]:
     """Yield the frames from `start` on. None depends on those before it."""
-    take = Take(flight, scenery, distractors, shake)
-    # Through the frame cache, so that all the tasks over one background decode it once.
-    pictures = None if backdrop is None else backdrop.load(color=True)
-    for stage in range(len(flight))[start:]:
-        if pictures is None:
-            picture = _riverbank(scenery).at(stage)
-        else:
-            picture = pictures[stage % len(pictures)]
-        frame = _add_noise(take.frame(picture, stage), stage, scenery)
-        yield frame if color else cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+    for _, frame in _film([_Take(flight, looks)], scenery, backdrop, color=color, start=start):
+        yield frame
 
 
-def _film_together(
-    takes: Sequence[Take], scenery: int, backdrop: Footage | None, *, color: bool, sharp: bool
+def _film(
+    takes: Sequence[_Take],
+    scenery: int,
+    backdrop: Footage | None,
+    *,
+    color: bool,
+    start: int = 0,
+    shrink: float | None = None,
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield each take's number and its next frame, drawing their common scenery only once.
+    """Yield each take's number and its next frame, drawing their common background only once.
 
-    The noise goes on the scenery, so it lies beneath what flies, where `film` puts it on top.
+    Args:
+        shrink: how many times the frames are about to be shrunk, if they are. The background then
+            gets its noise, and turns gray if the looks allow, once for all takes.
     """
-    pictures = map(_riverbank(scenery).at, range(_STAGES)) if backdrop is None else _loop(backdrop)
-    for stage, rgb in zip(range(_STAGES), pictures, strict=False):
-        picture = rgb.copy() if color else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-        _add_noise(picture, stage, scenery)
+    is_shared = shrink is not None
+    in_gray = [is_shared and not color and take.suits_gray for take in takes]
+    if is_lit := any(take.brightness for take in takes):
+        pictures = _backgrounds(scenery, backdrop, start, is_shared)
+    else:
+        pictures = itertools.repeat(np.zeros((*FRAME_SHAPE[1:], 3), np.uint8))
+    for stage, picture in zip(range(_STAGES)[start:], pictures, strict=False):
+        bases = {gray: _gray(picture) if gray else picture.copy() for gray in set(in_gray)}
+        for base in bases.values() if is_shared and is_lit else ():
+            _add_noise(base, stage, scenery)
         for number, take in enumerate(takes):
-            yield number, take.frame(picture, stage, sharp=sharp)
+            frame = bases[in_gray[number]].copy()
+            for look in take.looks:
+                frame = look.apply(frame, stage)
+            target, heading = take.flight[stage], take.headings[stage]
+            sharp = (shrink or 1) < 4
+            paint_dragonfly(frame, target, heading, stage=stage, seed=scenery, sharp=sharp)
+            if not is_shared:
+                _add_noise(frame, stage, scenery, take.brightness)
+            yield number, frame if color or in_gray[number] else _gray(frame)
 
 
-def _loop(backdrop: Footage) -> Iterator[np.ndarray]:
-    """The backdrop's frames over and over, holding one at a time."""
-    if backdrop.shape[0] == 1:
-        return itertools.repeat(*backdrop.stream(color=True))
-    return (picture for _ in range(_STAGES) for picture in backdrop.stream(color=True))
+def _backgrounds(
+    scenery: int, backdrop: Footage | None, start: int, is_shared: bool
+) -> Iterator[np.ndarray]:
+    """The RGB pictures from stage `start` on. A short backdrop is played over and over."""
+    if backdrop is None:
+        return map(_riverbank(scenery).at, range(_STAGES)[start:])
+    if is_shared and backdrop.shape[0] > 1:  # One pass serves many tasks, so no frame is kept.
+        return (picture for _ in range(_STAGES) for picture in backdrop.stream(color=True))
+    # Through the frame cache, so that all the tasks over one background decode it once.
+    pictures = backdrop.load(color=True)
+    return (pictures[stage % len(pictures)] for stage in range(_STAGES)[start:])
 
 
-def _add_noise(frame: np.ndarray, stage: int, scenery: int) -> np.ndarray:
+def _gray(frame: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+
+
+def _add_noise(frame: np.ndarray, stage: int, scenery: int, scale: float = 1.0) -> None:
     height, width = frame.shape[:2]
     bits = np.random.PCG64([stage, scenery])
     noise = bits.random_raw(height * width // 8).view(np.uint8).reshape(height, width)
     if frame.ndim == 3:
         noise = cv2.cvtColor(noise, cv2.COLOR_GRAY2RGB)
-    return cv2.addWeighted(frame, 1, noise, 2 * _NOISE / 255, -_NOISE, dst=frame)
+    cv2.addWeighted(frame, 1, noise, 2 * scale * _NOISE / 255, -scale * _NOISE, dst=frame)
