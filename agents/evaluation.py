@@ -25,7 +25,10 @@ _CERTAIN = np.ones(1)
 
 @dataclass(frozen=True)
 class Result:
-    """An episode's scores. Costs are in px², and count every stage played, the first included.
+    """An episode's scores. Costs are in px², and count every stage, the first included.
+
+    If the target is lost (see `lose_at`), the arrays end there, and the cost includes the charge
+    for the stages that remain.
 
     Attributes:
         optimal_cost: the cost of the optimal policy from the same start, with the same random
@@ -46,6 +49,7 @@ class Result:
             the expected regret.
         regret_out_of_view: the part of that sum from actions that were taken while the target was
             outside the env's picture. None if the env shows no picture of the target.
+        lost: whether the agent lost the target.
     """
 
     cost: float
@@ -61,6 +65,7 @@ class Result:
     positions: np.ndarray = field(repr=False)
     regret_by_stage: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
     regret_out_of_view: float | None = None
+    lost: bool = False
 
 
 def evaluate(
@@ -88,6 +93,7 @@ class _Played(NamedTuple):
     actions: np.ndarray
     positions: np.ndarray
     decisions: list[Decisions]
+    lost: bool
 
 
 class _Episode:
@@ -156,6 +162,7 @@ class _Episode:
             positions=played.positions,
             regret_by_stage=breakdown.by_stage,
             regret_out_of_view=breakdown.out_of_view,
+            lost=played.lost,
         )
 
     def expected_greedy_cost(self) -> float:
@@ -191,15 +198,19 @@ def _play(
         observation, _, terminated, truncated, info = env.step(actions[-1])
         # A wrapper may have passed on another action than the agent's.
         decisions.append((stage, np.array([state]), np.array([core.last_action]), _CERTAIN))
-        costs.append(info["cost"])
         positions.append(info["position"].copy())
+        if core._is_lost:
+            # Stage by stage, so that the charge is discounted as other costs are.
+            costs += [core.model.cost_limit] * (1 + remaining)
+            break
+        costs.append(info["cost"])
         if (terminated or truncated) and remaining:
             raise InputError(
                 f"a wrapper ended the episode {remaining} steps early, so it can't be compared "
                 "with the optimum: evaluate on the env without a time limit"
             )
     cost = float(weights @ costs)
-    return _Played(cost, np.array(actions, np.int64), np.array(positions), decisions)
+    return _Played(cost, np.array(actions, np.int64), np.array(positions), decisions, core._is_lost)
 
 
 def _ratio(cost: float, reference: float) -> float:

@@ -85,7 +85,8 @@ def _score(agent: NeuroDP, task_index: int) -> tuple[Scores, Scores]:
     model, discount = scenario.model, agent.discount
     stages = []
     for stage in range((model.horizon or 2) - 1):
-        states = model.reachable(stage)
+        if not len(states := model.reachable(stage)):
+            break
         truth = model.optimal_values(stage, discount)[states]
         action_costs = model.optimal_action_costs(stage, states, discount)
         taken = action_costs[np.arange(len(states)), agent.actions(scenario, stage, states)]

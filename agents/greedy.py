@@ -11,4 +11,5 @@ class Greedy(Planner):
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         model = scenario.model
-        return model.expect(states, model.cost(stage + 1, model.successors[states]))
+        costs = model.cost(stage + 1, model.successors[states])
+        return model.expect(states, model.accumulate(stage + 1, costs))

@@ -29,7 +29,8 @@ class Lookahead(Planner):
         action_costs = np.zeros((len(layers[-1]), 1))
         for ahead in range(depth, 0, -1):
             later, earlier = layers[ahead], layers[ahead - 1]
-            values = self._cost(scenario, stage, ahead, later) + action_costs.min(axis=1)
+            costs = self._cost(scenario, stage, ahead, later)
+            values = model.accumulate(stage + ahead, costs, action_costs.min(axis=1))
             successors = np.searchsorted(later, model.successors[earlier])
             action_costs = model.expect(earlier, values[successors])
         return action_costs

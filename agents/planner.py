@@ -181,6 +181,7 @@ class ValuePlanner(Planner):
         return float(self.values(*self._locate(info))[0])
 
     def q_values(self, info: Mapping[str, Any]) -> np.ndarray:
-        """Return each action's Q-value in the env's reward units. At the last stage all are 0."""
+        """Return each action's Q-value in the env's reward units. After the end all are 0."""
         scenario, stage, states = self._locate(info)
-        return 0.0 - self._costs_to_come(scenario, stage, states)[0] / scenario.model.cost_unit
+        costs = self._costs_to_come(scenario, stage, states)
+        return scenario.model.returns(stage, states, costs, self.discount)[0]

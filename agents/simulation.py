@@ -32,6 +32,8 @@ class Policy:
         self, stage: int, states: np.ndarray, chances: np.ndarray | None = None
     ) -> np.ndarray:
         """The action in each of `states`. `chances` draw the random target that each is shown."""
+        if not len(states):
+            return np.zeros(0, np.int64)
         if not self.is_repeatable:
             return self._ask(stage, states, chances)
         period = 0 if self.scenario.model.horizon is None else stage
@@ -82,7 +84,7 @@ class Simulator:
             now += 1
         for now, here, following in reversed(layers):
             later = [known[now + 1, state] for state in following] or 0.0
-            totals = model.cost(now, here) + later
+            totals = model.accumulate(now, model.cost(now, here), np.asarray(later))
             known.update(zip([(now, s) for s in here.tolist()], totals.tolist(), strict=True))
         return np.array([known[stage, state] for state in starts.tolist()])
 
@@ -96,7 +98,7 @@ class Simulator:
         now, states = stage, np.unique(starts)
         while len(states := states[np.isnan(self._expected_at(now)[states])]):
             if model.is_last(now):
-                self._expected_at(now)[states] = model.cost(now, states)
+                self._expected_at(now)[states] = model.accumulate(now, model.cost(now, states))
                 break
             actions = self.policy._ask(now, states)
             layers.append((now, states, actions))
@@ -105,7 +107,7 @@ class Simulator:
         for now, states, actions in reversed(layers):
             later = self._expected_at(now + 1)[model.successors[states, actions]]
             to_come = (model.probabilities[states, actions] * later).sum(axis=1)
-            self._expected_at(now)[states] = model.cost(now, states) + to_come
+            self._expected_at(now)[states] = model.accumulate(now, model.cost(now, states), to_come)
         return self._expected_at(stage)[starts]
 
     def _expected_at(self, stage: int) -> np.ndarray:
@@ -120,13 +122,16 @@ class Simulator:
         """All starts meet the same draws, and pay expected costs: both only lower the variance."""
         model = self.model
         states = np.repeat(starts, simulations)
-        totals = model.cost(stage, states)
+        first, costs = stage, [model.cost(stage, states)]
         while not model.is_last(stage):
             target_chances, move_chances = np.tile(rng.random((2, simulations)), len(starts))
             actions = self.policy.actions(stage, states, target_chances)
             states = model.sample_successors(states, actions, move_chances)
             stage += 1
-            totals = totals + model.cost(stage, states)
+            costs.append(model.cost(stage, states))
+        totals = np.zeros(len(states))
+        for now in range(stage, first - 1, -1):
+            totals = model.accumulate(now, costs.pop(), totals)
         return totals.reshape(len(starts), simulations).mean(axis=1)
 
 
@@ -136,9 +141,11 @@ def expected_cost(
     """Policy evaluation: push the distribution of states forward, a stage for each weight."""
     model = scenario.model
     spread = _distributions(policy, scenario, stage, state)
+    # The chance that isn't spread over the states is that of having lost, which costs the limit.
+    limit = model.cost_limit or 0.0
     return float(
         sum(
-            weight * chances @ model.cost(now, states)
+            weight * (chances @ model.cost(now, states) + (1 - chances.sum()) * limit)
             for weight, (now, states, chances) in zip(weights, spread, strict=False)
         )
     )
@@ -147,7 +154,10 @@ def expected_cost(
 def _distributions(
     policy: Policy, scenario: Scenario, stage: int, state: int
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield each stage from `stage` on, the states that the policy may be in, and their chances."""
+    """Yield each stage from `stage` on, the states that the policy may be in, and their chances.
+
+    Lost states are left out.
+    """
     model = scenario.model
     states = np.array([state])
     chances: np.ndarray = np.ones(1)
@@ -157,8 +167,9 @@ def _distributions(
         flow = (chances[:, np.newaxis] * model.probabilities[states, actions]).ravel()
         reached = model.successors[states, actions].ravel()[flow > 0]
         states, places = np.unique(reached, return_inverse=True)
-        chances = np.bincount(places, flow[flow > 0])
         stage += 1
+        goes_on = ~model.is_lost(stage, states)
+        states, chances = states[goes_on], np.bincount(places, flow[flow > 0])[goes_on]
 
 
 def shows_plain_observations(env: gym.Env) -> bool:

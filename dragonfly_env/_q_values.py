@@ -17,8 +17,8 @@ _NEEDED = ("task_index", "stage", "state")
 def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
     """The true Q-values of the states that `info` names, in the env's reward units.
 
-    A Q-value is the return of taking an action and then playing optimally. At an episode's last
-    stage nothing follows, so they are all 0.
+    A Q-value is the return of taking an action and then playing optimally. Where an episode
+    has ended, at its last stage or with the target lost, nothing follows, so they are all 0.
 
     Args:
         env: the env that `info` came from, or one with the same tasks and options. It may be a
@@ -54,7 +54,7 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
         _check_range("stage", np.array(stage), model.horizon or np.inf)
         _check_range("state", states, model.n_states)
         costs = model.optimal_action_costs(stage, states, discount)
-        value_rows[present[rows]] = 0.0 - costs / model.cost_unit
+        value_rows[present[rows]] = model.returns(stage, states, costs, discount)
     return values
 
 

@@ -14,6 +14,8 @@ from dragonfly_env.errors import whole_number
 from dragonfly_env.features import observer_of
 
 MDP_FORMAT_VERSION = 1
+# A solver of version 1 would play on past a lost state, so those tasks are marked.
+_VERSION_WITH_LOSSES = 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def labeled_states(
     """Yield every reachable state with its ground-truth values, `batch_size` at a time.
 
     It covers the task `task_index` or, by default, all of the env's tasks. The last stage is
-    included. Nothing follows it, so its values are 0.
+    included. Nothing follows it, so its values are 0. States in which the target is lost are not.
     """
     core, observer = core_of(env), observer_of(env)
     batch_size = whole_number("batch_size", batch_size, 1)
@@ -55,9 +57,10 @@ def labeled_states(
             model = scenario.model
             for stage in range(model.horizon or 1):
                 reachable = model.reachable(stage)
-                for states in np.split(reachable, range(batch_size, len(reachable), batch_size)):
+                for first in range(0, len(reachable), batch_size):
+                    states = reachable[first : first + batch_size]
                     action_costs = model.optimal_action_costs(stage, states, discount)
-                    q_values = -action_costs / model.cost_unit
+                    q_values = model.returns(stage, states, action_costs, discount)
                     yield LabeledStates(
                         task_index=scenario.index,
                         stage=stage,
@@ -87,18 +90,25 @@ def export_mdp(
     | `start`, `discount`, `task_key` | | |
     | `horizon` | | the number of stages, or 0 for none, and then the tables have one row |
     | `cost_unit` | | a reward is minus the cost of the stage entered, divided by this |
+
+    With `lose_at`, the file has version 2 and two more arrays. `lost` (stages, states) marks where
+    an episode ends early, and `costs` there covers all the stages left, under `discount`. A reward
+    is then `max(0, 1 − cost / cost_limit)`.
     """
     scenario = core_of(env).scenario_at(task_index)
     model = scenario.model
     cost_to_go = model.solve(discount)
     costs, reachable = np.empty_like(cost_to_go), np.zeros(cost_to_go.shape, bool)
+    states, lost = np.arange(model.n_states), np.zeros_like(reachable)
     for stage in range(len(costs)):
-        costs[stage] = model.cost(stage, np.arange(model.n_states))
+        costs[stage] = model.accumulate(stage, model.cost(stage, states), discount=discount)
+        lost[stage] = model.is_lost(stage, states)
         reachable[stage, model.reachable(stage)] = True
+    losses = {} if model.cost_limit is None else {"lost": lost, "cost_limit": model.cost_limit}
     save_archive(
         path,
         "tabular MDP",
-        MDP_FORMAT_VERSION,
+        _VERSION_WITH_LOSSES if losses else MDP_FORMAT_VERSION,
         successors=model.successors,
         probabilities=model.probabilities,
         costs=costs,
@@ -110,4 +120,5 @@ def export_mdp(
         task_key=scenario.key,
         horizon=model.horizon or 0,
         cost_unit=model.cost_unit,
+        **losses,
     )

@@ -1,16 +1,22 @@
 """Entry points of the ids that come wrapped, and of the native vector envs."""
 
 import inspect
+import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode
 
 from dragonfly_env.envs import TrackEnv
+from dragonfly_env.errors import InputError
+from dragonfly_env.footage.scenes._looks import LOOKS
+from dragonfly_env.suite import Suite, load_suite
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import PixelObservation, SceneObservation, SparseCodeObservation
+
+_SET_BY_A_SPLIT = ("difficulty", "scenery", "background", *LOOKS)
 
 
 class _Wrapped:
@@ -52,9 +58,42 @@ def _scene(*, preview: int = 5, **options: Any) -> gym.Env:
     return _Wrapped(SceneObservation)(preview=preview, **options)
 
 
-_scene.metadata = TrackEnv.metadata  # type: ignore[attr-defined]
+@cache
+def _drawn_suite() -> Suite:
+    """One for all envs, since RL libraries make many and a split takes a second to build."""
+    return load_suite("visual-v2")
+
+
+def _game(
+    *,
+    split: str | None = None,
+    data: str | os.PathLike[str] | None = None,
+    clock: bool = True,
+    lose_at: float | None = 3,
+    **options: Any,
+) -> gym.Env:
+    """The scene with a clock and the rule of losing, on a split of the suite or on given tasks."""
+    if any(options.get(name) is not None for name in ("task", "video", "track")):
+        if split is not None or data is not None:
+            raise InputError("task= and video= take the place of split= and data=: give only one")
+    elif fixed := [name for name in _SET_BY_A_SPLIT if options.get(name) is not None]:
+        raise InputError(
+            f"a split sets its tasks' {fixed[0]}. Choose another split=, or give the flights "
+            f"yourself, as in task=range(1000), {fixed[0]}={options[fixed[0]]!r}."
+        )
+    else:
+        suite = _drawn_suite() if data is None else load_suite("visual-v2", data)
+        try:
+            options["task"] = suite["blank-train" if split is None else str(split)]
+        except KeyError as error:
+            raise InputError(error.args[0]) from None
+    return _scene(clock=clock, lose_at=lose_at, **options)
+
+
+_scene.metadata = _game.metadata = TrackEnv.metadata  # type: ignore[attr-defined]
 
 _scene_vector = partial(_vector, _scene)
+_game_vector = partial(_vector, _game)
 state_vector = partial(_vector, TrackEnv)
 pixels_vector = partial(_vector, pixels)
 sparse_vector = partial(_vector, sparse)

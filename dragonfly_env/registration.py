@@ -7,6 +7,7 @@ import gymnasium as gym
 _TRACK_ENTRY_POINTS = {
     "DragonflyTrack-v0": ("dragonfly_env.envs:TrackEnv", "state_vector"),
     "DragonflyTrackScene-v0": ("dragonfly_env.presets:_scene", "_scene_vector"),
+    "DragonflyTrackGame-v0": ("dragonfly_env.presets:_game", "_game_vector"),
     "DragonflyTrackPixels-v0": ("dragonfly_env.presets:pixels", "pixels_vector"),
     "DragonflyTrackSparse-v0": ("dragonfly_env.presets:sparse", "sparse_vector"),
     "DragonflyTrackOvercomplete-v0": ("dragonfly_env.presets:overcomplete", "overcomplete_vector"),

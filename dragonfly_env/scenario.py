@@ -96,17 +96,33 @@ class Scenario(ABC):
     ) -> tuple[int, int]:
         """Return the stage and state at which `reset` starts with these options.
 
-        With `at_random`, whichever of the two `options` doesn't give is drawn at random.
+        With `at_random`, whichever of the two `options` doesn't give is drawn at random. A lost
+        state is never drawn, and is refused if it is asked for.
         """
         model = self.model
         last = None if model.horizon is None else model.horizon - 2
+        is_given = not options.keys().isdisjoint(self.start_options)
+        state = self.state_from(options) if is_given else model.start
+
+        def starts(stage: int) -> np.ndarray:
+            if at_random and not is_given:
+                return model.reachable(stage)
+            return np.array([state])[~model.is_lost(stage, [state])]
+
         if "stage" in options:
             stage = whole_number("stage", options["stage"], 0, last)
+        elif not at_random or not last:
+            stage = 0
+        elif model.cost_limit is None:
+            stage = int(rng.integers(last + 1))
         else:
-            stage = int(rng.integers(last + 1)) if at_random and last else 0
-        if not options.keys().isdisjoint(self.start_options):
-            return stage, self.state_from(options)
-        return stage, int(rng.choice(model.reachable(stage))) if at_random else model.start
+            stage = next((s for s in rng.permutation(last + 1).tolist() if len(starts(s))), 0)
+        if not len(states := starts(stage)):
+            raise InputError(
+                f"an episode can't start at stage {stage} with these options, since the target "
+                "would already be lost. Give another stage, or a position nearer to the target."
+            )
+        return stage, int(rng.choice(states)) if at_random and not is_given else state
 
     def transition(
         self, stage: int, state: int, action: int, rng: np.random.Generator

@@ -101,7 +101,7 @@ class FittedQ:
         moments = Moments(min(self._size, self._max_features))
         with closing(Spool()) as fitted, closing(Spool()) as spared:
             for scenario, stages in progress(runs, "Encoding samples"):
-                batch = sample_batch(scenario, stages, self._hashed_features, rng)
+                batch = sample_batch(scenario, stages, self._hashed_features, self.discount, rng)
                 if scenario in held_out:
                     spared.append(batch)
                 else:
@@ -129,10 +129,14 @@ class FittedQ:
         return self
 
     def q_values(self, observation: Any) -> np.ndarray:
-        """The estimated discounted return after each action, for one observation or a batch."""
-        if self.weights is None:
-            raise InputError("FittedQ has no weights yet: call learn() first")
-        return -(_flatten(observation, self._observer.space) @ self.weights + self.offsets)
+        """The estimated discounted return after each action, for one observation or a batch.
+
+        With `lose_at`, rewards grow with the steps left, which the features needn't show. The
+        estimate then assumes that a whole episode is left.
+        """
+        model = self._core.model
+        costs = self._action_costs(observation) * model.cost_unit
+        return model.returns(0, model.start, costs, self.discount)
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> int:
         """The action with the highest Q-value. `info` is not used."""
@@ -146,7 +150,7 @@ class FittedQ:
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
         """The actions for one observation or a batch, as Stable-Baselines3's models give them."""
-        return np.asarray(self._core.model.best_actions(-self.q_values(observation))), None
+        return np.asarray(self._core.model.best_actions(self._action_costs(observation))), None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent to a versioned `.npz` of plain arrays."""
@@ -189,6 +193,11 @@ class FittedQ:
             raise InputError(f"{path} is damaged: {error}") from error
         return agent
 
+    def _action_costs(self, observation: Any) -> np.ndarray:
+        if self.weights is None:
+            raise InputError("FittedQ has no weights yet: call learn() first")
+        return _flatten(observation, self._observer.space) @ self.weights + self.offsets
+
     def _description(self) -> dict[str, str]:
         features = f"{self._observer.source.fingerprint}, {self._size} in all"
         return {"features": features, "rules": self._core.scenario.rules}
@@ -225,11 +234,14 @@ class FittedQ:
         for scenario in tasks:
             model = scenario.model
             states, total = np.full(len(offsets), model.start), np.ones(len(offsets))
+            goes_on = np.ones(len(offsets), bool)
             for stage in range((model.horizon or _STEPS_WITHOUT_HORIZON) - 1):
                 features = self._hashed_features([(scenario, stage, s) for s in states.tolist()])
                 actions = model.best_actions(np.einsum("rp,pra->ra", features, weights) + offsets)
                 states = model.sample_successors(states, actions, rng.random())
-                total += model.cost(stage + 1, states) / model.cost_unit
+                costs = model.accumulate(stage + 1, model.cost(stage + 1, states))
+                total += goes_on * costs / model.cost_unit
+                goes_on &= ~model.is_lost(stage + 1, states)
             totals.append(total)
         return np.exp(np.log(totals).mean(axis=0))
 

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
         importance: `(samples,)`, each sample's weight in the regression.
         successors: `(samples, actions, outcomes)`, as rows of `features`.
         chances: of the same shape, each successor's probability.
-        costs: each row's cost, in the env's reward units.
+        costs: each row's cost, in units of `cost_unit`. A lost row's covers the stages left.
         goes_on: whether the episode goes on from each row.
     """
 
@@ -98,6 +98,7 @@ def sample_batch(
     scenario: Scenario,
     stages: range,
     features_of: Callable[[Sequence[Place]], np.ndarray],
+    discount: float,
     rng: np.random.Generator,
 ) -> Batch:
     """The states that matter are those that good play visits, so the cheapest ones are sampled."""
@@ -106,7 +107,10 @@ def sample_batch(
         costs = model.cost(stage, np.arange(model.n_states)) / model.cost_unit
         ranks = (costs + 0.5) * rng.lognormal(0, math.log(_SPREAD), len(costs))
         count = min(_STATES_A_STAGE, len(ranks))
-        for state in np.argpartition(ranks, count - 1)[:count].tolist():
+        cheapest = np.argpartition(ranks, count - 1)[:count]
+        # A stage at which every state is lost still gives samples, so that no batch is empty.
+        kept = cheapest[~model.is_lost(stage, cheapest)]
+        for state in (kept if len(kept) else cheapest).tolist():
             rows[stage, state] = len(rows)
     samples = list(rows)
     states = [state for _, state in samples]
@@ -115,7 +119,8 @@ def sample_batch(
         for stage, state in samples
         for following in model.successors[state].ravel().tolist()
     ]
-    costs = np.array([model.cost(*place) for place in rows]) / model.cost_unit
+    charges = [model.accumulate(stage, model.cost(stage, at), 0, discount) for stage, at in rows]
+    costs = np.array(charges) / model.cost_unit
     return Batch(
         features=features_of([(scenario, *place) for place in rows]),
         # Errors grow with the cost, and would otherwise let the farthest states rule the fit.
@@ -123,5 +128,5 @@ def sample_batch(
         successors=np.reshape(successors, model.successors[states].shape),
         chances=model.probabilities[states],
         costs=costs,
-        goes_on=np.array([not model.is_last(stage) for stage, _ in rows]),
+        goes_on=np.array([not (model.is_last(at[0]) or model.is_lost(*at)) for at in rows]),
     )

@@ -52,13 +52,16 @@ class Network:
     def to_values(
         self, scenario: Scenario, stage: int, states: np.ndarray, outputs: np.ndarray
     ) -> np.ndarray:
-        """Convert the network's outputs to costs-to-go."""
-        if not self.settings.baseline:
+        """Convert the network's outputs to costs-to-go. That of a lost state is known."""
+        model, discount = scenario.model, self.settings.discount
+        if not self.settings.baseline and model.cost_limit is None:
             return outputs
-        # No cost is negative. Equation 5 would seek out an output that said so, and the error
-        # would grow from stage to stage.
-        beyond = 0.0 if self.is_exact(scenario, stage) else np.maximum(outputs, 0)
-        return scenario.model.cost(stage, states) + beyond
+        known = model.accumulate(stage, model.cost(stage, states), discount=discount)
+        if self.settings.baseline:
+            # No cost is negative. Equation 5 would seek out an output that said so, and the error
+            # would grow from stage to stage.
+            outputs = known + (0.0 if self.is_exact(scenario, stage) else np.maximum(outputs, 0))
+        return np.where(model.is_lost(stage, states), known, outputs)
 
     def values(
         self, scenario: Scenario, stage: int, states: np.ndarray, weights: np.ndarray, offset: float
@@ -75,12 +78,19 @@ def sampled_states(scenario: Scenario, stage: int, settings: Settings) -> np.nda
     """The states that a stage is fitted on, in ascending order."""
     states, samples = scenario.model.reachable(stage), settings.samples
     if isinstance(samples, str):
-        return np.arange(scenario.model.n_states)
+        return np.flatnonzero(~scenario.model.is_lost(stage, np.arange(scenario.model.n_states)))
     if samples is None:
         return states
     count = samples if isinstance(samples, Integral) else max(1, round(samples * len(states)))
     rng = np.random.default_rng([settings.seed, scenario.key, 0 if scenario.is_still else stage])
     return np.sort(rng.permutation(states)[: int(count)])
+
+
+def _most_samples(scenario: Scenario, settings: Settings) -> int:
+    """The reachable states grow from stage to stage, unless some can be lost."""
+    stages = range(scenario.model.horizon or 1)
+    stages = stages[-1:] if scenario.model.cost_limit is None else stages
+    return max(len(sampled_states(scenario, stage, settings)) for stage in stages)
 
 
 class FittedValueIteration:
@@ -113,10 +123,7 @@ class FittedValueIteration:
         """Fit every stage, from the last to the first, and return their records in stage order."""
         horizons = [scenario.model.horizon for scenario in self._scenarios]
         stages = max(horizon or 1 for horizon in horizons)
-        widest = sum(
-            len(sampled_states(scenario, (horizon or 1) - 1, self._settings))
-            for scenario, horizon in zip(self._scenarios, horizons, strict=True)
-        )
+        widest = sum(_most_samples(scenario, self._settings) for scenario in self._scenarios)
         check_memory(widest, self._network.size, self._settings.solver)
         if horizons[0] is None:
             return [self._iterate_to_fixed_point()]
@@ -151,9 +158,10 @@ class FittedValueIteration:
         network = self._network
         present = [s for s in self._scenarios if stage < (s.model.horizon or 1)]
         samples = [
-            (scenario, sampled_states(scenario, stage, self._settings))
+            (scenario, states)
             for scenario in present
             if not network.is_exact(scenario, stage)
+            and len(states := sampled_states(scenario, stage, self._settings))
         ]
         fits: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         record = StageFit(stage, 0, 0, 0.0, 0, 0.0, True)

@@ -50,6 +50,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         self.action_space = gym.spaces.Discrete(self.model.n_actions)
         self.observer = Observer(StateSource(observation_space), observation_space)
         self._info: dict[str, Any] | None = None
+        self._is_lost = False
         self._trail: list[tuple[int, int, int, int]] = []
         self._window = Window()
 
@@ -69,13 +70,14 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         scenario = self.scenario
         model = scenario.model
-        if self._info is None or model.is_last(self.stage):
+        if self._info is None or self._is_lost or model.is_last(self.stage):
             raise gym.error.ResetNeeded("no episode is under way: call reset()")
         self.last_action = action = model.check_action(action)
         observation, info = self._enter(
             scenario.transition(self.stage, self.state, action, self.np_random)
         )
-        return observation, -info["cost"] / model.cost_unit, model.is_last(self.stage), False, info
+        terminated = self._is_lost or model.is_last(self.stage)
+        return observation, model.reward(info["cost"]), terminated, False, info
 
     def action_masks(self) -> np.ndarray:
         """Return the mask of the actions that aren't blocked, as sb3-contrib expects."""
@@ -133,6 +135,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
 
     def _enter(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         self._info, self.stage, self.state = info, info["stage"], info["state"]
+        self._is_lost = info.get("lost", False)
         if self.render_mode is not None:
             self._trail.append((*info["position"].tolist(), *info["target"].tolist()))
             if self.render_mode == "human":

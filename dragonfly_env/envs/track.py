@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,8 @@ from dragonfly_env.envs.base import ModelEnv
 from dragonfly_env.envs.track_scenario import TrackScenario, TrackScenarios
 from dragonfly_env.errors import InputError, _UnknownKeywordError, whole_number
 from dragonfly_env.footage import load_task
-from dragonfly_env.models.tracking import CONTROLS
+from dragonfly_env.footage.scenes._looks import LOOKS
+from dragonfly_env.models.tracking import CONTROLS, TrackingModel
 from dragonfly_env.task import Task
 from dragonfly_env.viewer import FrameCursor, draw_stage
 
@@ -36,31 +38,37 @@ class TrackEnv(ModelEnv):
 
     ## Reward
     Minus the cost of the stage entered, `|position − target|²` in px², divided by `a²`.
+    With `lose_at=R`, it is `1 − cost/(R·a)²`, and 0 on the step that loses the target.
 
     ## Start and end
     N frames are N stages and N − 1 steps. The last step terminates, and nothing truncates.
+    With `lose_at=R`, a step that ends more than R regions from the target terminates too.
     `reset` takes the options `task_index`, `stage`, `position` and `random_start`.
 
     ## Info
     `stage`, `state`, `position`, `target`, `cost`, `task_index`, `task_key`, `action_mask`.
+    `lose_at=R` adds `lost`. The step that loses the target costs `(R·a)²` for its own stage and
+    for each that remains, so that the costs of a short episode and a whole one can be compared.
 
     Args:
         task: a built-in task's index, a `Task`, or a list or range of them for `reset` to draw
             from. They may differ in frame size and region size. By default, built-in task 0.
-        video: a video file to make the task from. It needs `track`, and any option of `load_task`
-            may go with them.
+        video: a video file to make the task from. It needs `track`.
         track: a file with the target's positions in `video`.
         preview: how many future targets the observation shows.
         random_start: start each episode from a random stage and a random reachable position.
         slip: the probability that an action fails, and the tracker stays where it is.
         controls: the move `(dx, dy)` of each action, in regions, to replace the usual five.
         distance: `"absolute"` costs `|dx| + |dy|`, and divides rewards by `a`.
+        lose_at: the distance, in regions, beyond which the target is lost. By default it never is.
+        model: a subclass of `TrackingModel` with other costs or dynamics, or a function that takes
+            the same arguments and makes one.
         difficulty: as for `Task.builtin`.
         scenery: as for `Task.builtin`.
         background: as for `Task.builtin`.
-        distractors: as for `Task.builtin`.
-        shake: as for `Task.builtin`.
         render_mode: `"rgb_array"` or `"human"`.
+        **options: the looks of `Task.builtin`, such as `clutter`, `distractors` and `shake`, or
+            the options of `load_task`.
     """
 
     scenario: TrackScenario
@@ -77,29 +85,29 @@ class TrackEnv(ModelEnv):
         slip: float = 0.0,
         controls: Any = CONTROLS,
         distance: str = "squared",
+        lose_at: float | None = None,
+        model: Callable[..., TrackingModel] = TrackingModel,
         difficulty: str | None = None,
         scenery: int | None = None,
         background: str | os.PathLike[str] | None = None,
-        distractors: int | None = None,
-        shake: float | None = None,
         render_mode: str | None = None,
-        **load_options: Any,
+        **options: Any,
     ) -> None:
         preview = whole_number("preview", preview, 0, MAX_PREVIEW)
-        builtin_options = {
-            "difficulty": difficulty,
-            "scenery": scenery,
-            "background": background,
-            "distractors": distractors,
-            "shake": shake,
-        }
+        if not callable(model):
+            raise InputError(f"model must be a subclass of TrackingModel, not {model!r}")
+        builtin_options = {"difficulty": difficulty, "scenery": scenery, "background": background}
+        builtin_options |= {name: options.pop(name, None) for name in LOOKS}
         scenarios = TrackScenarios(
-            _tasks(task, video, track, load_options),
+            _tasks(task, video, track, options),
             {name: value for name, value in builtin_options.items() if value is not None},
             preview=preview,
             slip=slip,
             controls=controls,
             distance=distance,
+            model=model,
+            # A subclass of the model needn't take an option that isn't in use.
+            **({} if lose_at is None else {"lose_at": lose_at}),
         )
         reach = [scenarios.reach] * (2 + 2 * preview)
         space = gym.spaces.Box(
@@ -128,7 +136,7 @@ def _tasks(task: Any, video: Any, track: Any, load_options: dict[str, Any]) -> A
         own = list(inspect.signature(TrackEnv).parameters)[:-1]
         raise _UnknownKeywordError(
             f"TrackEnv() got an unexpected keyword argument {unknown[0]!r}: the env has no option "
-            f"{unknown[0]!r}. It takes {', '.join(own + known[2:])}."
+            f"{unknown[0]!r}. It takes {', '.join([*own, *LOOKS, *known[2:]])}."
         )
     if video is None and track is None:
         if load_options:

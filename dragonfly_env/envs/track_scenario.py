@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -36,17 +36,31 @@ class TrackScenario(Scenario):
     model: TrackingModel
     start_options = ("position",)
 
-    def __init__(self, task: Task, index: int, *, preview: int, **rules: Any) -> None:
+    def __init__(
+        self,
+        task: Task,
+        index: int,
+        *,
+        preview: int,
+        model: Callable[..., TrackingModel] = TrackingModel,
+        **rules: Any,
+    ) -> None:
         self.task = task
         self.key, self.ancestors, self.index = task.key, task.ancestors, index
-        self.model = model = TrackingModel(
-            task.lattice, task.target_outcomes, task.target_probabilities, **rules
-        )
-        self.rules = f"controls={model.controls.tolist()} power={model.power} slip={model.slip}"
+        self.model = model(task.lattice, task.target_outcomes, task.target_probabilities, **rules)
+        if not isinstance(self.model, TrackingModel):
+            raise InputError(f"model must make a TrackingModel, and {model!r} made {self.model!r}")
+        if self.model.is_lost(0, self.model.start):
+            raise InputError(
+                f"task {index} would start lost: its first target, {task.targets[0].tolist()}, is "
+                f"more than lose_at={self.model.lose_at:g} regions from the tracker's start, "
+                f"{list(task.start)}. Give a larger lose_at, or begin at a later frame."
+            )
+        self.rules = _describe_rules(self.model)
         self.region_size, self.preview = task.region_size, preview
-        self.centers = model.positions
+        self.centers = self.model.positions
         self.regions_key = f"{task.footage.key} {task.lattice.origin} {task.region_size}"
-        self._options = {"preview": preview, **rules}
+        self._options = {"preview": preview, "model": model, **rules}
 
         self.scale = np.array([1, 1, 1] + [task.region_size] * (2 + 2 * preview), np.float32)
 
@@ -102,7 +116,7 @@ class TrackScenario(Scenario):
         cost = (
             model.cost(stage, state) if has_own_cost else model.distance(x - target_x, y - target_y)
         )
-        return {
+        info = {
             "stage": stage,
             "state": state,
             "position": position,
@@ -112,6 +126,11 @@ class TrackScenario(Scenario):
             "task_key": self.key,
             "action_mask": model.action_masks[state].copy(),
         }
+        if model.cost_limit is not None:
+            info["lost"] = info["cost"] > model.cost_limit
+            if info["lost"]:
+                info["cost"] = float(model.accumulate(stage, cost))
+        return info
 
     def frame(self, stage: int, color: bool = False) -> np.ndarray:
         return self.task.footage.load(color=color)[stage]
@@ -148,6 +167,11 @@ class TrackScenarios(Sequence[TrackScenario]):
         self.sample_tasks = tuple(samples)
         self.region_sizes = tuple(sorted({task.region_size for task in samples}))
         self.reach = max(map(_reach, samples))
+        if options.get("lose_at") is not None:
+            # A task that lose_at doesn't suit is refused now, and not when training first draws it.
+            for index, task in enumerate(distinct):
+                if isinstance(task, Task) and task.target_outcomes[0].tolist() != [[*task.start]]:
+                    TrackScenario(task, index, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_posed": OrderedDict(), "_nbytes": 0}
@@ -178,6 +202,16 @@ class TrackScenarios(Sequence[TrackScenario]):
             return task
         posed = self._posed.get(index)
         return Task.builtin(task, **self._builtin_options) if posed is None else posed.task
+
+
+def _describe_rules(model: TrackingModel) -> str:
+    """Saved agents hold this text, so an option at its default adds nothing to it."""
+    rules = f"controls={model.controls.tolist()} power={model.power} slip={model.slip}"
+    if model.lose_at is not None:
+        rules += f" lose_at={model.lose_at}"
+    if type(model) is not TrackingModel:
+        rules += f" model={type(model).__qualname__}"
+    return rules
 
 
 def _as_list(tasks: Any) -> Sequence[Any]:

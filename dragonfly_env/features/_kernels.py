@@ -53,7 +53,7 @@ def _add_line(sums: np.ndarray, line: np.ndarray, share: float) -> None:
 
 
 @kernel
-def cut(scenes: np.ndarray, jobs: np.ndarray) -> None:
+def cut(scenes: np.ndarray, jobs: np.ndarray, past: int, tick: int) -> None:
     """Copy windows of chunks into black `scenes`, `(n, frames, channels, size, size)`.
 
     Each job is a row of 13 numbers: the scene's place, its first frame, and the tracker's state;
@@ -81,3 +81,6 @@ def cut(scenes: np.ndarray, jobs: np.ndarray) -> None:
                 goal = np.intp(scenes.ctypes.data) + (plane * size + y - top) * size + x - left
                 for line in range(height):
                     _copy(goal + line * size, source + line * columns, width)  # type: ignore[arg-type]
+        if tick:
+            scenes[row, :, :, :2] = 0
+            scenes[row, :, :, :2, : tick * (last - first - past)] = 255

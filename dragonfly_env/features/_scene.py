@@ -21,6 +21,7 @@ _MAX_SPAN = 1000
 _MAX_PAST = 1000
 _MAX_BYTES = 2**26
 _TASKS_KEPT = 2**14
+_CLOCK_STEPS = 32
 
 
 class SceneSource(FeatureSource):
@@ -33,12 +34,16 @@ class SceneSource(FeatureSource):
 
     shows_future = True
 
-    def __init__(self, scenarios: Any, *, size: int, span: float, past: int, color: bool) -> None:
+    def __init__(
+        self, scenarios: Any, *, size: int, span: float, past: int, color: bool, clock: bool = False
+    ) -> None:
         self._scenarios = scenarios
         self.size = whole_number("size", size, 1, _MAX_SIZE)
         self.span: float = real_number("span", span, 0, _MAX_SPAN, above_minimum=True)
         self.past = whole_number("past", past, 0, _MAX_PAST)
         self.color = flag("color", color)
+        self.clock = flag("clock", clock)
+        self._tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
         self.frames: int = self.past + 1 + scenarios[0].preview
         shape = (self.frames * (3 if color else 1), self.size, self.size)
         if math.prod(shape) > _MAX_BYTES:
@@ -49,7 +54,7 @@ class SceneSource(FeatureSource):
         self.space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.fingerprint = (
             f"scene size={size} span={span:g} past={past} frames={self.frames} color={self.color}"
-        )
+        ) + " clock" * self.clock
         self._known: dict[Hashable, tuple[Thumbnails, tuple[float, ...]]] = {}
         for task in scenarios.sample_tasks:
             self._thumbnails(task)  # It refuses frames that would be enlarged too far.
@@ -66,7 +71,7 @@ class SceneSource(FeatureSource):
         chunks: list[Any] = []
 
         def finish_jobs() -> None:
-            cut(scenes, np.fromiter(jobs, float, len(jobs)).reshape(-1, 13))
+            cut(scenes, np.fromiter(jobs, float, len(jobs)).reshape(-1, 13), past, self._tick)
             jobs.clear()
             chunks.clear()
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.errors import ConvergenceWarning, InputError, real_number
+from dragonfly_env.models import _losing
 from dragonfly_env.models._value_cache import value_cache
 
 MAX_TABLE_ENTRIES = 1_000_000_000
@@ -27,9 +28,14 @@ class Model(ABC):
         tie_order: the actions, from the most preferred in a tie to the least.
         horizon: the number of stages (time steps), or None for an infinite horizon.
         start: the state at stage 0.
-        cost_unit: the cost that makes a reward of −1.
+        cost_unit: the cost that makes a reward of −1, if there is no `cost_limit`.
+        cost_limit: a state that costs more than this is *lost*. The episode ends there, and pays
+            the limit for that stage and for each that remains. A step's reward is then
+            `1 − cost / cost_limit`, or 0 if it loses. With None, no state is ever lost.
         is_deterministic: whether the same actions always lead to the same states and costs.
     """
+
+    cost_limit: float | None = None
 
     def __init__(
         self,
@@ -41,7 +47,10 @@ class Model(ABC):
         horizon: int | None,
         start: int,
         cost_unit: float,
+        cost_limit: float | None = None,
     ) -> None:
+        if cost_limit is not None and horizon is None:
+            raise InputError("a cost_limit needs a horizon, since a loss pays for every stage left")
         self.successors = successors
         self.probabilities = np.broadcast_to(probabilities, successors.shape)
         self.action_masks = action_masks.astype(np.int8)
@@ -49,6 +58,7 @@ class Model(ABC):
         self.horizon = horizon
         self.start = start
         self.cost_unit = cost_unit
+        self.cost_limit = cost_limit
         self.n_states: int = successors.shape[0]
         self.n_actions: int = successors.shape[1]
         self.is_deterministic: bool = successors.shape[2] == 1
@@ -60,22 +70,61 @@ class Model(ABC):
 
     @abstractmethod
     def cost(self, stage: int, states: Any) -> np.ndarray:
-        """The expected cost of being in each of `states` at `stage`."""
+        """The expected cost of being in each of `states` at `stage`, before any `cost_limit`."""
+
+    def is_lost(self, stage: int, states: Any) -> np.ndarray:
+        """Whether each of `states` is past the `cost_limit` at `stage`."""
+        if self.cost_limit is None:
+            return np.zeros(np.shape(states), bool)
+        return self.cost(stage, states) > self.cost_limit
+
+    def accumulate(self, stage: int, costs: Any, after: Any = 0.0, discount: float = 1.0) -> Any:
+        """The cost-to-go of states that cost `costs` at `stage`, and `after` from then on.
+
+        Every planner adds up costs with this, so that none goes on past a lost state.
+        """
+        total = costs + discount * after
+        if self.cost_limit is None or self.horizon is None:
+            return total
+        stages = _losing.discounted_count(self.horizon - stage, discount)
+        return _losing.charged(costs, self.cost_limit, stages, total)
+
+    def reward(self, cost: float) -> float:
+        """The reward of a step whose `info` has this cost."""
+        if self.cost_limit is None:
+            return -cost / self.cost_unit
+        return float(_losing.rewards(cost, self.cost_limit))
+
+    def returns(self, stage: int, states: Any, action_costs: Any, discount: float = 1.0) -> Any:
+        """Convert each action's cost-to-go in `states` to a Q-value, in the units of rewards."""
+        if self.cost_limit is None or self.horizon is None:
+            return 0.0 - action_costs / self.cost_unit
+        most = _losing.discounted_count(self.horizon - 1 - stage, discount)
+        goes_on = ~self.is_lost(stage, states)[..., np.newaxis]
+        return np.where(goes_on, most - action_costs / self.cost_limit, 0.0)
 
     def is_last(self, stage: int) -> bool:
         """Whether the episode ends at `stage`."""
         return stage + 1 == self.horizon
 
     def reachable(self, stage: int) -> np.ndarray:
-        """The states that some sequence of actions can reach at `stage`, in ascending order."""
+        """The states that some sequence of actions can reach at `stage`, in ascending order.
+
+        Lost states are left out, and so are those that can only be reached through one.
+        """
         # Keyed by stage, so threads that work out the same stage only store it twice.
         reached = self._reached
-        while (last := len(reached) - 1) < stage and not (
-            last and np.array_equal(reached[last], reached[last - 1])
-        ):
+        while (last := len(reached) - 1) < stage:
+            if (
+                last
+                and self.cost_limit is None
+                and np.array_equal(reached[last], reached[last - 1])
+            ):
+                break
             states = np.flatnonzero(np.unpackbits(reached[last]))
             following = np.zeros(self.n_states, bool)
             following[self.successors[states][self.probabilities[states] > 0]] = True
+            following[following] = ~self.is_lost(last + 1, np.flatnonzero(following))
             reached[last + 1] = np.packbits(following)
         return np.flatnonzero(np.unpackbits(reached[min(stage, last)]))
 
@@ -107,7 +156,7 @@ class Model(ABC):
         """
         states = np.arange(self.n_states)
         action_costs = self.expect(states, next_values[self.successors])
-        return self.cost(stage, states) + discount * action_costs.min(axis=1)
+        return self.accumulate(stage, self.cost(stage, states), action_costs.min(axis=1), discount)
 
     def solve(self, discount: float = 1.0) -> np.ndarray:
         """The optimal cost-to-go, `(stages, states)`. With no horizon it has a single row."""
@@ -129,11 +178,17 @@ class Model(ABC):
         return value_cache.table(self, discount)[0 if self.horizon is None else stage]
 
     def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
-        """The cost-to-go after each action in `states`, if play is optimal from there on."""
+        """The cost-to-go after each action in `states`, if play is optimal from there on.
+
+        It is 0 where the episode has ended.
+        """
         if self.is_last(stage):
             return np.zeros((*np.shape(states), self.n_actions))
         next_values = self.optimal_values(stage + 1, discount)
-        return self.expect(states, next_values[self.successors[states]])
+        costs = self.expect(states, next_values[self.successors[states]])
+        if self.cost_limit is not None:
+            costs[self.is_lost(stage, states)] = 0.0
+        return costs
 
     def check_action(self, action: Any) -> int:
         """Return `action` as an int. Raise `InputError` if it is outside the action space."""

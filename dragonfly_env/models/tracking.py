@@ -25,6 +25,7 @@ CONTROLS = ((-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))
 
 _POWERS = {"squared": 2, "absolute": 1}
 _METHODS = ("cost", "distance", "backup", "expect")
+_MAX_LOSE_AT = 1e6
 
 # Below this many values, NumPy is done long before Numba has loaded.
 _WORTH_COMPILING = 20_000
@@ -40,6 +41,8 @@ class TrackingModel(Model):
         controls: each action's move `(dx, dy)`, in regions.
         distance: `"squared"` for `dx² + dy²`, or `"absolute"` for `|dx| + |dy|`.
         slip: the probability that an action fails, and the tracker stays where it is.
+        lose_at: the target is lost when it is more than this many regions from the tracker. The
+            cost of that distance is the model's `cost_limit`.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class TrackingModel(Model):
         controls: Any = CONTROLS,
         distance: str = "squared",
         slip: float = 0.0,
+        lose_at: float | None = None,
     ) -> None:
         self.lattice = lattice
         self.positions = lattice.positions
@@ -61,6 +65,15 @@ class TrackingModel(Model):
         self.target_probabilities = (
             np.ones((len(targets), 1)) if target_probabilities is None else target_probabilities
         )
+        self.lose_at, cost_limit = lose_at, None
+        if lose_at is not None:
+            self.lose_at = real_number("lose_at", lose_at, 0, _MAX_LOSE_AT, above_minimum=True)
+            cost_limit = float(self.distance(self.lose_at * lattice.spacing, 0))
+            if self.target_outcomes.shape[1] > 1:
+                raise InputError(
+                    "lose_at needs a known target. Whether a random target is lost depends on its "
+                    "draw, which the model's states don't hold. Give one or the other."
+                )
 
         states = np.arange(len(lattice))[:, np.newaxis]
         columns = states % lattice.columns + self.controls[:, 0]
@@ -79,6 +92,7 @@ class TrackingModel(Model):
             horizon=len(targets),
             start=lattice.state_at(lattice.start),
             cost_unit=float(lattice.spacing**self.power),
+            cost_limit=cost_limit,
         )
         self.is_deterministic &= self.target_outcomes.shape[1] == 1
 
@@ -101,7 +115,8 @@ class TrackingModel(Model):
         return type(self) is TrackingModel and vars(self).keys().isdisjoint(_METHODS)
 
     def _backward_induction(self, values: np.ndarray, discount: float) -> None:
-        if values.size < _WORTH_COMPILING or not self._can_stay or not self._is_standard():
+        suits_stencil = self._can_stay and self.cost_limit is None and self._is_standard()
+        if values.size < _WORTH_COMPILING or not suits_stencil:
             super()._backward_induction(values, discount)
             return
         from dragonfly_env.models.stencil import backward_induction

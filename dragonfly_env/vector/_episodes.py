@@ -8,6 +8,7 @@ import numpy as np
 
 from dragonfly_env.envs import ModelEnv, TrackEnv
 from dragonfly_env.features import Observer, StateSource
+from dragonfly_env.models import _losing
 from dragonfly_env.vector._generators import Generators
 from dragonfly_env.vector.tables import StackedTables
 
@@ -34,7 +35,7 @@ class Episodes:
         self._infos: dict[int, dict[str, Any]] = {}
         # A row for each env: NumPy is slow to broadcast over rows this short.
         self._scales = np.tile(first.scale, (count, 1))
-        self._reward_units = np.full(count, -first.model.cost_unit)
+        self._can_lose = first.model.cost_limit is not None
         # With one scale, an env that shows the state can start anew without its scenario.
         self._needs_scenarios = not self._shows_state or len(core.scenarios.region_sizes) > 1
 
@@ -75,10 +76,8 @@ class Episodes:
         # The distance is a term in x plus a term in y, so one pass serves both.
         terms = self._first.model._axis_cost(offsets)
         costs = terms[:, 0] + terms[:, 1]
-        for env, info in self._infos.items():
-            targets[env], costs[env] = info["target"], info["cost"]
         stage, state = self._stages_and_states()
-        return {
+        values = {
             "stage": stage,
             "state": state,
             "position": positions,
@@ -88,14 +87,23 @@ class Episodes:
             "task_key": tasks["key"][self._task_rows],
             "action_mask": states["action_mask"].take(self._state_rows, 0),
         }
+        if self._can_lose:
+            limits = tasks["cost_limit"][self._task_rows]
+            stages_left = tasks["last_stage"][self._task_rows] + 1 - self._stage_rows
+            values["lost"] = costs > limits
+            values["cost"] = _losing.charged(costs, limits, stages_left, costs)
+        for env, info in self._infos.items():
+            for name in info.keys() & {"target", "cost", "lost"}:
+                values[name][env] = info[name]
+        return values
 
-    def rewards(self, costs: np.ndarray) -> np.ndarray:
-        """Each env's reward for its cost."""
-        return costs / self._reward_units
-
-    def are_last(self) -> np.ndarray:
-        """Which envs are at their last stage."""
-        return self._stage_rows == self._tables.tasks.columns["last_stage"][self._task_rows]
+    def outcomes(self, values: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each env's reward, and whether it has terminated, given what `describe` says."""
+        tasks, rows = self._tables.tasks.columns, self._task_rows
+        are_last = self._stage_rows == tasks["last_stage"][rows]
+        if not self._can_lose:
+            return -values["cost"] / tasks["cost_unit"][rows], are_last
+        return _losing.rewards(values["cost"], tasks["cost_limit"][rows]), are_last | values["lost"]
 
     def observe(self, envs: np.ndarray | None = None) -> Any:
         """The observations of `envs` (by default, of all), stacked."""
@@ -147,7 +155,6 @@ class Episodes:
     def _assign(self, env: int, scenario: Any) -> None:
         if scenario.region_size != self._playing[env].region_size:
             self._scales[env] = scenario.scale
-            self._reward_units[env] = -scenario.model.cost_unit
         self._playing[env] = scenario
 
     def _drop_idle_tables(self) -> None:

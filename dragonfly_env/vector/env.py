@@ -97,10 +97,9 @@ class VectorTrackEnv(gym.vector.VectorEnv):
             episodes.begin(restarting, {})
 
         values = episodes.describe()
-        rewards = episodes.rewards(values["cost"])
+        rewards, terminated = episodes.outcomes(values)
         if len(restarting):
             rewards[restarting] = 0.0
-        terminated = episodes.are_last()
         if self.max_episode_steps is None:
             truncated, ended = np.zeros(self.num_envs, bool), terminated.copy()
         else:

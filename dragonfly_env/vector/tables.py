@@ -65,6 +65,8 @@ class StackedTables:
             "first_stage": self.stages.size,
             "last_stage": self.stages.size + len(model.target_outcomes) - 1,
             "first_state": self.states.size,
+            "cost_unit": model.cost_unit,
+            "cost_limit": model.cost_limit or np.inf,
             "start": self.states.size + model.start,
             # The tables can't describe a task with chance in it, or with costs of its own.
             "is_tabular": model.is_deterministic and model._is_standard(),

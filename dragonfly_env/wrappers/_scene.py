@@ -26,6 +26,8 @@ class SceneObservation(RegionObservation):
         span: the side of the square that it shows, in regions. A region is one move long.
         past: the number of earlier frames to show.
         color: show three channels for each frame: R, G and B of the first frame, then of the next.
+        clock: draw the steps that are left across the top two rows of every frame, as a white bar
+            on black. A step takes `size // 32` pixels. The bar is full if more are left than fit.
         encoder: maps float32 scenes `(n, channels, size, size)` in [0, 1] to features `(n, p)`,
             which are then the observation. It must be deterministic, since its results are cached.
             `FeatureObservation` says how saved agents identify it.
@@ -44,6 +46,7 @@ class SceneObservation(RegionObservation):
         span: float = 8,
         past: int = 0,
         color: bool = False,
+        clock: bool = False,
         encoder: Encoder | None = None,
         batch_size: int = 256,
         bounds: tuple[float, float] | None = None,
@@ -53,7 +56,8 @@ class SceneObservation(RegionObservation):
         core = core_of(env)
         if not isinstance(core, TrackEnv):
             raise InputError(f"the scene shows a DragonflyTrack env's footage, and {core} has none")
-        framing: dict[str, Any] = {"size": size, "span": span, "past": past, "color": color}
+        framing: dict[str, Any] = {"size": size, "span": span, "past": past}
+        framing |= {"color": color, "clock": clock}
         encoding = {"batch_size": batch_size, "bounds": bounds, "cache_bytes": cache_bytes}
         self._scene = SceneSource(core.scenarios, **framing)
         source: FeatureSource = self._scene

@@ -72,7 +72,7 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         self._regrets, best = _answers(core.model, costs)
         info.update(regret=regret, episode_regret=self._total, optimal_action=int(best))
         if self._adds_q_values:
-            info["q_values"] = 0.0 - costs / core.model.cost_unit
+            info["q_values"] = core.model.returns(core.stage, core.state, costs, self._discount)
         return info
 
 
@@ -126,11 +126,13 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
     def _annotate(self, infos: dict[str, Any], regrets: np.ndarray) -> None:
         present = infos["_stage"]
         envs = np.flatnonzero(present)
-        costs, units = np.zeros_like(self._regrets), np.ones((self.num_envs, 1))
+        costs, q_values = np.zeros_like(self._regrets), np.zeros_like(self._regrets)
         for index, stage, rows in group_rows(infos["task_index"][envs], infos["stage"][envs]):
             model, group = self._native.scenarios[index].model, envs[rows]
-            costs[group] = model.optimal_action_costs(stage, infos["state"][group], self._discount)
-            units[group] = model.cost_unit
+            states = infos["state"][group]
+            costs[group] = model.optimal_action_costs(stage, states, self._discount)
+            if self._adds_q_values:
+                q_values[group] = model.returns(stage, states, costs[group], self._discount)
         # All tasks have the same actions and order of ties.
         self._regrets[envs], best = _answers(self._model, costs[envs])
         added = {
@@ -140,5 +142,5 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         }
         added["optimal_action"][envs] = best
         if self._adds_q_values:
-            added["q_values"] = 0.0 - costs / units
+            added["q_values"] = q_values
         put_info(infos, added, present)

@@ -27,6 +27,9 @@ CASES = {
     "several region sizes": ("DragonflyTrack-v0", "scales", {"preview": 2}),
     "a long preview": ("DragonflyTrack-v0", "scales", {"preview": 20}),
     "a time limit": ("DragonflyTrack-v0", "mixed", {"max_episode_steps": 3}),
+    "losing": ("DragonflyTrack-v0", "scales", {"lose_at": 1.5}),
+    "losing with slip": ("DragonflyTrack-v0", "several", {"lose_at": 1.5, "slip": 0.3}),
+    "the game": ("DragonflyTrackGame-v0", "scales", {"lose_at": 2, "random_start": True}),
     "pixels": ("DragonflyTrackPixels-v0", "several", {"view": 3, "append": "stage"}),
     "codes": ("DragonflyTrackOvercomplete-v0", "several", {"append": "state"}),
 }

@@ -79,7 +79,7 @@ def test_the_first_pass_is_scikit_learns_weighted_ridge(make_env):
 
     env, rng = NoiseObservation(make_env(0, 1, 2), size=20), np.random.default_rng(0)
     batches = [
-        samples.sample_batch(scenario, range(5), lambda p: env.source.gather(p) + 3, rng)
+        samples.sample_batch(scenario, range(5), lambda p: env.source.gather(p) + 3, 1, rng)
         for scenario in env.unwrapped.scenarios
     ]
     moments = Moments(20)
