@@ -60,6 +60,8 @@ def dataset_facts(dataset: Dataset) -> Iterator[tuple[str, str]]:
         )
     for name, doubt in dataset.doubts:
         yield "Warning", f"{name}: {doubt}"
+    for name, kept in dataset.copies:
+        yield "Copy", f"{name} was left out, as a copy of {kept}"
     yield "Skipped", _count(len(dataset.skipped), "clip") if dataset.skipped else "none"
     for name, reason in dataset.skipped:
         yield "", f"{name}: {reason}"

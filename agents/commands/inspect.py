@@ -46,6 +46,10 @@ def inspect(
         typer.Option(metavar="N", help="For a folder: the most frames in a task. Default: 30."),
     ] = None,
     *,
+    tracks: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For a folder: the tracks, if they are kept apart."),
+    ] = None,
     task_options: TaskOptions,
 ) -> None:
     """Show what is read from a video and its track, or a folder of them, and save a contact sheet.
@@ -60,9 +64,12 @@ def inspect(
     if given is None or (folder and (video or track)):
         raise InputError("give either --video with --track, or one folder of clips")
     if track is None:
-        _inspect_folder(given, out, task_options | ({} if stages is None else {"stages": stages}))
+        options = task_options | ({} if stages is None else {"stages": stages})
+        _inspect_folder(given, tracks, out, options)
     elif stages is not None:
         raise InputError("--stages is for a folder of clips. For one video, give --stop-frame.")
+    elif tracks is not None:
+        raise InputError("--tracks is for a folder of clips. For one video, give only --track.")
     else:
         _inspect_clip(given, track, out, task_options)
 
@@ -82,16 +89,17 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
     _save(contact_sheet(pairing), sheet)
 
 
-def _inspect_folder(folder: Path, out: Path, options: TaskOptions) -> None:
+def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskOptions) -> None:
     from agents.commands._dataset_facts import dataset_facts
     from agents.commands.contact_sheet import _dataset_sheet
-    from dragonfly_env.footage._datasets.dataset import dataset_folder, read_dataset
+    from dragonfly_env.footage._datasets.dataset import dataset_folder, read_dataset, tracks_folder
     from dragonfly_env.footage._datasets.finding import find_clips
 
     folder = dataset_folder(folder)
-    inputs = [path for clip in find_clips(folder) for path in (clip.video, *clip.tracks) if path]
+    clips = find_clips(folder, tracks_folder(tracks))
+    inputs = [path for clip in clips for path in (clip.video, *clip.tracks) if path]
     sheet = _sheet_path(out, folder, inputs)
-    dataset = read_dataset(folder, **options)
+    dataset = read_dataset(folder, tracks=tracks, **options)
     for label, text in dataset_facts(dataset):
         show(label, text)
     _save(_dataset_sheet(dataset), sheet)

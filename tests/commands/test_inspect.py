@@ -49,10 +49,12 @@ def test_it_finds_the_cut_in_a_real_clip(command, data):
 
 @pytest.fixture
 def clips(ball, tmp_path):
-    """A folder with two copies of the ball's clip, and a video with no track."""
+    """A folder with the ball's clip, a copy, a darker clip, and a video with no track."""
     (tmp_path / "clips").mkdir()
-    for name, suffix in product(("a", "b\x1b[2J"), (".npy", ".csv")):
+    for name, suffix in product(("a", "a copy", "b\x1b[2J"), (".npy", ".csv")):
         shutil.copy(tmp_path / f"ball{suffix}", tmp_path / f"clips/{name}{suffix}")
+    frames = np.load(tmp_path / "ball.npy")
+    np.save(tmp_path / "clips/b\x1b[2J.npy", np.where(frames == 60, 20, frames))
     (tmp_path / "clips/c.mp4").write_text("unlabeled")
     return tmp_path / "clips"
 
@@ -66,12 +68,23 @@ def test_it_summarizes_a_folder(command, clips, flag):
         "a: 2 tasks of 12 stages, stride 1, region 15 px, greedy costs",
         r"b\\x1b\[2J: 2 tasks",
         "4 tasks from 2 clips, with 48 stages",
+        "Copy +a copy was left out, as a copy of a",
         "Skipped +1 clip\n +c: no track file",
     ):
         assert re.search(fact, out), fact
     for tile in np.hsplit(cv2.imread("clips-contact-sheet.jpg"), 2):
         blue, _, red = tile[-75, -50]
         assert red > 200 > 50 > blue
+
+
+def test_a_folders_tracks_may_be_kept_apart(command, ball):
+    for folder, name in (("videos", "ball.npy"), ("labels", "ball.csv")):
+        Path(folder).mkdir()
+        shutil.copy(name, folder)
+    status, out, _ = command("inspect", "videos", "--tracks", "labels", "--frame-stride", 1)
+    assert status == 0
+    assert "1 task from 1 clip, with 24 stages" in out
+    assert "--tracks is for a folder" in command("inspect", *ball, "--tracks", "labels")[2]
 
 
 @pytest.mark.parametrize("out", ["d/img/0001.png", "d/img/new.jpg", "d", "x/../d/img"])

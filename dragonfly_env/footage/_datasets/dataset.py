@@ -8,8 +8,9 @@ from typing import Any
 from dragonfly_env._progress import progress
 from dragonfly_env.errors import InputError, flag, real_number, whole_number
 from dragonfly_env.footage._datasets.episodes import choose
-from dragonfly_env.footage._datasets.finding import Found, find_clips
+from dragonfly_env.footage._datasets.finding import COPY_NUMBER, Found, find_clips
 from dragonfly_env.footage._datasets.labeled_clip import LabeledClip, count_positions
+from dragonfly_env.footage._datasets.sharing import first_with_same_footage
 from dragonfly_env.footage.files import existing_path
 from dragonfly_env.footage.pairing import _WITHOUT_A_TRACK
 from dragonfly_env.task import Task
@@ -25,12 +26,14 @@ class Dataset:
     Attributes:
         clips: each clip and track that gave tasks, with those tasks.
         skipped: the name of each clip that gave none, and the reason.
+        copies: the name of each clip whose tasks an earlier one gave, and the name of that one.
         doubts: the name of a clip that gave tasks, and something about it that is worth checking.
     """
 
     folder: Path
     clips: list[tuple[LabeledClip, list[Task]]] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    copies: list[tuple[str, str]] = field(default_factory=list)
     doubts: list[tuple[str, str]] = field(default_factory=list)
 
     @property
@@ -44,12 +47,15 @@ class Dataset:
         return len({clip.pairing.clip.source.path for clip, _ in self.clips})
 
     def summary(self) -> str:
-        """The clips that were skipped or are in doubt, a line each."""
-        total = self.clip_count + len(self.skipped)
+        """The clips that were skipped, are copies or are in doubt, a line each."""
+        total = self.clip_count + len(self.skipped) + len(self.copies)
         lines = []
         if self.skipped:
             lines += [f"Skipped {len(self.skipped)} of the {total} clips in {self.folder}:"]
             lines += _lines(self.skipped)
+        if self.copies:
+            lines += [f"Left out these copies in {self.folder}:"]
+            lines += _lines([(name, f"a copy of {kept}") for name, kept in self.copies])
         if self.doubts:
             lines += [f"Check these clips in {self.folder}, which were used:", *_lines(self.doubts)]
         return "\n".join(lines)
@@ -67,10 +73,19 @@ def dataset_folder(folder: str | os.PathLike[str]) -> Path:
     return path
 
 
+def tracks_folder(tracks: str | os.PathLike[str] | None) -> Path | None:
+    """The absolute path of the folder that `tracks=` names, if it was given."""
+    path = None if tracks is None else existing_path("tracks", tracks)
+    if path and not path.is_dir():
+        raise InputError(f"tracks {path} is a file. Give the folder that holds each clip's track.")
+    return path
+
+
 def read_dataset(
     folder: str | os.PathLike[str],
     *,
     stages: int = 30,
+    tracks: str | os.PathLike[str] | None = None,
     strict: bool = False,
     region_size: int | None = None,
     frame_stride: int | str = "auto",
@@ -89,45 +104,67 @@ def read_dataset(
         options["max_bytes"] = int(real_number("max_bytes", options["max_bytes"], 1))
 
     dataset = Dataset(dataset_folder(folder))
-    for found in progress(find_clips(dataset.folder), "Reading clips"):
-        if found.video is None:
-            if _is_track(found.tracks[0], options):
-                dataset.skipped.append((found.name, "it is a track, and no video has its name"))
-        else:
-            _add(dataset, found, found.video, (stages, stride, region_size), options)
+    givers: dict[Task, str] = {}
+    for found in progress(find_clips(dataset.folder, tracks_folder(tracks)), "Reading clips"):
+        if found.video is not None:
+            _add(dataset, givers, found, found.video, (stages, stride, region_size), options)
+        elif _is_track(found.tracks[0], options):
+            dataset.skipped.append((found.name, found.problem))
         if strict and dataset.skipped:
             [(name, reason)] = dataset.skipped
             raise InputError(f"clip {name} in {dataset.folder} can't be used: {reason}")
     if not dataset.clips:
         raise InputError(_why_empty(dataset))
+    _join_shared_footage(dataset)
     return dataset
 
 
 def _add(
     dataset: Dataset,
+    givers: dict[Task, str],
     found: Found,
     video: Path,
     settings: tuple[int, int | None, int | None],
     options: dict[str, Any],
 ) -> None:
-    """Add the tasks of each of a clip's tracks. A track saved in two formats counts once."""
-    known: set[Task] = set()
+    """Add the tasks of each of a clip's tracks. `givers` names the clip of each task so far.
+
+    A task counts once, whether its track was saved in two formats or its clip was copied.
+    """
+    count, original = len(dataset.clips), None
     failures = [found.problem] if found.problem else []
     for track in found.tracks:
         try:
             clip = LabeledClip(found.name, video, track, **options)
-            tasks = [task for task in _cut(clip, *settings) if task not in known]
+            tasks = _cut(clip, *settings)
         except InputError as error:
             failures.append(str(error))
             continue
-        if tasks:
-            known.update(tasks)
-            dataset.clips.append((clip, tasks))
+        original = givers.get(tasks[0], original)
+        if new := [task for task in tasks if task not in givers]:
+            givers.update(dict.fromkeys(new, found.name))
+            dataset.clips.append((clip, new))
             dataset.doubts += [(found.name, doubt) for doubt in clip.pairing.warnings]
-    if known:
+            if (number := COPY_NUMBER.search(track.stem)) and number[0] not in found.name:
+                doubt = f"{track.name} was used, and may belong to another video of that name."
+                dataset.doubts.append((found.name, doubt))
+    if len(dataset.clips) > count:
         dataset.doubts += [(found.name, f"A track was left out: {why}") for why in failures]
+    elif original:
+        dataset.copies.append((found.name, original))
     else:
-        dataset.skipped.append((found.name, " ".join(dict.fromkeys(failures))))
+        dataset.skipped.append((found.name, "\n".join(dict.fromkeys(failures))))
+
+
+def _join_shared_footage(dataset: Dataset) -> None:
+    """Give the clips that share footage one name, by which their tasks are then split."""
+    clips = [clip for clip, _ in dataset.clips]
+    for (clip, tasks), first in zip(dataset.clips, first_with_same_footage(clips), strict=True):
+        if (name := clips[first].name) != clip.name:
+            doubt = f"It shares footage with {name}, so its tasks have that name as task.clip."
+            dataset.doubts.append((clip.name, doubt))
+            for task in tasks:
+                task.footage.clip_name = name
 
 
 def _cut(clip: LabeledClip, stages: int, stride: int | None, region_size: int | None) -> list[Task]:
@@ -183,4 +220,4 @@ def _why_empty(dataset: Dataset) -> str:
 
 
 def _lines(entries: list[tuple[str, str]]) -> list[str]:
-    return [f"  {name}: {text}" for name, text in entries]
+    return [f"  {name}: {text}".replace("\n", "\n    ") for name, text in entries]

@@ -1,6 +1,7 @@
 """The base class of every kind of video, which gives its size, its hash and its frames."""
 
 import hashlib
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from functools import cached_property
@@ -38,6 +39,7 @@ class Source(ABC):
         damage: a sentence on the frames that seem to be missing, if any do.
         first_lost: the frame at which some seem to be missing, so that later ones are misnumbered.
         digest: a hash of the files' content.
+        checksums: a short hash of each file, by which two folders find the images that they share.
         decoding: names a way of decoding whose pixels differ from the usual way's.
     """
 
@@ -56,7 +58,7 @@ class Source(ABC):
         self.path = path
         self.files = tuple(files)
         self._stamps = [stamp(file) for file in files]
-        self.digest = self._hash()
+        self.digest, self.checksums = self._hash()
         self.survey()
 
     @abstractmethod
@@ -132,18 +134,21 @@ class Source(ABC):
         scaled = (np.nan_to_num(frame.astype(float)).clip(low, high) - low) * (255 / (high - low))
         return np.rint(scaled).astype(np.uint8, order="C")
 
-    def _hash(self) -> str:
-        state = hashlib.sha256()
+    def _hash(self) -> tuple[str, tuple[int, ...]]:
+        state, checksums = hashlib.sha256(), []
         for file in self.files:
             with file.open("rb") as stream:
+                crc = 0
                 while block := stream.read(2**20):
                     state.update(block)
-        return state.hexdigest()
+                    crc = zlib.crc32(block, crc)
+                checksums.append(stream.tell() << 32 | crc)
+        return state.hexdigest(), tuple(checksums)
 
     def _check_unchanged(self) -> None:
         try:
             stamps = [stamp(file) for file in self.files]
-            if stamps != self._stamps and self._hash() != self.digest:
+            if stamps != self._stamps and self._hash()[0] != self.digest:
                 raise InputError(f"{self.path} has changed since it was loaded. Load it again.")
         except OSError as error:
             raise InputError(
