@@ -23,6 +23,7 @@ class ProbeTasks:
     builtin: str | None
     options: TaskOptions
     seed: int
+    tracks: Path | None = None
 
     def __post_init__(self) -> None:
         sources = {"--video": self.video, "--clips": self.clips, "--tasks": self.builtin}
@@ -31,6 +32,8 @@ class ProbeTasks:
             raise InputError(f"give either {given[0]} or {given[1]}, not both")
         if self.track is not None and self.video is None:
             raise InputError("--track needs a --video")
+        if self.tracks is not None and self.clips is None:
+            raise InputError("--tracks can only be given with --clips")
         if self.track is None and self.clips is None:
             usable = {"region_size", "downscale"} if self.video else set()
             if unused := sorted(self.options.keys() - usable):
@@ -84,7 +87,7 @@ class ProbeTasks:
     def _own(self) -> list[Task]:
         if self.video is not None:
             return [load_task(self.video, self.track, **self.options)]
-        flags = TaskFlags("--", None, None, [], [], self.clips)
+        flags = TaskFlags("--", None, None, [], [], self.clips, self.tracks)
         return [named.task for named in _folder(flags, self.options)]
 
 

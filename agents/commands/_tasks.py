@@ -30,6 +30,11 @@ class TaskFlags:
     videos: Sequence[Path]
     tracks: Sequence[Path]
     folder: Path | None = None
+    tracks_folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.tracks_folder and not self.folder:
+            raise InputError(f"{self.prefix}tracks can only be given with {self.prefix}clips")
 
     @property
     def has_clips(self) -> bool:
@@ -37,7 +42,7 @@ class TaskFlags:
 
     @property
     def files(self) -> list[Path | None]:
-        return [*self.videos, *self.tracks, self.folder]
+        return [*self.videos, *self.tracks, self.folder, self.tracks_folder]
 
 
 def choose_tasks(
@@ -119,12 +124,16 @@ def _folder(flags: TaskFlags, options: TaskOptions) -> list[NamedTask]:
         return []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FootageWarning)
-        tasks = load_tasks(flags.folder, **options)
+        tasks = load_tasks(flags.folder, tracks=flags.tracks_folder, **options)
     for warning in caught:
         for line in str(warning.message).splitlines():
             show("Note", line)
-    folder = flags.folder.absolute().name
-    return [NamedTask(f"{folder}/{task.clip}@{task.frame_numbers[0]}", task) for task in tasks]
+    named, counts = [], Counter[str]()
+    for task in tasks:
+        name = f"{flags.folder.absolute().name}/{task.clip}@{task.frame_numbers[0]}"
+        counts[name] += 1  # One clip may have several targets.
+        named.append(NamedTask(name if counts[name] == 1 else f"{name}#{counts[name]}", task))
+    return named
 
 
 def _distinct_names(videos: Sequence[Path], tracks: Sequence[Path]) -> dict[tuple[Path, Path], str]:

@@ -106,6 +106,12 @@ def bench(
     test_clips: Annotated[
         Path | None, _flag(_FOOTAGE, "DIR", "As --clips, for test tasks.")
     ] = None,
+    tracks: Annotated[
+        Path | None, _flag(_FOOTAGE, "DIR", "The tracks of --clips, if they are kept apart.")
+    ] = None,
+    test_tracks: Annotated[
+        Path | None, _flag(_FOOTAGE, "DIR", "The same for --test-clips.")
+    ] = None,
     scenery: Annotated[
         str | None,
         _flag(_BUILT_IN, "LIST", "Numbers of riverbanks, used in turn. Default: each task's own."),
@@ -155,10 +161,9 @@ def bench(
     agent_names = _names("--agents", agents) or [*(DEFAULT_AGENTS if suite is None else MARKS)]
     shown = _names("--representations", representations)
     env_options = parse_options("--env-option", env_option or ())
-    train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips)
-    test = TaskFlags(
-        "--test-", test_tasks, test_scenery, _paths(test_video), _paths(test_track), test_clips
-    )
+    train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips, tracks)
+    test_footage = _paths(test_video), _paths(test_track), test_clips, test_tracks
+    test = TaskFlags("--test-", test_tasks, test_scenery, *test_footage)
     looks: dict[str, Any] = {"difficulty": difficulty and difficulty.lower()}
     looks.update(background=background, distractors=distractors, shake=shake)
     running: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "animate": animate or ()}

@@ -70,6 +70,9 @@ def probe(
         typer.Option("--score-regions", help="Score representations of the region too. Slow."),
     ] = False,
     *,
+    tracks: Annotated[
+        Path | None, _option("DIR", "The tracks of --clips, if they are kept apart.")
+    ] = None,
     task_options: TaskOptions,
 ) -> None:
     """Rank encoders on unseen tasks, or measure the statistics of their features.
@@ -88,7 +91,7 @@ def probe(
         out = user_path("--out", out)
         files = ["probe.csv", "probe.html", *filter(None, map(_code_file, names))]
         protect_inputs([out / file for file in files], [video, track, *files_named_by(names)])
-    footage = ProbeTasks(video, track, clips, tasks, task_options, seed)
+    footage = ProbeTasks(video, track, clips, tasks, task_options, seed, tracks)
     of_regions = [name for name in names if not _shows_scene(name)]
     scored = [name for name in names if score_regions or name not in of_regions]
 

@@ -132,3 +132,17 @@ def test_the_output_of_plan_gives_no_task(tmp_path):
     shutil.copytree(tmp_path / "planned", tmp_path, dirs_exist_ok=True)
     shutil.copy(tmp_path / "path.csv", tmp_path / "bee_path.csv")
     assert load_tasks(tmp_path, strict=True, **PLAIN) == before
+
+
+@pytest.mark.slow
+def test_bench_takes_a_folder_with_copies_and_names_each_task_apart(tmp_path, capsys):
+    (tmp_path / "anno").mkdir()
+    for name, y in (("a", 20), ("a copy", 20), ("b", 40)):
+        write_clip(tmp_path / "clips" / name, 0, y)
+        shutil.move(tmp_path / f"clips/{name}.csv", tmp_path / "anno")
+    flags = ["--clips", str(tmp_path / "clips"), "--tracks", str(tmp_path / "anno")]
+    with pytest.raises(SystemExit, match="0"):
+        main(["bench", *flags, "--agents", "greedy"])
+    printed = capsys.readouterr()
+    assert "a copy: a copy of a" in printed.out
+    assert "2/2  greedy, clips/a@0#2" in printed.err
