@@ -10,6 +10,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from dragonfly_env import InputError
+from dragonfly_env.wrappers import RegionObservation
+
 Settings = dict[str, Any]
 
 _SHARED: Settings = {
@@ -96,6 +99,26 @@ _DQN_ON_SCENES = {
     "exploration_final_eps": 0.1,
 }
 
+# SB3's own CNN on the game's raw frames. benchmarks/reference/tuning/game.csv logs the runs.
+_ON_RAW_FRAMES: Settings = {"n_timesteps": 400_000, "normalize": False, "device": "auto"}
+_PPO_CNN = {
+    **_PPO_ON_IMAGES,
+    **_ON_RAW_FRAMES,
+    "gamma": 0.7,
+    "n_epochs": 3,
+    "ent_coef": 0.02,
+    "learning_rate": "lin_5e-4",
+}
+_DQN_CNN = {
+    **_DQN_ON_IMAGES,
+    **_ON_RAW_FRAMES,
+    "buffer_size": 20_000,
+    "batch_size": 64,
+    "gradient_steps": 1,
+    "target_update_interval": 1000,
+    "learning_rate": "lin_5e-4",
+}
+
 TUNED: dict[str, dict[str, Settings]] = {
     "ppo": {
         "state": _PPO,
@@ -115,6 +138,8 @@ TUNED: dict[str, dict[str, Settings]] = {
         "pixels": _A2C_ON_IMAGES,
         "scene": {**_A2C_ON_IMAGES, **_ON_SCENES},
     },
+    "ppo-cnn": {"scene": _PPO_CNN},
+    "dqn-cnn": {"scene": _DQN_CNN},
 }
 """By algorithm and kind of observation. MaskablePPO takes PPO's."""
 
@@ -153,15 +178,31 @@ def zoo_config(algorithm: str) -> dict[str, Settings]:
             clipping = {"min_reward": settings.pop("min_reward")}
             settings["env_wrapper"] = [{"gymnasium.wrappers.ClipReward": clipping}]
         if policy == "MultiInputPolicy":
-            settings["env_kwargs"] = {"append": "stage"}
+            # Not through `env_kwargs`, which RL Zoo's `--env-kwargs` would replace.
+            settings["env_wrapper"] = f"{__name__}._with_stage"
         if kind == "pixels":
             settings["vec_env_wrapper"] = "stable_baselines3.common.vec_env.VecTransposeImage"
+    if f"{algorithm}-cnn" in TUNED:
+        config["DragonflyTrackGame-v0"] = game = _settings(f"{algorithm}-cnn", "scene", "CnnPolicy")
+        del game["device"]  # RL Zoo passes its own.
     return config
 
 
+def _with_stage(env: gym.Env) -> gym.Env:
+    """`env` with the stage appended to its observation, unless something is already."""
+    if isinstance(env.observation_space, gym.spaces.Dict):
+        return env
+    return RegionObservation(env, env.get_wrapper_attr("source"), append="stage")
+
+
 def _settings(algorithm: str, kind: str, policy: str) -> Settings:
-    tuned = TUNED[algorithm.removeprefix("maskable-")][kind]
-    settings = copy.deepcopy({**_SHARED, **tuned, "policy": policy})
+    tuned = TUNED[algorithm.removeprefix("maskable-")]
+    if kind not in tuned:
+        raise InputError(
+            f"{algorithm} runs only on the scene, as in DragonflyTrackGame-v0. Elsewhere, use "
+            f"{algorithm.removesuffix('-cnn')}."
+        )
+    settings = copy.deepcopy({**_SHARED, **tuned[kind], "policy": policy})
     if kind == "pixels":
         # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
         settings.setdefault("policy_kwargs", {})["normalize_images"] = False

@@ -133,6 +133,8 @@ AGENTS: dict[str, Entry] = {
     "dqn": _sb3("dqn"),
     "ppo-raw": _sb3_control("ppo"),
     "dqn-raw": _sb3_control("dqn"),
+    "ppo-cnn": replace(_sb3("ppo-cnn"), representations=("scene",)),
+    "dqn-cnn": replace(_sb3("dqn-cnn"), representations=("scene",)),
     "a2c": _sb3("a2c"),
     "maskable-ppo": _sb3("maskable-ppo", ", the action mask"),
 }

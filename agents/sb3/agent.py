@@ -10,6 +10,7 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import is_vectorized_observation
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from agents.hyperparameters import Settings, settings_for
@@ -22,6 +23,7 @@ from dragonfly_env.errors import InputError, flag, one_of, whole_number
 from dragonfly_env.features import SceneSource, observer_of
 
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
+ALGORITHMS |= {"ppo-cnn": PPO, "dqn-cnn": DQN}
 
 MAX_REPLAY_BYTES = GIB
 """A replay buffer is shortened until its observations fit in this."""
@@ -36,7 +38,9 @@ class SB3Agent:
     Args:
         env: any Dragonfly env. Training is quickest on a `DragonflyTrack-v0` that is bare, or in
             one of Dragonfly's observation wrappers.
-        algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`.
+        algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`. On the scene, these read it
+            through `SceneExtractor`. `"ppo-cnn"` and `"dqn-cnn"` are SB3's own `CnnPolicy` on the
+            raw frames, tuned for the game. They use a GPU if there is one.
         motion: False replaces the scene's features extractor, `SceneExtractor`, with an
             experimental control: small gray frames from which the background isn't removed.
         overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`. Given
@@ -44,7 +48,7 @@ class SB3Agent:
             they set them.
 
     Attributes:
-        model: SB3's own object. On the scene, its observations are `SceneExtractor`'s features.
+        model: SB3's own object. It takes observations as `prepare` gives them.
     """
 
     depends_on_state_only = True
@@ -60,6 +64,7 @@ class SB3Agent:
     ) -> None:
         one_of("algorithm", algorithm, ALGORITHMS)
         settings = resolve(settings_for(algorithm, env.observation_space), overrides)
+        self._space = env.observation_space
         self._default_steps = settings.pop("n_timesteps")
         self._envs = NativeVecEnv(env, settings.pop("n_envs"), settings.pop("min_reward", None))
         self._extracted = _extract_per_step(env, self._envs, settings, motion)
@@ -95,14 +100,35 @@ class SB3Agent:
             )
         return self
 
+    def prepare(self, observations: Any) -> Any:
+        """Convert a batch of the env's observations to what `model` was trained on."""
+        observations = self._envs.convert(observations)
+        if self._extracted:
+            observations = self._extracted._extract_batch(observations)
+        return self._normalizer.normalize_obs(observations)
+
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
         """Return the policy's action. Only MaskablePPO reads `info`, for the action mask."""
-        observation = self._envs.convert(observation)
-        if self._extracted:
-            observation = self._extracted.extract(observation)
-        observation = self._normalizer.normalize_obs(observation)
         masks = {"action_masks": info["action_mask"]} if isinstance(self.model, MaskablePPO) else {}
-        return int(self.model.predict(observation, deterministic=True, **masks)[0])
+        return int(self.predict(observation, **masks)[0])
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        **masks: Any,
+    ) -> tuple[np.ndarray, None]:
+        """Return the actions for one of the env's observations or a batch, as SB3's models do."""
+        is_batch = is_vectorized_observation(observation, self._space)
+        if not is_batch and isinstance(observation, dict):
+            observation = {key: part[np.newaxis] for key, part in observation.items()}
+        elif not is_batch:
+            observation = observation[np.newaxis]
+        seen = self.prepare(observation)
+        actions, _ = self.model.predict(seen, deterministic=deterministic, **masks)
+        return actions if is_batch else actions[0], None
 
 
 class _Budget(BaseCallback):

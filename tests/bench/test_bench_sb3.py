@@ -1,4 +1,5 @@
 import importlib
+import pkgutil
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +15,8 @@ from agents.representations import represent
 from agents.sb3 import SB3Agent, SceneExtractor
 from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
 from agents.sb3.vec_env import NativeVecEnv
-from dragonfly_env import ConvergenceWarning, InputError, Task, load_task
+from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states, load_task
+from dragonfly_env.features import observer_of
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
 
@@ -26,6 +28,8 @@ def one_thread():
 
 def make(representation, region_size=10):
     task = load_task("clip.npy", "track.txt", region_size=region_size)
+    if representation == "raw":
+        return gym.make("DragonflyTrackGame-v0", task=task)
     return represent(gym.make("DragonflyTrack-v0", task=task), representation, append="stage")
 
 
@@ -53,11 +57,16 @@ def test_ppo_learns_to_beat_greedy(clip):
     assert evaluate(agent.learn(12_000), env).ratio_to_greedy < 1
 
 
-@pytest.mark.parametrize("representation", ["state", "centered", "pixels", "scene"])
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+KINDS = ["state", "centered", "pixels", "scene"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "representation"),
+    [(name, kind) for name in ALGORITHMS for kind in (["raw"] if "cnn" in name else KINDS)],
+)
 def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, representation):
     env = make(representation)
-    brief = {"learning_starts": 32} if algorithm == "dqn" else {"n_steps": 4}
+    brief = {"learning_starts": 32} if "dqn" in algorithm else {"n_steps": 4}
     if "ppo" in algorithm:
         brief.update(batch_size=64, n_epochs=1)
     agent = SB3Agent(env, algorithm=algorithm, **brief)
@@ -68,8 +77,19 @@ def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, repr
     assert after.isfinite().all()
     assert not after.equal(before)
     has_cnn = any(isinstance(layer, torch.nn.Conv2d) for layer in agent.model.policy.modules())
-    assert has_cnn == (representation == "pixels")
-    assert evaluate(agent, env).regret >= 0
+    assert has_cnn == (representation in ("pixels", "raw"))
+    states = next(batch for batch in labeled_states(env) if batch.stage == 2)
+    scenario = env.unwrapped.scenario
+    one_by_one = [
+        agent.act(observer_of(env).one(scenario, 2, state), {"action_mask": np.ones(5)})
+        for state in states.states.tolist()
+    ]
+    assert agent.predict(states.observations)[0].tolist() == one_by_one
+
+
+def test_the_cnn_agents_take_only_the_scene(clip):
+    with pytest.raises(InputError, match="Elsewhere, use dqn"):
+        SB3Agent(make("pixels"), algorithm="dqn-cnn")
 
 
 def test_maskable_ppo_never_takes_a_blocked_action(clip):
@@ -103,11 +123,20 @@ def test_a_benchmark_run_is_plain_training_whatever_its_checkpoints(clip):
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn", "a2c"])
 def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
     config = importlib.import_module(f"agents.sb3.zoo.{algorithm}").hyperparams
-    assert set(config) == {name for name in gym.registry if name.startswith("DragonflyTrack")}
+    ids = {name for name in gym.registry if name.startswith("DragonflyTrack")}
+    assert set(config) == ids - ({"DragonflyTrackGame-v0"} if algorithm == "a2c" else set())
     for env_id, settings in config.items():
-        own = {name: settings[name] for name in settings.keys() - {"env_kwargs", "vec_env_wrapper"}}
-        env = gym.make(env_id, **settings.get("env_kwargs", {}))
-        expected = settings_for(algorithm, env.observation_space)
+        own = {name: settings[name] for name in settings.keys() - {"vec_env_wrapper"}}
+        # RL Zoo's --env-kwargs replaces the settings' own, so none may be needed.
+        env = gym.make(env_id, task=1)
+        if settings["policy"] == "MultiInputPolicy":
+            env = pkgutil.resolve_name(own.pop("env_wrapper"))(env)
+            expected, _ = gym.make(env_id, task=1, append="stage").reset()
+            np.testing.assert_equal(env.reset()[0], expected)
+        is_game = "Game" in env_id
+        expected = settings_for(algorithm + "-cnn" * is_game, env.observation_space)
+        if is_game:
+            del expected["device"]
         if "Scene" in env_id:
             expected["policy_kwargs"]["features_extractor_class"] = SceneExtractor
             clipping = {"min_reward": expected.pop("min_reward")}
