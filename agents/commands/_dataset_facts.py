@@ -64,7 +64,7 @@ def dataset_facts(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield "Copy", f"{name} was left out, as a copy of {kept}"
     yield "Skipped", _count(len(dataset.skipped), "clip") if dataset.skipped else "none"
     for name, reason in dataset.skipped:
-        yield "", f"{name}: {reason}"
+        yield from (("", line) for line in f"{name}: {reason}".splitlines())
 
 
 def _measure(task: Task) -> Difficulty | None:

@@ -14,6 +14,10 @@ from dragonfly_env.footage.video.source import Source
 _MARGIN = 0.02
 _MOST_OUTSIDE = 0.1
 _AS_WRITTEN = "scale=1 takes them as written"
+_OWN_AXES = (
+    "Such positions may have axes of their own, so give y_axis= too ('up', as in EthoVision, or "
+    "'down', as in an image), and origin= if their (0, 0) is not a corner of the frame."
+)
 
 
 def check_scale(scale: Any) -> np.ndarray:
@@ -39,11 +43,10 @@ def to_pixels(
     """
     size = np.array([source.width, source.height])
     if track.sizes is not None and (track.sizes == size).all():
-        advice = track.advice if track.is_guess else track.advice and f"Or give {track.advice}"
         raise InputError(
             f"every box in {path} is {source.width}×{source.height}, as the video is. If those "
-            "columns give the image's size, rename them, as in image_width and image_height. "
-            f"{advice}".strip()
+            "columns give the image's size, rename them, as in image_width and image_height."
+            + ("" if track.is_guess else track.advice)
         )
     if scale is None:
         # A crop has a size of its own.
@@ -54,7 +57,12 @@ def to_pixels(
         sizes = None if track.sizes is None else track.sizes * scale
         track = replace(track, points=track.points * scale, sizes=sizes)
     y_axis = y_axis or track.y_axis
-    if y_axis is None:
+    if y_axis is None and track.unit:
+        track = track.doubting(
+            f"{path} gives positions in {track.unit!r}, and was read with y growing downward. "
+            "Give y_axis='up' (as in EthoVision), or y_axis='down' to confirm that."
+        )
+    elif y_axis is None:
         raise InputError(
             f"{path} doesn't say which way y grows. Give y_axis='up' (as in Argus and "
             "DLTdv 5 to 7) or y_axis='down', and check the result with "
@@ -85,7 +93,8 @@ def _check_guessed_boxes(
     if 1 / 4 < share < 1 and (overhang > 0).any(axis=1).mean() > 1 / 2:
         raise InputError(
             f"{path} has no header, and its boxes would cover {share:.0%} of the frame and mostly "
-            f"reach outside it. They may be two objects, or two corners. {track.advice}"
+            "reach outside it. They may be two objects, or two corners. If they are right, name "
+            "their format."
         )
 
 
@@ -93,7 +102,7 @@ def _check_stated_units(track: Track, path: Path, source: Source) -> None:
     if track.unit:
         raise InputError(
             f"{path} gives positions in {track.unit!r}, not in pixels. Give scale=, the number of "
-            f"pixels in one such unit ({_AS_WRITTEN})."
+            f"pixels in one such unit ({_AS_WRITTEN}). {_OWN_AXES}"
         )
     if track.resolution not in (None, (source.width, source.height)):
         width, height = track.resolution or ()
@@ -116,16 +125,15 @@ def _check_extent(track: Track, path: Path, size: np.ndarray, beyond: np.ndarray
     if largest <= 1.5:
         raise InputError(
             f"{found} If they are normalized, give scale=({width}, {height}). If they are in "
-            f"meters, give the pixels in a meter as scale= ({_AS_WRITTEN})."
+            f"meters, give the pixels in a meter as scale= ({_AS_WRITTEN}). {_OWN_AXES}"
         )
     if largest < size.max() / 40:
         raise InputError(
             f"{found} If they are in meters or another unit, give the pixels in one unit as "
-            f"scale= ({_AS_WRITTEN})."
+            f"scale= ({_AS_WRITTEN}). {_OWN_AXES}"
         )
     if (beyond > 0).any(axis=1).mean() > _MOST_OUTSIDE or (beyond > size / 2).any():
         raise InputError(
             f"{found} If they were made at another resolution or in another unit, give scale=, "
-            f"the factor that turns them into this video's pixels ({_AS_WRITTEN}). If their (0, 0) "
-            "is not the frame's corner, give origin=."
+            f"the factor that turns them into this video's pixels ({_AS_WRITTEN}). {_OWN_AXES}"
         )

@@ -32,3 +32,13 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{path} can't be read as {kind}: {error}") from error
+
+
+@contextmanager
+def _ending_with(advice: str) -> Iterator[None]:
+    """Add `advice` to any refusal."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"{error}{advice}",)
+        raise

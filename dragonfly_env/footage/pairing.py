@@ -11,7 +11,7 @@ from dragonfly_env.errors import InputError, one_of, real_number, whole_number
 from dragonfly_env.footage._doubts import doubt_zeros, meets_lost_frames
 from dragonfly_env.footage.choices import choose_region_size, choose_stride
 from dragonfly_env.footage.coordinates import check_scale, to_pixels
-from dragonfly_env.footage.files import existing_path
+from dragonfly_env.footage.files import _ending_with, existing_path
 from dragonfly_env.footage.timing import Gap, align, check_gaps, describe_gaps, find_gaps
 from dragonfly_env.footage.tracks import Reading, Track, read_track
 from dragonfly_env.footage.video import Clip, open_video
@@ -96,7 +96,9 @@ def pair(
         )
 
     source = open_video(video).source
-    labeled, rows = align(rows, path, source, frame_offset)
+    caution = rows.advice if rows.is_guess else ""
+    with _ending_with(caution):
+        labeled, rows = align(rows, path, source, frame_offset)
     wanted = range(source.count)[first_frame:stop_frame]
     is_wanted = (labeled >= wanted.start) & (labeled < wanted.stop)
     if is_wanted.sum() < 2:
@@ -105,7 +107,8 @@ def pair(
     if meets_lost_frames(reading.track, source, frame_offset, stop_frame):
         rows = rows.doubting(source.damage)
     labeled = labeled[is_wanted]
-    rows = to_pixels(rows.take(is_wanted), path, source, scale, y_axis, corner)
+    with _ending_with(caution):
+        rows = to_pixels(rows.take(is_wanted), path, source, scale, y_axis, corner)
     doubts = tuple(doubt for doubt, option in rows.doubts if settled.get(option) is None)
     frames = range(labeled[0], labeled[-1] + 1)
     notes = [*source.notes, *filter(None, [source.damage]), *rows.notes]

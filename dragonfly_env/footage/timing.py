@@ -21,7 +21,11 @@ _ROWS_ARE_FRAMES = (
 
 def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple[np.ndarray, Track]:
     """The video's frames that have a position, in order, and the track's rows for them."""
-    if offset is None and track.default_offset:
+    # A track that spans the video as it stands was made on just these frames.
+    is_whole = track.frames is not None and np.array_equal(
+        [track.frames.min(), track.frames.max()], [0, source.count - 1]
+    )
+    if offset is None and track.default_offset and not is_whole:
         implied, reason = track.default_offset
         track = track.noting(f"frame_offset is {implied}: {reason}.")
         if track.frames is None:

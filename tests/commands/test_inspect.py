@@ -41,6 +41,7 @@ def test_the_contact_sheet_shows_a_flipped_axis(command, ball):
     assert close_ups_on_the_ball("sheets/flipped.png") == 0
 
 
+@pytest.mark.slow
 def test_it_finds_the_cut_in_a_real_clip(command, data):
     clip = data / "clips/bird_001"
     _, out, _ = command("inspect", "--video", f"{clip}.mp4", "--track", f"{clip}.txt")

@@ -66,6 +66,7 @@ def test_the_videos_are_webm_in_color_and_follow_the_ball(command, ball):
 
 
 @pytest.mark.parametrize("agent", ["lookahead", "rollout", "neuro-dp"])
+@pytest.mark.slow
 def test_another_agent_plans(agent, command, ball):
     for name in (agent, "exact-dp", "greedy"):
         flags = ["--agent", name, "--out", name, "--videos=none", "--representation=noise"]
@@ -104,6 +105,7 @@ def snapshot(folder):
 
 
 @pytest.mark.parametrize("room", [0, 0.5, 0.999])
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_earlier_plan_and_names_the_file(command, ball, room):
     resource = pytest.importorskip("resource")
     command("plan", *ball, "--out=a")
@@ -130,6 +132,7 @@ def test_an_interrupted_plan_changes_nothing(command, ball, monkeypatch):
     assert snapshot("a") == before
 
 
+@pytest.mark.slow
 def test_the_next_plan_clears_what_a_killed_one_left(command, ball):
     script = (
         "import os, agents.cli, agents.commands.videos as videos;"
@@ -180,6 +183,7 @@ def test_a_missing_track_is_told_what_works(command):
     assert (status, "keyframes" in err, Path("a").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_agents_and_representations_are_named_as_for_bench(command, ball):
     flags = [*ball, "--videos=none", "--overwrite", "--out=a"]
     assert "px² by exact-dp" in command("plan", *flags)[1]

@@ -31,6 +31,7 @@ def test_episodes_cover_the_clip_and_equal_those_of_load_task(add_clip, wander):
         assert pickle.loads(pickle.dumps(task)).clip == "a"
 
 
+@pytest.mark.slow
 def test_the_choice_gives_tasks_that_reward_planning(add_clip, wander):
     for seed in range(4):
         folder = add_clip(f"clip{seed}", wander(150, seed), size=14 + 4 * seed)
@@ -166,6 +167,16 @@ def test_unusable_clips_are_named_in_one_warning(add_clip, wander):
         load_tasks(folder, strict=True)
 
 
+def test_one_clip_shows_the_rows_of_a_layout_that_many_share(add_clip, wander):
+    for name in "abc":
+        folder = add_clip(name, wander(20))
+        (folder / f"{name}.csv").write_text("east,north\n30,40\n")
+    with pytest.raises(InputError) as refusal:
+        load_tasks(folder)
+    message = str(refusal.value)
+    assert (message.count("has no known layout"), message.count("Its first rows")) == (3, 1)
+
+
 def test_several_objects_give_the_longest_unless_one_is_selected(add_clip, wander):
     folder = add_clip("a", wander(30))
     rows = [f"{i},moth,{50 + i},60" for i in range(12)] + [
@@ -210,6 +221,7 @@ def test_a_folder_with_no_clips_is_refused(add_clip, wander, tmp_path):
         load_tasks(tmp_path, stride=2)
 
 
+@pytest.mark.slow
 def test_real_clips_are_split_at_their_cuts(data, tmp_path):
     for name in ("V_BIRD_001", "V_DRONE_045"):
         for path in (data / "flights").glob(f"{name}*"):

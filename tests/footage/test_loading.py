@@ -132,9 +132,9 @@ def test_min_confidence_drops_doubtful_points(load):
     ],
 )
 def test_coordinates_that_are_not_pixels_are_refused_until_scaled(text, message, scale, load):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=f"{message}.*y_axis="):
         load(text, 2)
-    assert load(text, 2, scale=scale).targets.tolist() == [[50, 50], [100, 40]]
+    assert load(text, 2, scale=scale, y_axis="down").targets.tolist() == [[50, 50], [100, 40]]
 
 
 def test_a_target_may_leave_the_frame(load):
@@ -222,6 +222,7 @@ def test_pair_takes_the_options_of_load_task():
     assert defaults(pair) == defaults(load_task)
 
 
+@pytest.mark.slow
 def test_the_command_starts_without_any_reader():
     heavy = {"charset_normalizer", "cv2", "h5py", "numba", "openpyxl", "scipy", "tifffile"}
     code = "import sys, agents.cli; print(*sys.modules)"

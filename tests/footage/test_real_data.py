@@ -20,6 +20,7 @@ def centers(boxes):
 
 @pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
 @pytest.mark.parametrize("name", CLIPS)
+@pytest.mark.slow
 def test_a_clip_with_boxes(name, data):
     video, track = data / f"clips/{name}.mp4", data / f"clips/{name}.txt"
     task = load_task(video, track)
@@ -29,6 +30,7 @@ def test_a_clip_with_boxes(name, data):
     assert_array_equal(task.targets[is_known], expected[is_known])
 
 
+@pytest.mark.slow
 def test_the_gap_in_bird_004_is_crossed_in_a_straight_line(data):
     with pytest.warns(GapWarning, match="frames 142–145"):
         task = load_task(data / "clips/bird_004.mp4", data / "clips/bird_004.txt")
@@ -37,6 +39,7 @@ def test_the_gap_in_bird_004_is_crossed_in_a_straight_line(data):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "h5"])
+@pytest.mark.slow
 def test_the_mouse(suffix, data):
     table = np.loadtxt(data / "clips/mouse.csv", delimiter=",", skiprows=3)
     for i, part in enumerate(["snout", "leftear", "rightear", "tailbase"]):

@@ -149,11 +149,19 @@ def _add(
                 doubt = f"{track.name} was used, and may belong to another video of that name."
                 dataset.doubts.append((found.name, doubt))
     if len(dataset.clips) > count:
-        dataset.doubts += [(found.name, f"A track was left out: {why}") for why in failures]
+        dataset.doubts += [(found.name, f"A track was left out: {_gist(why)}") for why in failures]
     elif original:
         dataset.copies.append((found.name, original))
     else:
-        dataset.skipped.append((found.name, "\n".join(dict.fromkeys(failures))))
+        reason = "\n".join(dict.fromkeys(failures))
+        if any("\n" in earlier for _, earlier in dataset.skipped):
+            reason = " ".join(dict.fromkeys(map(_gist, failures)))
+        dataset.skipped.append((found.name, reason))
+
+
+def _gist(refusal: str) -> str:
+    """A refusal without its rows and its advice on `columns=`, which one clip can show for all."""
+    return refusal.partition("\n")[0]
 
 
 def _join_shared_footage(dataset: Dataset) -> None:

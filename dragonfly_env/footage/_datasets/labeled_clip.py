@@ -10,14 +10,11 @@ import numpy as np
 from dragonfly_env.footage._datasets.episodes import Flight
 from dragonfly_env.footage.choices import choose_region_size
 from dragonfly_env.footage.coordinates import check_scale
-from dragonfly_env.footage.files import existing_path
 from dragonfly_env.footage.pairing import Pairing, pair
 from dragonfly_env.footage.timing import describe_gaps
 from dragonfly_env.footage.tracks._absence import check_marker, without_markers
-from dragonfly_env.footage.tracks._roles import check_roles
 from dragonfly_env.footage.tracks._selection import main_names
-from dragonfly_env.footage.tracks.file import TrackFile
-from dragonfly_env.footage.tracks.reading import _named, _read_columns, _recognize
+from dragonfly_env.footage.tracks.reading import _opened
 from dragonfly_env.footage.video import Clip
 from dragonfly_env.frames import Footage
 from dragonfly_env.task import Task
@@ -88,13 +85,10 @@ class LabeledClip:
 
 def count_positions(track: Path, options: dict[str, Any]) -> dict[str, int]:
     """The number of positions of each object in a track file, under `load_task`'s options."""
-    marker, format = check_marker(options.get("missing")), options.get("format")
-    file = TrackFile(existing_path("track", track), missing=marker)
-    if options.get("columns") is not None:
-        objects = _read_columns(file, check_roles(options["columns"]), format)
-    else:
-        objects = (_recognize(file) if format is None else _named(format)).read(file)
-    tracks = {name: without_markers(objects[name](), marker) for name in main_names(objects)}
+    missing = options.get("missing")
+    with _opened(track, options.get("format"), options.get("columns"), missing) as opened:
+        objects, marker = opened[2], check_marker(missing)
+        tracks = {name: without_markers(objects[name](), marker) for name in main_names(objects)}
     return {name: int(track.is_labeled.sum()) for name, track in tracks.items()}
 
 

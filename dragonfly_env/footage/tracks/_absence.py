@@ -1,12 +1,13 @@
 """The one rule for "not seen", which holds in every format."""
 
+import re
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks.cells import is_number, plain_name, rough_number, words_of
+from dragonfly_env.footage.tracks.cells import is_number, rough_number, truth, words_of
 from dragonfly_env.footage.tracks.columns import Columns
 from dragonfly_env.footage.tracks.record import Track
 
@@ -16,7 +17,11 @@ Marker = tuple[float, float] | str | None
 SEEN_WORDS = ("visible", "visibility", "vis", "exist", "exists", "present", "detected", "found")
 UNSEEN_WORDS = ("missing", "absent", "absence", "lost", "outside", "invisible", "outofview")
 
-_TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+_HIDDEN_WORDS = (*UNSEEN_WORDS, "occluded", "occlusion", "hidden", "invalid", "outofframe")
+# The name of a column that may say whether the target was seen, with its words run together.
+_FLAG = re.compile(
+    rf"(?:is)?(not|non|un)?(?:({'|'.join(_HIDDEN_WORDS)})|{'|'.join(SEEN_WORDS)}|seen|valid|inview)"
+)
 _NEAR_PIXELS = 8
 
 
@@ -73,16 +78,22 @@ def _is_at(track: Track, position: tuple[float, float]) -> np.ndarray:
     return np.asarray(np.isclose(written, position, rtol=1e-9, atol=1e-9).all(axis=1))
 
 
+def unseen_value(name: str) -> bool | None:
+    """The value with which a column of this name marks a target as not seen, if it is a flag."""
+    words = words_of(name)
+    runs = ("".join(words[i : i + n]) for n in (4, 3, 2, 1) for i in range(len(words)))
+    match = next(filter(None, map(_FLAG.fullmatch, runs)), None)
+    return match and bool(match[1]) != bool(match[2])
+
+
 def without_flagged(track: Track, columns: Columns, place: int, name: str) -> Track:
     """Remove the rows that a column such as `visible` or `missing` marks as not seen."""
-    cells = columns.text(place)
-    meanings = {cell: _TRUTHS.get(cell.casefold(), rough_number(cell)) for cell in set(cells)}
-    values = np.array([meanings[cell] for cell in cells], float)
-    if ((values > 0) & (values < 1)).any():
+    meanings = {cell: truth(cell) for cell in set(columns.cells[place])}
+    values = np.array([meanings[cell] for cell in columns.cells[place]], float)
+    if ((values > 0) & (values < 1)).any() or np.isnan(values).all():
         # MOT's visibility is the share that shows, and a hidden object's box is still right.
-        return track
-    says_unseen = plain_name(name) in UNSEEN_WORDS or set(words_of(name)) & set(UNSEEN_WORDS)
-    is_unseen = values > 0 if says_unseen else values == 0
+        return track.noting(f"{name[:80]!r} is not true or false, so it makes no gaps.")
+    is_unseen = values > 0 if unseen_value(name) else values == 0
     if not is_unseen.any():
         return track
     return track.without(is_unseen).noting(f"Rows that {name[:80]!r} marks as not seen are gaps.")

@@ -1,23 +1,21 @@
 """From a table, and the knowledge of which column holds what, to the table's objects."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._absence import without_flagged
-from dragonfly_env.footage.tracks._advice import spell
+from dragonfly_env.footage.tracks._absence import unseen_value, without_flagged
 from dragonfly_env.footage.tracks._owners import Crowd, number_names
 from dragonfly_env.footage.tracks._plausibility import move_apart
 from dragonfly_env.footage.tracks._selection import Spare, listing
-from dragonfly_env.footage.tracks.cells import is_missing, readings
-from dragonfly_env.footage.tracks.columns import Columns
+from dragonfly_env.footage.tracks.cells import is_missing, readings, rough_number
+from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.headings import Headings, Position
+from dragonfly_env.footage.tracks.headings import Position
 from dragonfly_env.footage.tracks.record import Objects, Track, group_rows, object_name
 from dragonfly_env.footage.tracks.table import Row
 
@@ -34,16 +32,23 @@ class Layout:
         positions: the columns of each object or body part.
         frames: the columns of frame numbers, which must agree.
         clocks: the columns that must not go backward where there are no frame numbers.
-        owners: the columns that say whose each row is, or None if they are to be found.
         spares: further positions, which are read only if they are selected.
+        owners: the columns that say whose each row is, or None if they are to be found.
+        is_ragged: whether rows may differ in length. A short one is then a gap.
     """
 
     header: Row
     positions: dict[str, Position]
     frames: list[int]
     clocks: list[int]
+    spares: dict[str, Position]
     owners: list[int] | None = None
-    spares: dict[str, Position] = field(default_factory=dict)
+    is_ragged: bool = False
+
+    @property
+    def position_places(self) -> set[int]:
+        """The columns of all the positions."""
+        return {i for own in (self.positions | self.spares).values() for i in own.places}
 
 
 def read_objects(file: TrackFile, layout: Layout) -> Objects:
@@ -54,14 +59,22 @@ def read_objects(file: TrackFile, layout: Layout) -> Objects:
 class _Reader:
     def __init__(self, file: TrackFile, layout: Layout) -> None:
         self._file, self._layout, self._header = file, layout, layout.header
-        self._headings = headings = Headings(layout.header.cells)
+        self._headings = headings = file.table.headings(layout.header)
         self._first = next(iter(layout.positions.values()))
         names = layout.owners
         if names is None:
             names = headings.owners + headings.likely_owners + headings.labels
         order = layout.frames or layout.clocks
-        self._columns = self._read([*self._places(self._first), *order, *names])
+        starts = [i for i, name in enumerate(headings.names) if name == "startframe"][:1]
+        self._columns = self._read([*self._first.places, *order, *names, *starts])
         self._frames = self._frame_numbers()
+        self._offset = self._count_from(starts[0]) if starts else None
+        self._unused_flags = [
+            f"{self._name(place)[:80]!r} may say whether the target was seen, and was not used. "
+            f"To use it, give columns={{'visible': {place}}}."
+            for place in sorted(set(range(len(headings.names))) - layout.position_places)
+            if unseen_value(self._name(place)) is not None
+        ]
         self._parsed: tuple[Position, Track] | None = None
 
     def objects(self) -> Objects:
@@ -79,14 +92,11 @@ class _Reader:
                 "are different objects, pick one with select=."
             )
         objects: Objects = {}
-        for part, position in positions.items():
-            for owner, rows in spare_groups.items():
-                objects[object_name(owner, part)] = Spare(partial(self._track, position, rows))
-        for owner, rows in groups.items():
-            for part, position in positions.items():
-                get: Callable[[], Track] = partial(self._track, position, rows, doubt)
-                name = object_name(owner, part)
-                objects[name] = Spare(get) if part in layout.spares else get
+        for (owner, rows), (part, position) in product(spare_groups.items(), positions.items()):
+            objects[object_name(owner, part)] = Spare(self._track, position, rows)
+        for (owner, rows), (part, position) in product(groups.items(), positions.items()):
+            kind = Spare if part in layout.spares else partial
+            objects[object_name(owner, part)] = kind(self._track, position, rows, doubt)
         return objects
 
     def _find_owners(self) -> tuple[list[int], list[int]]:
@@ -121,12 +131,7 @@ class _Reader:
         layout, headings = self._layout, self._headings
         places = headings.likely_owners
         if self._frames is not None:
-            positions = (layout.positions | layout.spares).values()
-            used = {
-                *layout.frames,
-                *layout.clocks,
-                *(i for p in positions for i in self._places(p)),
-            }
+            used = {*layout.frames, *layout.clocks, *layout.position_places}
             others = [place for place in range(len(self._header.cells)) if place not in used]
             places = places + headings.labels + others[:_MOST_COLUMNS_SEARCHED]
         found = self._read(places, ragged=True)
@@ -144,25 +149,31 @@ class _Reader:
     def _frame_numbers(self) -> np.ndarray | None:
         numbers = [self._columns.frames(place) for place in self._layout.frames]
         if any((other != numbers[0]).any() for other in numbers[1:]):
-            best = max(range(len(numbers)), key=lambda i: len(np.unique(numbers[i])))
-            raise InputError(
-                f"{self._file.path}, line {self._header.line}: the header must name the frame at "
-                f"most once, and {listing([self._name(i) for i in self._layout.frames])} differ. "
-                f"Say which to use: {spell({'frame': self._layout.frames[best]}, self._header)}"
-            )
+            names = listing([self._name(place) for place in self._layout.frames])
+            problem = f"the header must name the frame at most once, and {names} differ"
+            raise self._file.table.refusal(problem, self._header)
         return numbers[0] if numbers else None
+
+    def _count_from(self, place: int) -> tuple[int, str] | None:
+        """Frames that come before their own start count from it, as ezTrack's do."""
+        cells = self._columns.cells[place]
+        starts = np.nan_to_num(list(map(rough_number, cells))).clip(0, MAX_NUMBER).astype(np.int64)
+        if self._frames is None or not (self._frames < starts).any():
+            return None
+        self._frames = self._frames + starts - starts.min()
+        return int(starts.min()), f"the frames count from {self._name(place)[:80]!r}"
 
     def _track(self, position: Position, rows: np.ndarray | None, doubt: str = "") -> Track:
         if self._parsed is None or self._parsed[0] is not position:
             self._parsed = position, self._all_rows(position)
         track = self._parsed[1]
         track = self._in_order(track if rows is None else track.take(rows), rows)
-        if position is self._first and self._layout.spares:
+        if position is self._first:
             track = self._mention_spares(track)
-        return track.doubting(doubt) if doubt else track
+        return replace(track, notes=(*track.notes, *self._unused_flags)).doubting(doubt)
 
     def _all_rows(self, position: Position) -> Track:
-        places, columns = self._places(position), self._columns
+        places, columns = position.places, self._columns
         if not set(places) <= set(columns.cells):
             columns = self._read(places)
         point, size, far_corner = position.point, position.size, position.far_corner
@@ -172,53 +183,43 @@ class _Reader:
             values[:, 2:] -= values[:, :2]
         elif size and position.is_center:
             values[:, :2] -= values[:, 2:] / 2
-        first = 0
-        if self._frames is not None and self._frames.min() > 0:
-            first = int(bool(_COUNTS_FROM_1.search(self._name(self._layout.frames[0]))))
+        frames, unit = self._frames, self._file.table.unit(self._header, point[0])
+        name = self._name(self._layout.frames[0]) if frames is not None and frames.min() > 0 else ""
+        first = int(bool(_COUNTS_FROM_1.search(name)))
         track = replace(
             Track.of_boxes(values) if size or far_corner else Track(values),
-            frames=None if self._frames is None else self._frames - first,
+            frames=None if frames is None else frames - first,
             confidence=columns.numbers(*position.confidence)[:, 0] if position.confidence else None,
             is_blank=columns.is_blank,
             may_count_from_1=not first,
-            unit=self._file.table.unit(self._header, point[0]),
+            unit=unit,
+            y_axis=None if unit else "down",
             gives_corner=not position.is_center,
-            advice=spell({"x": point[0], "y": point[1]}, self._header),
+            default_offset=self._offset,
+            advice=self._file.table.advice(self._header),
         ).without(is_absent)
+        track = track.doubting(columns.uneven if self._header.filled else "")
         for place in position.visibility:
             track = without_flagged(track, columns, place, self._name(place))
-        if far_corner:
-            self._check_corners((values[:, 2:] < 0).any(axis=1) & ~is_absent, track)
+        if far_corner and (is_inverted := (values[:, 2:] < 0).any(axis=1) & ~is_absent).any():
+            raise InputError(
+                f"{self._file.path}, line {columns.lines[int(is_inverted.argmax())]}: the box's "
+                "second corner lies left of or above its first. If these are two objects, pick one "
+                f"by its columns, or for x1,y1,x2,y2 with select=1 or select=2.{track.advice}"
+            )
         return track
 
-    def _check_corners(self, is_inverted: np.ndarray, track: Track) -> None:
-        if is_inverted.any():
-            raise InputError(
-                f"{self._file.path}, line {self._columns.lines[int(is_inverted.argmax())]}: the "
-                "box's second corner lies left of or above its first. If these are two objects, "
-                f"pick one{' with select=1 or select=2, or' if self._is_pair else ''} by its "
-                f"columns: {track.advice}"
-            )
-
-    @property
-    def _is_pair(self) -> bool:
-        """Whether the box's two corners, x1,y1 and x2,y2, may be two objects instead."""
-        spares = [spare.point for spare in self._layout.spares.values()]
-        return self._first.point in spares and self._first.far_corner in spares
-
     def _mention_spares(self, track: Track) -> Track:
-        path, names = self._file.path, list(self._layout.spares)
-        if self._is_pair and track.sizes is not None:
-            names = [name for name in names if name not in ("1", "2")]
-            if move_apart(track.points[track.is_labeled], track.sizes[track.is_labeled]):
-                corners = [*self._first.point, *self._first.far_corner]
-                box = spell(dict(zip(("x", "y", "x2", "y2"), corners, strict=True)), self._header)
-                track = track.doubting(
-                    f"x1,y1,x2,y2 in {path} were read as one box, but its corners move apart, so "
-                    "they may be two objects. Pick one with select=1 or select=2, or confirm the "
-                    f"box with {box}"
-                )
-        if not names:
+        path, spares, box = self._file.path, self._layout.spares, self._first
+        corners = [name for name, own in spares.items() if own.point in (box.point, box.far_corner)]
+        if len(corners) == 2 and move_apart(track):
+            roles = dict(zip(("x", "y", "x2", "y2"), box.point + box.far_corner, strict=False))
+            track = track.doubting(
+                f"x1,y1,x2,y2 in {path} were read as one box, but its corners move apart, so they "
+                "may be two objects. Pick one with select=1 or select=2, or confirm the box with "
+                f"columns={roles}"
+            )
+        if not (names := [name for name in spares if name not in corners]):
             return track
         sentence = f"{path} also has x and y columns for {listing(names)}. select= picks those."
         return track.doubting(sentence) if any(map(str.isdigit, names)) else track.noting(sentence)
@@ -243,15 +244,18 @@ class _Reader:
         return track
 
     def _read(self, places: list[int], *, ragged: bool = False) -> Columns:
-        keep_blank = not self._layout.frames
-        return self._file.table.below(self._header, places, keep_blank=keep_blank, ragged=ragged)
+        layout = self._layout
+        owners = self._headings.owners if layout.owners is None else layout.owners
+        return self._file.table.below(
+            self._header,
+            places,
+            keep_blank=not layout.frames,
+            ragged=ragged or layout.is_ragged,
+            keys=layout.frames + owners if layout.is_ragged else (),
+        )
 
     def _name(self, place: int) -> str:
         return self._header.cells[place].strip()
-
-    @staticmethod
-    def _places(own: Position) -> list[int]:
-        return [*own.point, *own.size, *own.far_corner, *own.confidence, *own.visibility]
 
 
 def _time(cell: str) -> list[float]:

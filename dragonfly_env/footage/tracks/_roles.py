@@ -2,16 +2,18 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise
 from dragonfly_env.footage.tracks._layout import Layout
 from dragonfly_env.footage.tracks.cells import is_missing, is_number, plain_name
-from dragonfly_env.footage.tracks.headings import Headings, Position
+from dragonfly_env.footage.tracks.headings import Position
 from dragonfly_env.footage.tracks.table import Row, Table
 
 Roles = dict[str, str | int | None]
@@ -37,9 +39,7 @@ def check_roles(columns: Any) -> Roles:
                 f"columns has {'a second' if role in roles else 'no'} role {key!r}. The roles are "
                 f"{', '.join(_ROLES)}, as in {_EXAMPLE}"
             )
-        is_place = (
-            isinstance(column, Integral) and not isinstance(column, bool) and int(column) >= 0
-        )
+        is_place = isinstance(column, int | np.integer) and type(column) is not bool and column >= 0
         if not (is_place or column is None or isinstance(column, str)):
             raise InputError(
                 f"columns gives {column!r} for {role}. Give a name or a number from 0: {_EXAMPLE}"
@@ -78,10 +78,8 @@ def layout_from(table: Table, roles: Roles) -> Layout:
     places = {role: _place(table, header, column) for role, column in roles.items()}
     taken = [place for own in places.values() for place in own]
     if len(set(taken)) < len(taken):
-        raise InputError(
-            f"columns gives one column of {table.path} two roles. {advise(table, header)}"
-        )
-    headings = Headings(header.cells)
+        raise InputError(f"columns gives a column of {table.path} two roles.{table.advice(header)}")
+    headings = table.headings(header)
 
     def role(name: str, usual: list[int]) -> list[int]:
         return places.get(name, [place for place in usual if place not in taken])
@@ -94,10 +92,9 @@ def layout_from(table: Table, roles: Roles) -> Layout:
         known = [own for own in (positions | spares).values() if own.point == point]
         own = known[-1] if known else headings.position_at(point)
         shape = {"size": pair("w", "h"), "far_corner": pair("x2", "y2")}
-        positions = {"": replace(own, is_center=bool(pair("cx")), **shape)}
-        spares = {}
+        positions, spares = {"": replace(own, is_center=bool(pair("cx")), **shape)}, {}
     if not positions:
-        raise InputError(f"{table.path} has no columns named x and y. {advise(table, header)}")
+        raise table.refusal("no columns are named x and y", header)
 
     def completed(found: dict[str, Position]) -> dict[str, Position]:
         return {
@@ -113,38 +110,36 @@ def layout_from(table: Table, roles: Roles) -> Layout:
     frames, owners = role("frame", headings.frames), places.get("id")
     if owners is None and set(headings.owners) & set(taken):
         owners = role("id", headings.owners)
-    return Layout(header, completed(positions), frames, clocks, owners, completed(spares))
+    return Layout(header, completed(positions), frames, clocks, completed(spares), owners, True)
 
 
 def _header(table: Table, roles: Roles) -> Row:
     """The row that holds the given names, or else the one above the numbers, or a made-up one."""
     names = [column for column in roles.values() if isinstance(column, str)]
-    if names:
-        best = max(
-            table.head, key=lambda row: sum(bool(_find(row, n)) for n in names), default=None
-        )
-        if best and any(_find(best, name) for name in names):
-            return best
+    counts = [sum(bool(_find(row, name)) for name in names) for row in table.head]
+    if any(counts):
+        return table.head[counts.index(max(counts))]
     if table.usual_header:
         return table.usual_header
-    numbered = [column for role, column in roles.items() if role in _GEOMETRY]
+    numbered = [i for role, i in roles.items() if role in _GEOMETRY and isinstance(i, int)]
     rows = [row for row in table.head if not table.is_comment(row)]
 
     def is_data(row: Row) -> bool:
-        cells = [row.cells[i : i + 1] for i in numbered if isinstance(i, int)]
-        if not cells:
-            return row.is_data
-        fits = all(own and (is_number(own[0]) or is_missing(own[0])) for own in cells)
-        return fits and (row.is_data or any(own[0].strip() for own in cells))
+        cells = [row.cells[i].strip() if i < len(row.cells) else "no cell" for i in numbered]
+        fits = all(is_number(cell) or is_missing(cell) for cell in cells)
+        return fits and (row.is_data or any(cells))
 
-    start = next((i for i, row in enumerate(rows) if is_data(row)), None)
-    if start is None:
-        raise InputError(f"{table.path} has no numbers in the given columns. {advise(table)}")
-    width = max(len(row.cells) for row in rows[start:])
-    if start and len(rows[start - 1].filled) >= max(2, len(rows[start].filled) - 1):
-        return rows[start - 1]
-    above = max((row.line for row in table.head if row.line < rows[start].line), default=0)
-    return Row(above, [""] * width)
+    first = next(filter(is_data, chain(rows, table.rows(0))), None)
+    if first is None:
+        raise InputError(f"{table.path} has no numbers in the given columns.{table.advice()}")
+    width = max(len(row.cells) for row in [first, *rows] if row.line >= first.line)
+    above, lengths = [r for r in rows if r.line < first.line], Counter(len(r.filled) for r in rows)
+    fewest_names = max(2, len(first.filled) - 1)
+    # The first frames may be short rows, but numbers on a line unlike any other are a title.
+    while above and above[-1].is_data and lengths[len(above[-1].filled)] > 1:
+        first = above.pop()
+    is_named = above and len(above[-1].filled) >= fewest_names
+    return above[-1] if is_named else table.blank_header(first, width)
 
 
 def _find(header: Row, name: str) -> list[int]:
@@ -160,7 +155,5 @@ def _place(table: Table, header: Row, column: str | int | None) -> list[int]:
     if len(found) == 1 and found[0] < len(header.cells):
         return found
     count = f"{len(found)} columns named" if len(found) > 1 else "no column"
-    listed = (
-        f"Its header is {', '.join(header.filled)[:200]!r}" if header.filled else "It has no header"
-    )
-    raise InputError(f"{table.path} has {count} {column!r}. {listed}. {advise(table, header)}")
+    listed = f" Its header is {', '.join(header.filled)[:200]!r}." if header.filled else ""
+    raise InputError(f"{table.path} has {count} {column!r}.{listed}{table.advice(header)}")

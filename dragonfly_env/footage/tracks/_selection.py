@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dragonfly_env.errors import InputError
@@ -13,14 +12,8 @@ from dragonfly_env.footage.tracks.record import Objects, Track
 _MOST_LISTED = 60
 
 
-@dataclass(frozen=True)
-class Spare:
+class Spare(partial[Track]):
     """An object that is read only if it is selected, such as `head_x, head_y` beside `x, y`."""
-
-    get: Callable[[], Track]
-
-    def __call__(self) -> Track:
-        return self.get()
 
 
 def main_names(objects: Objects) -> list[str]:

@@ -4,13 +4,10 @@ import math
 import re
 import unicodedata
 
+_METERS = ("meter", "meters", "metre", "metres")
 LENGTH_UNITS = frozenset(
     {"m", "cm", "mm", "um", "µm", "μm", "nm", "micron", "microns", "in", "inch", "inches"}
-    | {
-        prefix + name
-        for prefix in ("", "centi", "milli", "micro")
-        for name in ("meter", "meters", "metre", "metres")
-    }
+    | {prefix + name for prefix in ("", "centi", "milli", "micro") for name in _METERS}
 )
 PIXEL_UNITS = frozenset({"px", "pix", "pixel", "pixels"})
 MIDDLES = ("center", "centre", "centroid", "mid", "middle")
@@ -19,6 +16,7 @@ _MISSING = frozenset(
     {"", "-", "--", "?", "#n/a", "<na>", "n/a", "na", "nan", "-nan", "none", "null"}
     | {sign + name for sign in ("", "+", "-", "−") for name in ("inf", "infinity", "∞")}
 )
+_TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _PLACES = frozenset({*MIDDLES, "left", "top", "right", "bottom"})
 _SYNTAX = {
@@ -65,6 +63,11 @@ def is_number(cell: str) -> bool:
 def rough_number(cell: str) -> float:
     """A reading of `cell`, or NaN: good enough to tell formats apart."""
     return next(iter(readings(cell).values()), math.nan)
+
+
+def truth(cell: str) -> float:
+    """As `rough_number`, but true is 1 and false is 0."""
+    return _TRUTHS.get(cell.strip().casefold(), rough_number(cell))
 
 
 def plain_name(cell: str) -> str:

@@ -27,6 +27,7 @@ class Columns:
     lines: list[int]
     cells: dict[int, list[str]]
     is_blank: np.ndarray
+    uneven: str = ""  # A sentence on the first row whose length is wrong.
 
     def text(self, column: int) -> list[str]:
         """A column's cells, trimmed."""
@@ -63,7 +64,9 @@ class Columns:
         found = {cell: readings(cell) for cell in set(cells) if not is_missing(cell)}
         if not all(found.values()):
             is_bad = [found.get(cell) == {} for cell in cells]
-            self._refuse(is_bad, cells, f"is not a number. {_IF_NOT_SEEN}")
+            is_words = np.reshape(is_bad, (-1, len(self.lines))).all(axis=1).any()
+            advice = "One of the columns holds only words" if is_words else _IF_NOT_SEEN
+            self._refuse(is_bad, cells, f"is not a number. {advice}")
         unsure = {cell for cell, values in found.items() if len(set(values.values())) > 1}
         marks = {mark for values in found.values() if len(values) == 1 for mark in values}
         if not marks:

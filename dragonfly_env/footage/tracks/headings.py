@@ -1,6 +1,7 @@
 """What the names in a plain table's header say: which columns hold what, and for which object."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dragonfly_env.footage.tracks._absence import SEEN_WORDS, UNSEEN_WORDS
@@ -36,22 +37,12 @@ _SIZE = (
 )
 _CONFIDENCES = ("conf", "confidence", "score", "likelihood", "prob", "probability")
 _FLAGS = (*SEEN_WORDS, *UNSEEN_WORDS)
-_USUAL = frozenset(
-    name for axes in (_POINT, _CENTER, _NEAR_CORNER, _FAR_CORNER) for name in axes[0]
-) - {"x1", "x2"}
+_CORNERS = frozenset(_NEAR_CORNER[0] + _FAR_CORNER[0]) - {"x1", "x2"}
 _NUMBERED_WORD = re.compile(rf"({'|'.join(['[xywh]|width|height', *_CONFIDENCES, *_FLAGS])})(\d+)")
 
 _BOX_WORDS = frozenset({"bb", "bbox", "bounding", "box", "rect", "roi"})
-_FILLERS = {
-    "pos",
-    "position",
-    "coord",
-    "coordinate",
-    "loc",
-    "location",
-    *PIXEL_UNITS,
-    *LENGTH_UNITS,
-}
+_UNITS = PIXEL_UNITS | LENGTH_UNITS
+_FILLERS = _UNITS | {"pos", "position", "coord", "coordinate", "loc", "location"}
 
 _NUMBERED = "(idx?|index|n[or]?|num|number)"
 _FRAME = re.compile(rf"frames?{_NUMBERED}?|slice")
@@ -89,15 +80,24 @@ class Position:
     confidence: list[int]
     visibility: list[int] = field(default_factory=list)
 
+    @property
+    def places(self) -> list[int]:
+        """All its columns."""
+        return [*self.point, *self.size, *self.far_corner, *self.confidence, *self.visibility]
+
 
 class Headings:
     """A header's cells, by their meaning.
+
+    Args:
+        is_flag: whether the column at a place holds only true and false.
 
     Attributes:
         names: each cell without its case, punctuation, unit, or words such as "position".
     """
 
-    def __init__(self, cells: list[str]) -> None:
+    def __init__(self, cells: list[str], is_flag: Callable[[int], bool] = lambda _: False) -> None:
+        self._is_flag = is_flag
         words = [_telling_words(cell) for cell in cells]
         in_pixels = {own for own, cell in zip(words, cells, strict=True) if not foreign_unit(cell)}
         # Where a column is there in pixels and in another unit, only the pixels count.
@@ -113,7 +113,7 @@ class Headings:
         return {"": position} if position else self._named()
 
     def spare_positions(self) -> dict[str, Position]:
-        """The named positions that stand beside the one with no name."""
+        """The other positions beside the one with no name, and that one under its own name."""
         main = self._unnamed()
         if main is None:
             return {}
@@ -121,14 +121,22 @@ class Headings:
         is_boxed = main.size or (
             not main.far_corner and self._find(_FAR_CORNER) and "x1" in self.names
         )
-        known = _USUAL | {"x1", "x2"} if is_boxed else _USUAL
-        named = self._named().items()
-        return {name: own for name, own in named if name and self.names[own.point[0]] not in known}
+        corners = _CORNERS | {"x1", "x2"} if is_boxed else _CORNERS
+        spares = {
+            name: main if own.point == main.point and main.is_center else own
+            for name, own in self._named().items()
+            if name and self.names[own.point[0]] not in corners
+        }
+        for x, y in [*self._pairs(_CENTER), *self._pairs(_POINT)]:
+            if all(own.point != [x, y] for own in (main, *spares.values())):
+                spares[f"{self.names[x]},{self.names[y]}"] = self.position_at([x, y])
+        return spares
 
     def position_at(self, point: list[int]) -> Position:
         """A position in these columns, with the header's confidence and visibility."""
         flags = [i for i, name in enumerate(self.names) if name.removeprefix("is") in _FLAGS]
-        return Position(point, [], [], False, self._shared_confidence(), flags)
+        confidence = [i for i, name in enumerate(self.names) if name in _CONFIDENCES][:1]
+        return Position(point, [], [], False, confidence, flags)
 
     @property
     def frames(self) -> list[int]:
@@ -162,6 +170,8 @@ class Headings:
     def _unnamed(self) -> Position | None:
         size = [i for aliases in _SIZE for i, name in enumerate(self.names) if name in aliases]
         near, far = self._find(_NEAR_CORNER), self._find(_FAR_CORNER)
+        if self._find(_POINT) and all(map(self._is_flag, near + far)):
+            near = []  # They say in which region the target is, as ezTrack's left and right do.
         if center := self._find(_CENTER):
             return replace(self.position_at(center), size=size, is_center=True)
         # Beside two corners, a width may be the image's. Beside one, x and y may be a centroid.
@@ -196,14 +206,12 @@ class Headings:
                 positions[name] = Position([place, *y], size, [], is_center, confidence, flags)
         return positions
 
-    def _shared_confidence(self) -> list[int]:
-        return [place for place, name in enumerate(self.names) if name in _CONFIDENCES][:1]
-
     def _find(self, aliases: Aliases) -> list[int]:
-        for x, y in zip(*aliases, strict=True):
-            if x in self.names and y in self.names:
-                return [self.names.index(x), self.names.index(y)]
-        return []
+        return next(iter(self._pairs(aliases)), [])
+
+    def _pairs(self, aliases: Aliases) -> list[list[int]]:
+        pairs = [pair for pair in zip(*aliases, strict=True) if set(pair) <= set(self.names)]
+        return [list(map(self.names.index, pair)) for pair in pairs]
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [place for place, name in enumerate(self.names) if pattern.fullmatch(name)]

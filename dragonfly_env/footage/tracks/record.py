@@ -31,7 +31,7 @@ class Track:
         default_offset: the `frame_offset` that the file implies, and the reason for it.
         gives_corner: whether the file gives a box's top left corner, and not its center.
         is_guess: whether the columns' meaning was guessed from their numbers.
-        advice: how a refusal about the columns ends, with a `columns=` to copy.
+        advice: how a refusal about the columns ends, which for a guess is any refusal.
     """
 
     points: np.ndarray
@@ -56,10 +56,8 @@ class Track:
     def of_boxes(cls, boxes: np.ndarray, **fields: Any) -> "Track":
         """From rows of `left, top, width, height`. A box with no area marks an absence."""
         is_box = (boxes[:, 2:] > 0).all(axis=1) & np.isfinite(boxes).all(axis=1)
-        boxes, fields = (
-            np.where(is_box[:, np.newaxis], boxes, np.nan),
-            {"gives_corner": True} | fields,
-        )
+        boxes = np.where(is_box[:, np.newaxis], boxes, np.nan)
+        fields.setdefault("gives_corner", True)
         return cls(boxes[:, :2] + boxes[:, 2:] / 2, sizes=boxes[:, 2:], **fields)
 
     @property
@@ -82,8 +80,8 @@ class Track:
         return replace(self, notes=(*self.notes, note))
 
     def doubting(self, warning: str, *, unless: str = "") -> "Track":
-        """The same track, with a warning that is given `unless` the user gives that option."""
-        return replace(self, doubts=(*self.doubts, (warning, unless)))
+        """The same track, with any `warning`, to be given `unless` the user gives that option."""
+        return replace(self, doubts=(*self.doubts, (warning, unless))) if warning else self
 
     def split(self, owners: Sequence[str]) -> "Objects":
         """An object for each name in `owners`, which says whose each row is."""

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from dragonfly_env.footage.tracks.cells import (
     is_unit,
     plain_name,
     rough_number,
+    truth,
 )
 from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
 from dragonfly_env.footage.tracks.headings import Headings
@@ -27,7 +28,7 @@ from dragonfly_env.footage.tracks.separators import find_separator, split
 
 _COMMENT = re.compile(r"\s*(```|#(\s|$)|#[^,;\t|]*$|\x1a)")
 
-_NO_FORMAT = "Leave format= out."
+_NUMBER = re.compile(r"\b(\d|nan)", re.IGNORECASE)
 
 # How much of a file is looked at to find its separator, its header and its format.
 _SAMPLE_ROWS = 200
@@ -81,18 +82,38 @@ class Table:
             if size > _SAMPLE_CHARACTERS and len(self.head) > 10:
                 break
 
-    def header(self, fits: Callable[[list[str]], bool]) -> Row | None:
+    def header(self, fits: Callable[[list[str]], object]) -> Row | None:
         """The first row whose plain names satisfy `fits`."""
         return next((row for row in self._rows_of_words if fits(row.names)), None)
 
-    def required_header(self, fits: Callable[[list[str]], bool], wanted: str) -> Row:
+    def required_header(self, fits: Callable[[list[str]], object], wanted: str) -> Row:
         """As `header`, but its lack is an error that says what was `wanted`."""
-        header = self.header(fits)
-        if header is None:
-            raise InputError(
-                f"{self.path} has no header with {wanted}. {_NO_FORMAT} {advise(self)}"
-            )
+        if (header := self.header(fits)) is None:
+            raise InputError(f"{self.path} has no header with {wanted}. Leave format= out.")
         return header
+
+    def headings(self, header: Row) -> Headings:
+        """What the columns under `header` mean."""
+        start = self._title_rows(header)[-1].line
+        rows = [row.cells for row in self.head if row.line > start and not self.is_comment(row)]
+
+        def is_flag(place: int) -> bool:
+            cells = [own[place] for own in rows if place < len(own) and not is_missing(own[place])]
+            return bool(cells) and all(truth(cell) in (0, 1) for cell in cells)
+
+        return Headings(header.cells, is_flag)
+
+    def advice(self, header: Row | None = None) -> str:
+        """How a refusal about the columns ends: with the header, the first rows and the longest."""
+        rows = self.bare_rows or [row for row in self.head if not self.is_comment(row)]
+        above = [row for row in self.head if rows and row.line < rows[0].line][-1:]
+        shown = [*([header] if header and header.filled else above), *rows[:3]]
+        shown += [max(shown + rows, key=lambda row: len(row.filled))] if rows else []
+        return advise(list({row.line: row.cells for row in shown}.values()))
+
+    def refusal(self, reason: str, header: Row | None = None) -> InputError:
+        """The one refusal of a table whose layout is unknown."""
+        return InputError(f"{self.path} has no known layout: {reason}.{self.advice(header)}")
 
     @cached_property
     def usual_header(self) -> Row | None:
@@ -104,18 +125,48 @@ class Table:
         return above[-1] if above else next(iter(rows), None)
 
     def below(
-        self, header: Row, columns: Iterable[int], *, keep_blank: bool = False, ragged: bool = False
+        self,
+        header: Row,
+        columns: Iterable[int],
+        *,
+        keep_blank: bool = False,
+        ragged: bool = False,
+        keys: Iterable[int] = (),
     ) -> Columns:
         """Some columns of the rows under `header`, past any rows of units or of other names.
 
-        With `ragged`, a row may end before them.
+        With `ragged`, rows may differ in length, and one that ends before a column of `keys` is
+        as a blank one.
         """
-        start = [header, *self._subheaders(header)][-1].line
-        width = len(header.cells)
-        columns = list(columns)
+        taken: dict[int, list[str]] = {column: [] for column in columns}
+        names = {name for place, name in enumerate(header.names) if name and place in taken}
         # Between spaces nothing marks an empty cell, so a short row may have lost any of them.
-        fewest = 0 if ragged else width if self.separator == " " else max(columns) + 1
-        return self._columns(start, columns, fewest, width, keep_blank, header)
+        most, last_key = len(header.cells), max(keys, default=-1)
+        fewest = most if self.separator == " " and names else 0 if ragged else max(taken) + 1
+        lines, blanks, uneven = [], [], ""
+        for line, cells in self.rows(self._title_rows(header)[-1].line):
+            is_blank = not any(map(str.strip, cells))
+            if not is_blank and (cells == header.cells or self._is_header(line, cells, names)):
+                raise InputError(
+                    f"{self.path} holds one table under another: a second header is on line "
+                    f"{line}. If they are different objects, save each table as a file of its "
+                    "own. If the second continues the first, delete that line."
+                )
+            if (is_blank := is_blank or len(cells) <= last_key) and not keep_blank:
+                continue
+            is_short = len(cells) < fewest and any(map(str.strip, cells[1:]))
+            if not uneven and (is_short or any(map(str.strip, cells[most:]))):
+                uneven = (
+                    f"{self.path}, line {line}: {len(cells)} cells where {most} belong. Look for "
+                    "a lost or stray separator, or a decimal comma between commas."
+                )
+            lines.append(line)
+            blanks.append(is_blank)
+            for column, kept in taken.items():
+                kept.append(cells[column] if column < len(cells) else "")
+        if all(blanks) or (uneven and not ragged):
+            raise InputError(uneven or f"{self.path} has no rows of data under its header")
+        return Columns(self.path, self.separator, lines, taken, np.array(blanks), uneven)
 
     def unit(self, header: Row, column: int) -> str:
         """The unit other than pixels that a column's name, or a row under it, gives."""
@@ -123,7 +174,7 @@ class Table:
 
     def titles(self, header: Row, column: int) -> list[str]:
         """A column's name, and its cells in any rows of units or of other names."""
-        rows = [header, *self._subheaders(header)]
+        rows = self._title_rows(header)
         return [row.cells[column].strip() for row in rows if column < len(row.cells)]
 
     def is_comment(self, row: Row) -> bool:
@@ -158,13 +209,13 @@ class Table:
         """The first columns of a file with no header, whose rows must have one of `widths`."""
         span = self.bare_columns
         if len(span) not in widths:
-            raise InputError(
-                f"{self.path} has rows of {len(span)} numbers, and not of {wanted}. {_NO_FORMAT} "
-                f"{advise(self)}"
-            )
-        above = [row.line for row in self.head if row.line < self.bare_rows[0].line]
-        start, kept = max(above, default=0), span[:7]
-        return self._columns(start, kept, kept.stop, span.stop, keep_blank)
+            raise self.refusal(f"it has rows of {len(span)} numbers, and not of {wanted}")
+        header = self.blank_header(self.bare_rows[0], span.stop)
+        return self.below(header, span[:7], keep_blank=keep_blank)
+
+    def blank_header(self, first: Row, width: int) -> Row:
+        """A stand-in for the header of a table that has none, and that starts with `first`."""
+        return Row(max((r.line for r in self.head if r.line < first.line), default=0), [""] * width)
 
     def rows(self, start: int) -> Iterator[Row]:
         """The rows after line `start`, without comments and empty lines."""
@@ -184,50 +235,21 @@ class Table:
     def _rows_of_words(self) -> list[Row]:
         return [row for row in self.head if not row.is_data]
 
-    def _subheaders(self, header: Row) -> Iterator[Row]:
-        """The rows under `header` that give units, or its names again."""
-        for row in self.head:
-            if row.line > header.line and not self.is_comment(row):
-                repeated = set(row.names) & set(header.names) - {""}
-                has_words = repeated or any(map(is_unit, row.filled))
-                if any(map(is_number, row.filled)) or not has_words:
-                    return
-                yield row
+    def _title_rows(self, header: Row) -> list[Row]:
+        """`header`, and the rows under it that give units, or its names again."""
 
-    def _columns(
-        self,
-        start: int,
-        columns: Iterable[int],
-        fewest: int,
-        most: int,
-        keep_blank: bool,
-        header: Row | None = None,
-    ) -> Columns:
-        taken: dict[int, list[str]] = {column: [] for column in columns}
-        lines, blanks = [], []
-        for line, cells in self.rows(start):
-            is_blank = not any(map(str.strip, cells))
-            if is_blank and not keep_blank:
-                continue
-            if header and cells == header.cells and not is_blank:
-                raise InputError(
-                    f"{self.path} holds one table under another: its header comes again on line "
-                    f"{line}. If they are different objects, save each table as a file of its "
-                    "own. If the second continues the first, delete that line."
-                )
-            is_short = len(cells) < fewest and any(map(str.strip, cells[1:]))
-            if is_short or any(map(str.strip, cells[most:])):
-                raise InputError(
-                    f"{self.path}, line {line}: {len(cells)} cells where {most} belong. Look for "
-                    "a lost or stray separator, or a decimal comma between commas."
-                )
-            lines.append(line)
-            blanks.append(is_blank)
-            for column, kept in taken.items():
-                kept.append(cells[column] if column < len(cells) else "")
-        if all(blanks):
-            raise InputError(f"{self.path} has no rows of data under its header")
-        return Columns(self.path, self.separator, lines, taken, np.array(blanks))
+        def is_title(row: Row) -> bool:
+            has_words = set(row.names) & set(header.names) - {""} or any(map(is_unit, row.filled))
+            return bool(header.filled and has_words) and not any(map(is_number, row.filled))
+
+        rows = (row for row in self.head if row.line > header.line and not self.is_comment(row))
+        return [header, *takewhile(is_title, rows)]
+
+    def _is_header(self, line: int, cells: list[str], names: set[str]) -> bool:
+        """Whether a row has no number, and names a position or one of these columns."""
+        if _NUMBER.search(self._lines[line - 1]) or Row(line, cells).is_data:
+            return False
+        return bool(names.intersection(map(plain_name, cells)) or Headings(cells).positions())
 
     def _split(self, start: int) -> Iterator[Row]:
         # A comment may hold a lone quote, which must not swallow the rows after it.

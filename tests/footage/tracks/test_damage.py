@@ -9,6 +9,8 @@ import pytest
 from dragonfly_env import InputError, load_task
 from dragonfly_env.footage.tracks.formats import all_formats
 
+pytestmark = pytest.mark.slow
+
 TEXT_FORMATS = [format.names[0] for format in all_formats() if "matlab" not in format.names]
 SPLINTERS = [
     *(bytes([byte]) for byte in b',;\t "\n\r\0#-.m<>/09\xff'),

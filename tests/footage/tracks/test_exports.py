@@ -79,6 +79,62 @@ def test_mot_with_a_frame_0_counts_from_0_for_every_object(load):
     assert load(text, 4, select=2, frame_offset=0).frame_numbers.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("track", "beside", "row"),
+    [
+        ("gt/gt.txt", "img1", "{frame},1,{x},-20,76,140,1,1,0.8"),
+        ("gt/gt.txt", "seqinfo.ini", "{frame},1,{x},-20,76,140,1,1,0.8"),
+        ("groundtruth_rect.txt", "img", "{x},-20,76,140"),
+    ],
+)
+def test_a_benchmarks_own_layout_is_no_guess(track, beside, row, blank_video, save, tmp_path):
+    (tmp_path / "gt").mkdir()
+    path = save("\n".join(row.format(frame=i + 1, x=20 + i) for i in range(6)), track)
+    with pytest.raises(InputError, match="may be two objects"):
+        load_task(blank_video(6), path)
+    (tmp_path / beside).touch()
+    assert load_task(blank_video(6), path).targets.tolist() == [[58 + i, 50] for i in range(6)]
+
+
+def eztrack(*runs):
+    """A row for each of the frames in each run, on which the animal is at (60 + frame, 40)."""
+    rows = [f"a.mp4,{run[0]}.0,{frame - run[0]},{60 + frame},40" for run in runs for frame in run]
+    return "\n".join(["File,Start_Frame,Frame,X,Y", *rows])
+
+
+@pytest.mark.parametrize("options", [{}, {"frame_offset": 20}, {"columns": "x=X,y=Y"}], ids=str)
+@pytest.mark.parametrize("runs", [[range(20, 50)], [range(20, 26), range(26, 50)]], ids=len)
+def test_eztracks_frames_count_from_its_start_frame(runs, options, load):
+    task = load(eztrack(*runs), 60, **options)
+    assert task.frame_numbers.tolist() == list(range(20, 50))
+    assert task.targets[:, 0].tolist() == list(range(80, 110))
+
+
+def test_a_start_frame_moves_no_frames_that_are_the_videos_already(load):
+    assert load(eztrack(range(20, 50)), 30).frame_numbers[0] == 0
+    assert load("start_frame,frame,x,y\n5,5,30,40\n5,6,32,44\n", 20).frame_numbers[0] == 5
+
+
+@pytest.mark.parametrize(("yes", "no"), [("True", "False"), ("1", "0"), ("1.0", "")])
+def test_eztracks_regions_are_no_box(yes, no, load):
+    rows = [f"30,40,{yes},{no},{no},{yes}", f"32,44,{no},{yes},{yes},{no}"]
+    assert load("\n".join(["X,Y,left,right,top,bottom", *rows]), 2).targets.tolist() == POINTS
+
+
+def test_ethovision_is_asked_for_its_scale_and_its_axes(load, workbook):
+    names = ["Trial time", "X center", "Y center", "X nose", "Y nose"]
+    rows = [["s", "cm", "cm", "cm", "cm"], [0, -14, 2, -12, 2], [0.04, -13.6, 1.2, -11.6, 1.2]]
+    content = workbook([["Number of header lines:", "4"], [" "], names, *rows])
+    for given in ({}, {"scale": 5}):
+        with pytest.raises(InputError, match=r"scale=.*y_axis=.*origin="):
+            load(content, 2, **given)
+    with pytest.warns(FootageWarning, match="y growing downward. Give y_axis='up'"):
+        load(content, 2, scale=5, origin=(100, 50))
+    for select, shift in ((None, 0), ("center", 0), ("nose", 10)):
+        task = load(content, 2, scale=5, origin=(100, 50), y_axis="up", select=select)
+        assert (task.targets - (shift, 0)).tolist() == POINTS
+
+
 def test_a_users_row_replaces_sleaps_prediction(load):
     header = "track,frame_idx,instance.score,a.x,a.y,a.score\n"
     text = header + "t,0,nan,30,40,\nt,0,0.9,99,9,0.9\nt,1,0.9,99,9,0.9\nt,1,,32,44,\n"
@@ -198,6 +254,7 @@ def test_a_folder_of_masks_is_refused_as_that(save):
         read_track(save("", "00000.png").parent)
 
 
+@pytest.mark.slow
 def test_a_damaged_zip_gives_the_right_track_or_none(save):
     whole, rng = archive({"annotations.xml": cvat(boxes(0, 'id="0"'))}), random.Random(0)
     outcomes = set()

@@ -13,6 +13,7 @@ B = [[150 + 2 * i, 90 - 3 * i] for i in range(10)]
 def table(header, *rows):
     fields = [
         {"i": i, "a": "{},{}".format(*a), "b": "{},{}".format(*b), "odd": i % 2, "even": 1 - i % 2}
+        | {"wider": "{}.4,{}.4".format(*a)}
         for i, (a, b) in enumerate(zip(A, B, strict=True))
     ]
     return "\n".join([header, *(row.format(**own) for own in fields for row in rows)])
@@ -89,6 +90,23 @@ def test_points_beside_x_and_y_are_mentioned_and_can_be_selected(load, save):
         load(table("x,y,x2,y2", "{a},{b}"), 10)
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "other"),
+    [
+        ("x,y,cx,cy", "{b},{a}", "x,y"),
+        ("X center,Y center,x,y", "{a},{b}", "x,y"),
+        ("cx,cy,x_centroid,y_centroid", "{a},{b}", "centroid"),
+        ("x,y,xmin,ymin,xmax,ymax", "{b},{a},{wider}", "x,y"),
+    ],
+)
+def test_no_pair_of_x_and_y_is_dropped_without_a_note(header, row, other, load):
+    text = table(header, row)
+    task = load(text, 10)
+    assert task.targets.tolist() == A
+    assert f"also has x and y columns for '{other}'" in task.notes[0]
+    assert load(text, 10, select=other).targets.tolist() == B
+
+
 def test_animals_that_follow_one_another_are_joined_with_a_warning(load):
     text = "frame,Ind,x,y\n0,a,30,40\n1,a,32,44\n2,b,90,40\n3,b,92,44\n"
     with pytest.warns(FootageWarning, match="'Ind' has the values 'a', 'b'"):
@@ -101,7 +119,13 @@ def test_unassigned_detections_leave_the_other_ids_as_they_are(load):
     assert load(text, 10, select=1).targets.tolist() == A
 
 
-def test_one_table_under_another_is_refused_as_that(workbook, save):
-    block = [["Time (s)", "X (px)", "Y (px)"], [0, 30, 40], [0.1, 32, 44]]
+@pytest.mark.parametrize(
+    "second",
+    [["Time (s)", "X (px)", "Y (px)"], ["Name", "X", "Y", "Size"], ["Time (s)", "Angle (°)"]],
+    ids=str,
+)
+def test_one_table_under_another_is_refused_as_that(second, workbook, save):
+    first, rows = ["Time (s)", "X (px)", "Y (px)"], [[0, 30, 40], [0.1, 32, 44]]
+    sheet = [["Marker A"], first, *rows, [], ["Marker B"], second, *rows]
     with pytest.raises(InputError, match=r"one table under another.* line 7"):
-        read_track(save(workbook([["Marker A"], *block, [], ["Marker B"], *block])))
+        read_track(save(workbook(sheet)))

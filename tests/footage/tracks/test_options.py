@@ -1,6 +1,6 @@
 """Positions that mean "not seen", and the options `columns`, `origin` and `missing`."""
 
-import ast
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,7 +80,9 @@ def test_a_column_may_say_what_was_not_seen(header, seen, unseen, load):
 
 def test_a_share_that_is_visible_makes_no_gap(load):
     text = table("x,y,visibility\n", "{x},{y},0.4", "{x},{y},0")
-    assert load(text, 10).targets.tolist() == FLIGHT
+    task = load(text, 10)
+    assert task.targets.tolist() == FLIGHT
+    assert task.notes[0] == "'visibility' is not true or false, so it makes no gaps."
 
 
 def test_a_jump_to_zero_warns_and_missing_mends_it(load):
@@ -135,42 +137,126 @@ def test_columns_names_a_confidence_and_a_flag(load):
 
 
 @pytest.mark.parametrize(
-    ("header", "row"),
+    ("header", "row", "columns"),
     [
-        ("east,north\n", "{x},{y}"),
-        ("n,row,col\n", "{i},{y},{x}"),
-        ("x,y,w\n", "{x},{y},3"),
-        ("frame,slice,x,y\n", "{i},1,{x},{y}"),
-        ("", "{i}\t0\t1\t{x}.2\t{y}.1\t1"),
-        ("", "{i}\t0\t1\t{x}.2\t{y}.1\t2"),
-        ("", "{x},{y},0.9"),
-        ("", "{i},{x},{y},0.9"),
-        ("", "0.{i},{x},{y},7"),
-        ("", "1,{i},{x},{y}"),
-        ("", "{i},{x},{y},-3,2"),
-        ("", "{i},{x},{y},12,14,0.9"),
-        ("", "{x},{y},{x}.4,{y}.4"),
-        ("", "{n} 1 {x} {y} {x}.4 {y}.4 -1 -1 -1 -1"),
+        ("east,north\n", "{x},{y}", "x=0,y=1"),
+        ("n,row,col\n", "{i},{y},{x}", "x=col,y=row"),
+        ("x,y,w\n", "{x},{y},3", "x=0,y=1"),
+        ("frame,slice,x,y\n", "{i},1,{x},{y}", "frame=0"),
+        ("", "{i}\t0\t1\t{x}.2\t{y}.1\t1", "frame=0,x=3,y=4"),
+        ("", "{i}\t0\t1\t{x}.2\t{y}.1\t2", "frame=0,x=3,y=4"),
+        ("", "{x},{y},0.9", "x=0,y=1"),
+        ("", "{i},{x},{y},0.9", "frame=0,x=1,y=2"),
+        ("", "0.{i},{x},{y},7", "x=1,y=2"),
+        ("", "1,{i},{x},{y}", "frame=1,x=2,y=3"),
+        ("", "{i},{x},{y},-3,2", "x=1,y=2"),
+        ("", "{i},{x},{y},12,14,0.9", "x=1,y=2"),
+        ("", "{x},{y},{x}.4,{y}.4", "x=0,y=1,x2=2,y2=3"),
+        ("", "{x},{y}.2,1{i}0,20,50,{i}0", "x=0,y=1"),
+        ("", "{n} 1 {x} {y} {x}.4 {y}.4 -1 -1 -1 -1", "frame=0,id=1,x=2,y=3,x2=4,y2=5"),
+        pytest.param("", '0 {x} {y} {x}.4 {y}.4 {i} 0 0 1 "kite"', "frame=5,x=1,y=2", id="VATIC"),
+        pytest.param("", "3 10 {i} {l} {t} 10 10 1", "frame=2,x=3,y=4,w=5,h=6", id="VIRAT"),
+        pytest.param("", "7,{n},{x},{y},30,30,1,1,1", "frame=1,x=2,y=3", id="id first"),
+        pytest.param("", "{i} 0 Car 0 0 1.5 {x} {y} 9 9 1.5", "frame=0,x=6,y=7", id="KITTI"),
     ],
 )
-def test_a_refusal_about_columns_ends_with_columns_to_copy(header, row, load):
-    with pytest.raises(InputError) as refusal:
-        load(table(header, row), 10)
-    columns = ast.literal_eval(str(refusal.value).rpartition("columns=")[2])
-    assert load(table(header, row), 10, columns=columns).targets.tolist() == FLIGHT
+def test_an_unknown_layout_is_shown_with_no_guess_and_columns_reads_it(header, row, columns, load):
+    text = table(header, row)
+    with pytest.raises(InputError, match="has no known layout") as refusal:
+        load(text, 10)
+    _, _, numbers, *shown, how_to = str(refusal.value).splitlines()
+    cells = [re.findall(r'[^\s,"]+', line) for line in text.splitlines()]
+    assert [line.split() for line in shown] == cells[: 3 + bool(header)]
+    assert numbers.split() == list(map(str, range(len(cells[0]))))
+    assert numbers.rindex(" ") == shown[0].rindex(" ")
+    assert "columns={'frame': …, 'x': …, 'y': …}" in how_to
+    assert not re.search(r"=['\d]|: \d", how_to)
+    assert load(text, 10, columns=columns).targets.tolist() == FLIGHT
 
 
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
         ("{x},{y},1{t},7{i}", "two objects"),
-        ("{x},{y}.5,1{i}0,20,50,{i}0", "don't move together"),
-        ("0 0.{x} 0.{y} 0.06 0.08", "YOLO"),
+        ("0 0.{x} 0.{y} 0.06 0.08", "rows of 5 numbers"),
+        ("{i},0.{i}", "a frame number and a time"),
+        ("{n},1,{l},{t},10,10,kite", "holds only words"),
     ],
 )
 def test_a_file_with_no_header_must_look_like_what_it_is_read_as(row, cause, load):
-    with pytest.raises(InputError, match=rf"{cause}.*first row.*columns=\{{.*\}}$"):
+    with pytest.raises(InputError, match=rf"(?s){cause}.*first rows.*columns="):
         load(table("", row), 10)
+
+
+@pytest.mark.parametrize("options", [{}, {"frame_offset": 0}, {"frame_offset": 0, "max_gap": 99}])
+@pytest.mark.parametrize(
+    "text", ["1 0 59 0\n2 0 24 0\n3 25 59 2\n4 25 59 2\n", "1 0 9 0\n4 10 59 1\n"]
+)
+def test_no_option_that_a_refusal_names_makes_a_track_of_lifetimes(text, options, load):
+    with pytest.raises(InputError, match="lifetimes") as refusal:
+        load(text, 60, **options)
+    assert "frame_offset" not in str(refusal.value)
+
+
+def test_advice_on_a_guessed_layout_says_that_it_is_a_guess(load):
+    with pytest.raises(InputError, match=r"(?s)frame_offset=.*first check.*x,y,w,h.*\n  55  35"):
+        load(table("", "{l},{t},10,10"), 12)
+    with pytest.raises(InputError, match="frame_offset=") as refusal:
+        load(table("", "{l},{t},10,10"), 12, format="otb")
+    assert "first check" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+@pytest.mark.parametrize(
+    ("row", "short", "columns"),
+    [
+        ("{i} 1 {l} {t} 10 10 kite", "{i} 0", "frame=0,x=2,y=3,w=4,h=5"),
+        ("{i} 1 {l} {t} 10 10 kite", "{i} 1 9 9", "x=2,y=3,w=4,h=5"),
+        ("{i} 1 7 {x} {y}", "{i} 0", "frame=0,id=2,x=3,y=4"),
+        ("1 {x} {y} {i}", "0 0", "frame=3,x=1,y=2"),
+        ("{x} {y}", "0", "x=0,y=1"),
+    ],
+)
+def test_with_columns_a_short_row_is_a_gap(row, short, columns, separator, load):
+    lines = table("", row, short).splitlines()
+    lines[:2] = short.format(i=0), short.format(i=1)
+    lines[7] += " 30 30 10 10 crow"
+    with pytest.warns(GapWarning, match="frames 4–5,"):
+        task = load("\n".join(lines).replace(" ", separator), 10, columns=columns)
+    assert (task.frame_numbers[0], task.targets.tolist()) == (2, FLIGHT[2:])
+
+
+def test_with_columns_the_first_position_may_come_late(load):
+    text = "".join(f"{i} 0\n" for i in range(300)) + "300 1 30 40\n301 1 32 44\n"
+    task = load(text, 302, columns="x=2,y=3")
+    assert (task.frame_numbers[0], task.targets.tolist()) == (300, [[30, 40], [32, 44]])
+
+
+def test_with_columns_a_count_above_the_rows_is_no_row(load):
+    assert load(table("10\n", "{x} {y}"), 10, columns="x=0,y=1").targets.tolist() == FLIGHT
+
+
+def test_with_columns_a_row_that_outgrows_its_header_warns(load):
+    with pytest.warns(FootageWarning, match="line 3: 4 cells where 2 belong.*decimal comma"):
+        load("u,v\n30,40\n32,5,44,5\n", 2, columns="x=u,y=v")
+
+
+@pytest.mark.parametrize(
+    ("name", "seen", "unseen"),
+    [
+        ("not_visible", "0", "1"),
+        ("isOccluded", "False", "True"),
+        ("undetected", "no", "yes"),
+        ("ball_visible", "1", "0"),
+        ("not lost", "1", "0"),
+        ("in view", "1", "0"),
+    ],
+)
+def test_a_flag_that_is_not_used_gets_a_note_whose_advice_works(name, seen, unseen, load):
+    text = table(f"x,y,{name}\n", "{x},{y}," + seen, "9,9," + unseen)
+    note = load(text, 10).notes[0]
+    assert note.startswith(f"'{name}' may say whether the target was seen, and was not used")
+    assert_gap_is_crossed(load, text, columns=note[note.index("columns=") : -1])
 
 
 def test_a_format_overrules_a_doubt(load):
@@ -221,6 +307,7 @@ def test_without_a_track_the_error_says_what_works(load, blank_video, tmp_path):
     assert task.targets[:, 0].tolist() == list(range(20, 100, 2))
 
 
+@pytest.mark.slow
 def test_threads_that_read_workbooks_leave_the_warning_filters_alone(workbook, save):
     path, filters = save(workbook([["x", "y"], *FLIGHT * 20])), list(warnings.filters)
     with ThreadPoolExecutor(4) as pool:

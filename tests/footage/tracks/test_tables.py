@@ -128,7 +128,7 @@ def test_a_unit_is_found_anywhere_in_a_columns_name(name, load):
     text = f"{name.format('x')},{name.format('y')}\n15,20\n16,22\n"
     with pytest.raises(InputError, match="not in pixels"):
         load(text, 2)
-    assert load(text, 2, scale=2).targets.tolist() == [[30, 40], [32, 44]]
+    assert load(text, 2, scale=2, y_axis="down").targets.tolist() == [[30, 40], [32, 44]]
 
 
 @pytest.mark.parametrize("name", ["Slice", "frame (1-based)"])

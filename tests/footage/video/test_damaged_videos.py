@@ -62,6 +62,7 @@ def rows(count):
 
 
 @pytest.mark.parametrize("kind", CODECS)
+@pytest.mark.slow
 def test_lost_frames_are_found_with_their_place(kind, numbered, save, tmp_path):
     video = zero_the_middle(encode(tmp_path / f"a.{kind}", numbered, *CODECS[kind]))
     clip = open_video(video)
@@ -82,6 +83,7 @@ def test_lost_frames_are_found_with_their_place(kind, numbered, save, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["mkv", "mp4"])
+@pytest.mark.slow
 def test_a_rate_that_varies_is_no_loss(kind, numbered, save, tmp_path):
     thinned = ["-vf", "select='lt(n,60)+not(mod(n,3))'", "-fps_mode", "passthrough"]
     video = encode(tmp_path / f"a.{kind}", numbered, *thinned, *H264)
@@ -177,6 +179,7 @@ def test_a_large_deep_stack_is_scaled_only_when_read_and_by_any_thread(tmp_path)
     assert list(firsts) == [51] * 4
 
 
+@pytest.mark.slow
 def test_a_known_video_is_opened_with_no_decoding(numbered, tmp_path, monkeypatch):
     video = zero_the_middle(encode(tmp_path / "a.mkv", numbered, *H264))
     before = vars(open_video(video).source)
@@ -197,6 +200,7 @@ def test_any_file_name_opens(stem, write_movie, rgb, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.tif", "a.npy"])
+@pytest.mark.slow
 def test_damage_to_a_video_raises_only_input_errors(name, numbered, tmp_path):
     path, frames, rng = tmp_path / name, numbered[:5], random.Random(name)
     if name in ("a.tif", "a.npy"):

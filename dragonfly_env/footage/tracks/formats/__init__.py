@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.record import Objects
@@ -23,13 +24,20 @@ class Evidence(IntEnum):
 
 @dataclass(frozen=True)
 class Format:
-    """A reader. `names` are what `format=` takes, and `recognizes` may refuse a doubtful file."""
+    """A reader. `names` are what `format=` takes.
+
+    Attributes:
+        doubt: why the numbers of a file with no header don't look like the format's, or "".
+        is_official: whether a path is where the format's own data sets keep a track.
+    """
 
     title: str
     names: tuple[str, ...]
     evidence: Evidence
     recognizes: Callable[[TrackFile], bool]
     read: Callable[[TrackFile], Objects]
+    doubt: Callable[[TrackFile], str] = lambda file: ""
+    is_official: Callable[[Path], bool] = lambda path: False
 
 
 @cache

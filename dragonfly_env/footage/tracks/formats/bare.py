@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise, corner_roles
-from dragonfly_env.footage.tracks._plausibility import CORNERS, doubt_of_boxes
+from dragonfly_env.footage.tracks._plausibility import doubt_of_boxes, is_time
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
+from dragonfly_env.footage.tracks.table import counts_frames
 
 
 def recognizes(file: TrackFile) -> bool:
@@ -19,15 +18,14 @@ def recognizes(file: TrackFile) -> bool:
     first = file.table.bare_sample[:, 0]
     steps = np.diff(first)
     counts_up = (first == np.floor(first)).all() and (steps > 0).all()
-    if not (counts_up and (first[0] in (0, 1) or (steps == 1).sum() > len(steps) / 2)):
-        return False
-    if doubt := width == 5 and doubt_of_boxes(file.table.bare_sample[:, 1:]):
-        roles = corner_roles(file.table, "frame") if doubt == CORNERS else None
-        raise InputError(
-            f"{file.path} has a frame number, four more columns and no header. Of the four, "
-            f"{doubt}. If they are x,y,w,h, give format='bare'. {advise(file.table, None, roles)}"
-        )
-    return True
+    return bool(counts_up and (first[0] in (0, 1) or (steps == 1).sum() > len(steps) / 2))
+
+
+def _doubt(file: TrackFile) -> str:
+    rows = file.table.bare_sample
+    if rows.shape[1] == 2 and counts_frames(rows[:, 0]) and is_time(rows[:, 1]):
+        return "x and y look like a frame number and a time"
+    return doubt_of_boxes(rows[:, 1:]) if rows.shape[1] == 5 else ""
 
 
 def read(file: TrackFile) -> Objects:
@@ -44,4 +42,4 @@ def read(file: TrackFile) -> Objects:
     return {"": lambda: track}
 
 
-FORMAT = Format("table with no header", ("bare",), Evidence.ROW_LENGTH, recognizes, read)
+FORMAT = Format("table with no header", ("bare",), Evidence.ROW_LENGTH, recognizes, read, _doubt)

@@ -72,10 +72,8 @@ class _Annotations:
         track, part = parent, ""
         if outer_tag == "track":
             # A skeleton's points lie in a <skeleton> for each frame, or in tracks of their own.
-            track, part = (
-                outer,
-                (attributes if parent_tag == "skeleton" else parent).get("label", ""),
-            )
+            holder = attributes if parent_tag == "skeleton" else parent
+            track, part = outer, holder.get("label", "")
         elif parent_tag == "skeleton":
             return
         name = object_name(track.get("id", ""), track.get("label", ""), part)
@@ -145,9 +143,9 @@ def read(file: TrackFile) -> Objects:
         video = next(iter(videos.values())) if len(videos) == 1 else videos.get(own.task_id)
         if video is None:
             raise InputError(f"{file.path}: track {name!r} belongs to none of the project's tasks")
-        get = partial(_track, own.shapes, video, doubt)
+        kind = Spare if has_one_outline and not own.is_outline else partial
         name = object_name(name, video.name if len(videos) > 1 else "")
-        objects[name] = Spare(get) if has_one_outline and not own.is_outline else get
+        objects[name] = kind(_track, own.shapes, video, doubt)
     return objects
 
 
@@ -185,7 +183,7 @@ def _track(shapes: list[tuple[float, ...]], video: _Video, doubt: str) -> Track:
     if 0 < video.first_frame <= frames.min():
         reason = f"the project numbers the frames of {video.name!r} from {video.first_frame}"
         track = replace(track, default_offset=(-video.first_frame, reason))
-    return track.doubting(doubt, unless="select") if doubt else track
+    return track.doubting(doubt, unless="select")
 
 
 FORMAT = Format("CVAT for video", ("cvat",), Evidence.SIGNATURE, recognizes, read)

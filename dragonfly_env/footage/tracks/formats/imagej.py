@@ -16,16 +16,12 @@ def _places(names: list[str]) -> list[int]:
     return [places[0] for places in found] if all(found) else []
 
 
-def _is_header(names: list[str]) -> bool:
-    return "x" in names and bool(_places(names))
-
-
 def recognizes(file: TrackFile) -> bool:
-    return file.table.header(_is_header) is not None
+    return file.table.header(_places) is not None
 
 
 def read(file: TrackFile) -> Objects:
-    header = file.table.required_header(_is_header, "Track n°, Slice n°, X and Y")
+    header = file.table.required_header(_places, "Track n°, Slice n°, X and Y")
     owner, frame, x, y = places = _places(header.names)
     columns = file.table.below(header, places)
     return Track(columns.numbers(x, y), columns.frames(frame, first=1)).split(columns.ids(owner))

@@ -1,12 +1,11 @@
 """MOTChallenge: no header, and rows of `frame, id, left, top, width, height, conf, …`."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise, corner_roles
-from dragonfly_env.footage.tracks._plausibility import CORNERS, doubt_of_mot
+from dragonfly_env.footage.tracks._plausibility import FEWEST_ROWS, doubt_of_boxes
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
@@ -21,16 +20,28 @@ def recognizes(file: TrackFile) -> bool:
     if width > 6 and width % 2 == 0:
         # A polygon's corners may be whole too, but they don't look like a confidence or a filler.
         fits &= (np.abs(rows[:, 6]) <= 1) | (rows[:, 7] == -1)
-    if fits.mean() <= 0.5:
-        return False
-    if doubt := doubt_of_mot(rows):
-        roles = corner_roles(file.table, "frame", "id") if CORNERS in doubt else None
-        from_1 = " If its frames count from 1, as MOT's do, add frame_offset=-1." if roles else ""
-        raise InputError(
-            f"{file.path} has no header, and doesn't look like MOT's frame,id,left,top,w,h: "
-            f"{doubt}. If it is MOT, give format='mot'.{from_1} {advise(file.table, None, roles)}"
-        )
-    return True
+    return bool(fits.mean() > 0.5)
+
+
+def _doubt(file: TrackFile) -> str:
+    if sum(1 < len(row.cells) < 6 for row in file.table.bare_rows) > 1:
+        return "the rows differ in length"
+    rows = file.table.bare_sample
+    frames, ids = (len(np.unique(column)) for column in rows[:, :2].T)
+    if frames >= FEWEST_ROWS and ids > 0.8 * len(rows):
+        return "the second column changes in every row, which an id doesn't"
+    steps = np.abs(np.diff(rows[:, :6], axis=0))
+    follows = (steps[:, 0] == 0) & (steps[:, 2:].max(axis=1) < rows[1:, 4:6].max(axis=1) / 4)
+    if len(rows) >= FEWEST_ROWS and follows.mean() > 0.8:
+        return "the rows of one frame look like one object in many frames"
+    # Beside a frame and an id, a box's left edge can only be that.
+    doubt = doubt_of_boxes(rows[:, 2:6])
+    return "" if doubt.startswith("x ") else doubt
+
+
+def _official(path: Path) -> bool:
+    beside = (path.parent.parent / name for name in ("img1", "seqinfo.ini"))
+    return path.match("gt/gt.txt") and any(map(Path.exists, beside))
 
 
 def read(file: TrackFile) -> Objects:
@@ -53,4 +64,5 @@ def read(file: TrackFile) -> Objects:
     return track.split(columns.ids(owner))
 
 
-FORMAT = Format("MOTChallenge", ("mot", "motchallenge"), Evidence.ROW_PATTERN, recognizes, read)
+_NAMES = ("mot", "motchallenge")
+FORMAT = Format("MOTChallenge", _NAMES, Evidence.ROW_PATTERN, recognizes, read, _doubt, _official)

@@ -1,11 +1,8 @@
 """Plain tables whose header names the columns, in any order and letter case."""
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise
 from dragonfly_env.footage.tracks._layout import Layout, read_objects
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format, bare
-from dragonfly_env.footage.tracks.headings import Headings
 from dragonfly_env.footage.tracks.record import Objects
 
 
@@ -22,10 +19,8 @@ def recognizes(file: TrackFile) -> bool:
         else:
             is_header = len(row.filled) >= width
         if is_header:
-            raise InputError(
-                f"{file.path}, line {row.line}: no columns are named x and y among "
-                f"{', '.join(row.filled)[:200]!r}. {advise(table, row)}"
-            )
+            names = ", ".join(row.filled)[:200]
+            raise table.refusal(f"no columns are named x and y among {names!r}", row)
     return False
 
 
@@ -33,21 +28,16 @@ def read(file: TrackFile) -> Objects:
     table, header = file.table, file.table.usual_header
     if header is None:
         return bare.read(file)
-    headings = Headings(header.cells)
+    headings = table.headings(header)
     positions, names = headings.positions(), headings.names
     for position in positions.values():
         x, y = position.point
         is_repeated = max(names.count(names[x]), names.count(names[y])) > 1
         if len(position.size) not in (0, 2) or is_repeated:
-            raise InputError(
-                f"{table.path}, line {header.line}: the header must name x and y at most once "
-                f"each, and both w and h or neither. It has {', '.join(header.filled)[:200]!r}. "
-                f"{advise(table, header, {'x': x, 'y': y})}"
-            )
+            problem = "the header must name x and y at most once each, and both w and h or neither"
+            raise table.refusal(problem, header)
     spares = headings.spare_positions()
-    return read_objects(
-        file, Layout(header, positions, headings.frames, headings.clocks, None, spares)
-    )
+    return read_objects(file, Layout(header, positions, headings.frames, headings.clocks, spares))
 
 
 FORMAT = Format("table", ("table", "csv", "plain"), Evidence.ANY_HEADER, recognizes, read)

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise, corner_roles
-from dragonfly_env.footage.tracks._plausibility import CORNERS, doubt_of_boxes
+from dragonfly_env.footage.tracks._plausibility import doubt_of_boxes
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
@@ -16,15 +15,16 @@ _ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
 
 
 def recognizes(file: TrackFile) -> bool:
-    if len(file.table.bare_columns) != 4:
-        return False
-    if doubt := doubt_of_boxes(file.table.bare_sample):
-        roles = corner_roles(file.table) if doubt == CORNERS else None
-        raise InputError(
-            f"{file.path} has four columns and no header, and {doubt}. If they are x,y,w,h, give "
-            f"format='otb'. {advise(file.table, None, roles)}"
-        )
-    return True
+    return len(file.table.bare_columns) == 4
+
+
+def _doubt(file: TrackFile) -> str:
+    return doubt_of_boxes(file.table.bare_sample)
+
+
+def _official(path: Path) -> bool:
+    beside = ["img"] if path.match("groundtruth_rect*.txt") else _ABSENCE_FILES
+    return path.match("groundtruth*.txt") and any(path.with_name(name).exists() for name in beside)
 
 
 def read(file: TrackFile) -> Objects:
@@ -49,10 +49,5 @@ def _flags(path: Path, count: int) -> list[bool]:
     return [flag == "1" for flag in flags]
 
 
-FORMAT = Format(
-    "x,y,w,h boxes (OTB, GOT-10k, LaSOT)",
-    ("otb", "got10k", "lasot"),
-    Evidence.ROW_LENGTH,
-    recognizes,
-    read,
-)
+_TITLE, _NAMES = "x,y,w,h boxes (OTB, GOT-10k, LaSOT)", ("otb", "got10k", "lasot")
+FORMAT = Format(_TITLE, _NAMES, Evidence.ROW_LENGTH, recognizes, read, _doubt, _official)

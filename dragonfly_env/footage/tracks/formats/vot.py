@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise
-from dragonfly_env.footage.tracks._plausibility import doubt_of_polygons
+from dragonfly_env.footage.tracks._plausibility import FEWEST_ROWS
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track
@@ -23,23 +22,39 @@ _ABSENT = (math.nan,) * 4
 
 def recognizes(file: TrackFile) -> bool:
     rows, width = file.table.bare_rows, len(file.table.bare_columns)
-    if any(_MASK.fullmatch(row.cells[0]) for row in rows):
+    if _has_masks(file.table):
         return True
     if width >= 6:
         # Frame numbers and confidences give away a table that is merely as wide as a polygon.
         sample = file.table.bare_sample
         has_confidence = (np.abs(sample) <= 1).all(axis=0) & (sample % 1 > 0).any(axis=0)
-        if width % 2 or has_confidence.any() or counts_frames(sample[:, 0]):
-            return False
-        is_even = all(len(row.filled) in (1, width) for row in rows)
-        if doubt := is_even and doubt_of_polygons(sample):
-            raise InputError(
-                f"{file.path} has rows of {width} numbers and no header, and {doubt}. If they are "
-                f"VOT's polygons, give format='vot'. {advise(file.table)}"
-            )
-        return True
+        return not (width % 2 or has_confidence.any() or counts_frames(sample[:, 0]))
     has_polygons = any(len(row.filled) >= 8 for row in rows)
     return width == 4 and (has_polygons or any(row.filled in (["0"], ["1"], ["2"]) for row in rows))
+
+
+def _has_masks(table: Table) -> bool:
+    return any(_MASK.fullmatch(row.cells[0]) for row in table.bare_rows)
+
+
+def _doubt(file: TrackFile) -> str:
+    rows, width = file.table.bare_sample, len(file.table.bare_columns)
+    is_even = all(len(row.filled) in (1, width) for row in file.table.bare_rows)
+    if width < 6 or not is_even or _has_masks(file.table):
+        return ""
+    corners = rows[~np.isnan(rows).any(axis=1) & (rows > 0).any(axis=1)]
+    corners = corners.reshape(len(corners), rows.shape[1] // 2, 2)
+    if len(corners) < FEWEST_ROWS:
+        return ""
+    if corners.shape[1] == 4:
+        # The diagonals of a rectangle, however it turns, share their middle.
+        skew = np.hypot(*(corners[:, ::2] - corners[:, 1::2]).sum(axis=1).T)
+        if np.median(skew) <= np.median(np.hypot(*(corners[:, 0] - corners[:, 2]).T)) / 4:
+            return ""
+    centers = corners.mean(axis=1, keepdims=True)
+    if (corners - centers).std(axis=0).mean() > centers.std(axis=0).mean() / 2 + 1:
+        return "the points don't move together, as the corners of one polygon would"
+    return ""
 
 
 def read(file: TrackFile) -> Objects:
@@ -89,4 +104,4 @@ def _mask_box(values: np.ndarray) -> Sequence[float]:
     return left + low, top + first[0] // width, high - low + 1, height
 
 
-FORMAT = Format("VOT", ("vot",), Evidence.ROW_PATTERN, recognizes, read)
+FORMAT = Format("VOT", ("vot",), Evidence.ROW_PATTERN, recognizes, read, _doubt)
