@@ -61,10 +61,6 @@ class Adapter:
         with evaluation_mode(self.agent):
             yield
 
-    def start_episode(self) -> None:
-        with self.episode():
-            pass
-
     @property
     def policy_version(self) -> int | None:
         """A number that changes whenever the policy does, or None if the agent doesn't say."""
@@ -155,17 +151,8 @@ class _PlannerAdapter(Adapter):
         return self.agent.actions(scenario, stage, states)
 
 
-class Spectator:
-    """The base of wrappers that only watch an agent act. The agent keeps all of its abilities."""
-
-    def __init__(self, agent: Any) -> None:
-        self.agent = agent
-
-
 def adapt(agent: Any, role: str = "agent") -> Adapter:
     """The adapter that suits `agent`. `role` names it in an error."""
-    while isinstance(agent, Spectator):
-        agent = agent.agent
     if isinstance(agent, Adapter):
         return agent
     methods = (getattr(agent, name, None) for name in ("act", "predict", "__call__"))
@@ -186,9 +173,12 @@ def declared_by(name: str, make: Any) -> dict[str, Any]:
             "makes such an agent from an env"
         )
     learns = bool(getattr(make, "learns", not (is_class and issubclass(make, Planner))))
+    own = getattr(make, "representations", ())
+    own = (own,) if isinstance(own, str) else tuple(own)
     return {
         "given": str(getattr(make, "given", "not stated" if learns else "the model, {flight}")),
-        "representations": ("state",) if getattr(make, "reads_features", True) else (),
+        "representations": (own or ("state",)) if getattr(make, "reads_features", True) else (),
+        "suite_representations": own,
         "learns": learns,
         "append": getattr(make, "append", None),
     }

@@ -80,7 +80,7 @@ def _estimate(
 
     places = np.arange(len(terms[0]))
     value = float(of(places))
-    if counts is None or not np.isfinite(value):
+    if counts is None:
         return Estimate(value, None)
     rng, batch = np.random.default_rng(0), max(1, _BATCH_NUMBERS // len(places))
     resampled = []
@@ -94,7 +94,7 @@ def _estimate(
                 of(np.tile(places, len(alike)).repeat(alike.ravel()).reshape(-1, size))
             )
     low, high = np.quantile(np.concatenate(resampled), [0.025, 0.975], method="inverted_cdf")
-    return Estimate(value, (float(low), float(high)))
+    return Estimate(value, None if np.isnan(low) else (float(low), float(high)))
 
 
 def _times_drawn(rng: np.random.Generator, count: int, resamples: int) -> np.ndarray:

@@ -27,11 +27,14 @@ def play(
 
     `agent` is anything that `evaluate` takes. In a stochastic env the costs are expected costs,
     which are exact for an agent that depends on the state only. For any other agent the regret is
-    this episode's sum of `regret_by_stage`, which is an unbiased estimate.
+    this episode's sum of `regret_by_stage`, which is an unbiased estimate. `lost` is None
+    under rules by which the target can't be lost.
     """
-    adapter = adapt(agent)
-    for index in range(len(core_of(env).scenarios)) if task_indices is None else task_indices:
-        yield _measures(_Episode(adapter, env, seed, index, {"random_start": False}, discount))
+    adapter, core = adapt(agent), core_of(env)
+    for index in range(len(core.scenarios)) if task_indices is None else task_indices:
+        episode = _Episode(adapter, env, seed, index, {"random_start": False}, discount)
+        can_lose = core.model.cost_limit is not None
+        yield {**_measures(episode), "lost": episode.result.lost if can_lose else None}
 
 
 def _measures(episode: _Episode) -> Measures:
@@ -54,6 +57,8 @@ def _measures(episode: _Episode) -> Measures:
         "normalized_regret": (cost - optimum) / episode.regret_unit,
         "ratio_to_greedy": ratio(cost, greedy),
         "ratio_to_optimum": ratio(cost, optimum),
+        "seconds": float(episode.spent[0]),
+        "cpu_seconds": float(episode.spent[1]),
         "actions": result.actions.tolist(),
         "positions": result.positions.tolist(),
         "regret_by_stage": by_stage.tolist(),

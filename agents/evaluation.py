@@ -1,6 +1,8 @@
 """One episode of any agent, scored against the exact optimum and against greedy."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,11 +14,11 @@ from agents._adapter import adapt
 from agents._breakdown import Breakdown, Decisions, break_down
 from agents.exact_dp import ExactDP
 from agents.greedy import Greedy
-from agents.planner import Agent
 from agents.simulation import Policy, _distributions, expected_cost
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.suite._score import ratio
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12
@@ -69,7 +71,7 @@ class Result:
 
 
 def evaluate(
-    agent: Agent,
+    agent: Any,
     env: gym.Env,
     seed: int | None = 0,
     task_index: int | None = None,
@@ -80,6 +82,8 @@ def evaluate(
     """Play one episode through `reset` and `step`, and compare it with the optimum.
 
     Args:
+        agent: an object with `act`, a model with Stable-Baselines3's `predict`, or a function from
+            an observation to an action. docs/agents.md has the contract.
         task_index: the task to play. By default `reset` draws one.
         options: further options for `reset`, such as a `stage` and a `position` to start from.
         discount: the discount factor of the costs. By default they are undiscounted, except with an
@@ -94,24 +98,24 @@ class _Played(NamedTuple):
     positions: np.ndarray
     decisions: list[Decisions]
     lost: bool
+    spent: np.ndarray
 
 
 class _Episode:
     """Plays the episode that `evaluate` describes, and keeps what exact expectations need.
 
-    Args:
-        references: the optimal cost and greedy's, if they are known from an equal episode.
+    Attributes:
+        spent: the seconds and the CPU seconds from the agent's first action to its last.
     """
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Any,
         env: gym.Env,
         seed: int | None,
         task_index: int | None,
         options: dict[str, Any] | None,
         discount: float | None,
-        references: tuple[float, float] | None = None,
     ) -> None:
         adapter, stack = adapt(agent), stack_of(env)
         core = stack.core
@@ -133,20 +137,20 @@ class _Episode:
         self.regret_unit = float(weights.sum() * model.cost_unit)
         self.is_deterministic = model.is_deterministic
 
-        optimal, greedy = references or (
-            _play(planner, start.fork(), None, info, weights).cost
+        optimal, greedy = (
+            _play(planner.act, start.fork(), None, info, weights).cost
             for planner in (ExactDP(start, discount=discount), Greedy(start))
         )
         # A planner may have been given the task under other rules, such as no slip.
         own = adapter.own_form(scenario) or scenario
-        adapter.start_episode()
-        played = _play(agent, env, observation, info, weights)
-
         self._policy, expected = None, None
         sees_changes = adapter.reads_observations and stack.observation_changers
-        if adapter.depends_on_state_only and not stack.action_changers and not sees_changes:
-            self._policy = Policy(agent, env, own)
-            expected = played.cost if model.is_deterministic else self._expect(self._policy)
+        with adapter.episode():
+            played = _play(adapter.act, env, observation, info, weights)
+            if adapter.depends_on_state_only and not stack.action_changers and not sees_changes:
+                self._policy = Policy(adapter.agent, env, own)
+                expected = played.cost if model.is_deterministic else self._expect(self._policy)
+        self.spent = played.spent
         breakdown = break_down(scenario, played.decisions, discount, self._span)
         self.result = Result(
             cost=played.cost,
@@ -154,7 +158,7 @@ class _Episode:
             greedy_cost=greedy,
             regret=played.cost - optimal,
             normalized_regret=(played.cost - optimal) / self.regret_unit,
-            ratio_to_greedy=_ratio(played.cost, greedy),
+            ratio_to_greedy=ratio(played.cost, greedy),
             expected_cost=expected,
             expected_optimal_cost=float(model.optimal_values(start.stage, discount)[start.state]),
             task_index=scenario.index,
@@ -188,13 +192,19 @@ class _Episode:
 
 
 def _play(
-    agent: Agent, env: gym.Env, observation: Any, info: dict[str, Any], weights: np.ndarray
+    act: Callable[..., Any],
+    env: gym.Env,
+    observation: Any,
+    info: dict[str, Any],
+    weights: np.ndarray,
 ) -> _Played:
     core = core_of(env)
     costs, positions, actions, decisions = [info["cost"]], [info["position"].copy()], [], []
+    began = ended = _now()
     for remaining in reversed(range(len(weights) - 1)):
         stage, state = core.stage, core.state
-        actions.append(agent.act(observation, info))
+        actions.append(act(observation, info))
+        ended = _now()
         observation, _, terminated, truncated, info = env.step(actions[-1])
         # A wrapper may have passed on another action than the agent's.
         decisions.append((stage, np.array([state]), np.array([core.last_action]), _CERTAIN))
@@ -210,8 +220,9 @@ def _play(
                 "with the optimum: evaluate on the env without a time limit"
             )
     cost = float(weights @ costs)
-    return _Played(cost, np.array(actions, np.int64), np.array(positions), decisions, core._is_lost)
+    path = np.array(actions, np.int64), np.array(positions)
+    return _Played(cost, *path, decisions, core._is_lost, ended - began)
 
 
-def _ratio(cost: float, reference: float) -> float:
-    return cost / reference if reference else (math.inf if cost else 1.0)
+def _now() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])

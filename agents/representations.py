@@ -4,6 +4,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,28 @@ from agents import _motion_codes
 from agents._adapter import has_parameter
 from agents._codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
 from dragonfly_env import InputError, wrappers
+from dragonfly_env.envs import core_of
+from dragonfly_env.features import observer_of
 from dragonfly_env.features.regions import Encoder
 
 _SCENE_PREVIEW = 5
+
+
+class Sight(Enum):
+    """The kinds of observation. The kind decides an agent's baseline, and how tables word it."""
+
+    STATE = "state"
+    SCENE = "scene"
+    REGION = "region"
+    NO_PICTURE = "no picture"
+
+    @classmethod
+    def of(cls, env: gym.Env) -> "Sight":
+        """The kind that the env's feature source declares by its `span` and `shows_future`."""
+        source = observer_of(env).source
+        if source.span is None:
+            return cls.STATE if source.shows_future else cls.NO_PICTURE
+        return cls.SCENE if source.shows_future else cls.REGION
 
 
 @dataclass(frozen=True)
@@ -30,18 +50,20 @@ class Representation:
             such as an `encoder`. They then serve the test tasks too. `wrap` must also work without
             them, and the fitted features must be a flat vector.
         preview: the env's `preview` that it needs, unless the user gives another.
+        kind: what it shows. If that is left out, the env that it wraps is asked.
     """
 
     wrap: Callable[..., gym.Env]
     options: tuple[str, ...] = ("view", "append")
     fit: Callable[[gym.Env, int], Mapping[str, Any]] | None = None
     preview: int | None = None
+    kind: Sight | None = None
 
     @classmethod
     def on_regions(cls, encoder: Encoder) -> "Representation":
         """Make a representation from an encoder of the tracker's region."""
         wrap = partial(wrappers.FeatureObservation, encoder=encoder)
-        return cls(wrap, ("view", "color", "append"))
+        return cls(wrap, ("view", "color", "append"), kind=Sight.REGION)
 
     @classmethod
     def on_scene(
@@ -59,15 +81,30 @@ class Representation:
         """
         wrap = partial(wrappers.SceneObservation, encoder=encoder, **framing)
         if fit is None:
-            return cls(wrap, ("color", "append"), preview=_SCENE_PREVIEW)
+            return cls(wrap, ("color", "append"), None, _SCENE_PREVIEW, Sight.SCENE)
         # An encoder that was fitted to gray scenes would misread those in color.
-        return cls(wrap, ("append",), partial(_fit_on_scene, fit, framing), _SCENE_PREVIEW)
+        fitting = partial(_fit_on_scene, fit, framing)
+        return cls(wrap, ("append",), fitting, _SCENE_PREVIEW, Sight.SCENE)
 
     def __call__(self, env: gym.Env, **options: Any) -> gym.Env:
         if self.fit is not None:
             fitted = self.fit(env, options.pop("seed", 0))
             options = {**fitted, **options}
-        return self.wrap(env, **options)
+        return self.apply(env, **options)
+
+    def apply(self, env: gym.Env, **options: Any) -> gym.Env:
+        """Call `wrap`, with no fitting, and refuse a result that doesn't play the env's tasks."""
+        wrapped = self.wrap(env, **options)
+        if core_of(wrapped) is not core_of(env) and _game_of(wrapped) != _game_of(env):
+            raise InputError(
+                "the representation made an env of its own, with other tasks or rules. It must "
+                "wrap the env that it is given, as in `lambda env: SceneObservation(env)`."
+            )
+        return wrapped
+
+
+def _game_of(env: gym.Env) -> list[tuple[int, str, int]]:
+    return [(each.key, each.rules, each.preview) for each in core_of(env).scenarios]
 
 
 def _fit_on_scene(
@@ -84,19 +121,21 @@ def _show_code(name: str, env: gym.Env, **options: Any) -> gym.Env:
     return wrappers.SparseCodeObservation(env, code=FIXED_CODES[name](), **options)
 
 
+_of_region = partial(Representation, kind=Sight.REGION)
+
 REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
-    "state": Representation(lambda env, **options: env, options=()),
-    "pixels": Representation(wrappers.PixelObservation, ("view", "color", "append")),
-    "centered": Representation(wrappers.CenteredObservation),
-    "whitened": Representation(wrappers.WhitenedObservation),
-    "sparse": Representation(wrappers.SparseCodeObservation),
-    "overcomplete": Representation(partial(wrappers.SparseCodeObservation, overcompleteness=2.25)),
-    "noise": Representation(wrappers.NoiseObservation),
+    "state": Representation(lambda env, **options: env, options=(), kind=Sight.STATE),
+    "pixels": _of_region(wrappers.PixelObservation, ("view", "color", "append")),
+    "centered": _of_region(wrappers.CenteredObservation),
+    "whitened": _of_region(wrappers.WhitenedObservation),
+    "sparse": _of_region(wrappers.SparseCodeObservation),
+    "overcomplete": _of_region(partial(wrappers.SparseCodeObservation, overcompleteness=2.25)),
+    "noise": Representation(wrappers.NoiseObservation, kind=Sight.NO_PICTURE),
     **{
-        name: Representation(wrappers.SparseCodeObservation, fit=partial(_fit_code, name))
+        name: _of_region(wrappers.SparseCodeObservation, fit=partial(_fit_code, name))
         for name in FITTED_CODES
     },
-    **{name: Representation(partial(_show_code, name)) for name in FIXED_CODES},
+    **{name: _of_region(partial(_show_code, name)) for name in FIXED_CODES},
     "scene": Representation.on_scene(),
     **{name: Representation.on_scene(code) for name, code in _motion_codes.FIXED.items()},
     **{name: Representation.on_scene(fit=fit) for name, fit in _motion_codes.FITTED.items()},
@@ -114,7 +153,7 @@ def find_representation(name: str) -> Representation:
     if found := REPRESENTATIONS.get(known):
         return found if isinstance(found, Representation) else Representation(found)
     if name.lower().endswith(".npz"):
-        return Representation(partial(wrappers.SparseCodeObservation, code=name))
+        return _of_region(partial(wrappers.SparseCodeObservation, code=name))
     if ":" in name:
         return _own_representation(import_object(name))
     raise InputError(
@@ -136,8 +175,9 @@ def _own_representation(own: Any) -> Representation:
         return own
     if isinstance(own, type) and issubclass(own, gym.Wrapper):
         named = (name for name in ("view", "color", "append") if has_parameter(own, name))
-        shows_scene = issubclass(own, wrappers.SceneObservation)
-        return Representation(own, tuple(named), preview=_SCENE_PREVIEW if shows_scene else None)
+        if issubclass(own, wrappers.SceneObservation):
+            return Representation(own, tuple(named), None, _SCENE_PREVIEW, Sight.SCENE)
+        return Representation(own, tuple(named))
     if hasattr(own, "for_scene"):
         return Representation.on_scene(own)
     return Representation.on_regions(own)

@@ -1,4 +1,4 @@
-"""The suite of docs/benchmark.md. It resumes, so it may be stopped and started again.
+"""Planners and learners on the state and on regions. The same command resumes.
 
     python -m benchmarks.compare_agents --data FOLDER --out compared --jobs 2
 
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from agents.bench import Benchmark, NamedTask, Results, Run, builtin_tasks, clip_tasks, sweep
 from agents.bench.plots import plot_regret
-from agents.bench.table import HEADINGS, caption, tabulate
+from agents.bench.table import _measures_table, caption, tabulate
 from agents.commands.bench_console import print_results, run_with_progress
 
 SEEDS = 3
@@ -58,7 +58,7 @@ def representations(tasks: list[NamedTask]) -> list[Run]:
 
 
 def parts(data: Path | None) -> Iterator[tuple[str, list[Run]]]:
-    """The suite's parts by name. Those on real clips need `data`."""
+    """The comparison's parts by name. Those on real clips need `data`."""
     yield "generalization", generalization()
     yield "builtin", planners_and_learners(builtin_tasks(range(3)))
     if data is None:
@@ -79,21 +79,10 @@ def parts(data: Path | None) -> Iterator[tuple[str, list[Run]]]:
 
 def markdown(results: Results) -> str:
     """The part's table, with CPU seconds, which other work on the machine disturbs least."""
-    rows, footnotes = tabulate(results.groups())
+    groups = results.groups()
     measures = ["ratio_to_optimum", "ratio_to_greedy", "regret", "steps", "cpu_seconds"]
-    lines = [
-        ["agent", "representation", *(HEADINGS[measure] for measure in measures), "given"],
-        ["---", "---", *["--:"] * len(measures), "---"],
-    ]
-    for row in rows:
-        figures = dict(row.values)
-        for measure in ("ratio_to_optimum", "regret"):
-            if len(set(row.intervals[measure].split("–"))) > 1:
-                figures[measure] += f" ({row.intervals[measure]})"
-        representation = f"{row.representation} {row.marks}".strip()
-        lines.append([row.agent, representation, *map(figures.__getitem__, measures), row.given])
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([caption(results), table, *footnotes])
+    table = _measures_table(groups, measures).markdown()
+    return "\n\n".join([caption(results), table, *tabulate(groups)[1]])
 
 
 def plot(done: dict[str, Results], file: Path) -> None:

@@ -4,9 +4,9 @@
 `score_policy` gives the suite's score of a policy that was trained elsewhere.
 """
 
-from agents.bench._envs import EnvDescription
-from agents.bench._policy_score import SuiteScore, score_policy
-from agents.bench._suite_sweep import suite_sweep
+from agents.bench._planning.envs import EnvDescription
+from agents.bench._planning.suite import suite_sweep
+from agents.bench._scoring.policy import SuiteScore, score_policy
 from agents.bench.benchmark import Benchmark
 from agents.bench.registry import Entry
 from agents.bench.results import Results

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 
 from agents._outputs import lock_folder
-from agents.bench._films import check_names
-from agents.bench._making import prepare_scenes
+from agents.bench._planning.run import Run
+from agents.bench._reporting.films import check_names
+from agents.bench._running.making import prepare_scenes
 from agents.bench.processes import Outcomes, run_here, run_in_processes
 from agents.bench.records import Outcome, Record
 from agents.bench.report import write_report, write_tables
 from agents.bench.results import Results
-from agents.bench.runs import Run
 from agents.bench.store import Store
 from dragonfly_env import InputError
 from dragonfly_env._files import user_path

@@ -7,18 +7,20 @@ import threading
 import warnings
 from collections import Counter, deque
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from agents.bench._own_code import is_own, own_env_modules
-from agents.bench._run import ENV_OBSERVATION, NO_FEATURES, Run
+from agents.bench._planning.envs import NO_FEATURES
+from agents.bench._planning.own_code import is_own, own_env_modules
+from agents.bench._planning.run import Run
 from agents.bench.isolation import ONE_RUN_AT_A_TIME
 from agents.bench.processes import Outcomes
 from agents.bench.records import Failure, Outcome
 from agents.bench.registry import AGENTS
-from agents.bench.running import execute
+from agents.bench.running import _check_code, execute
 from agents.bench.tasks import NamedTask
 from agents.representations import REPRESENTATIONS, import_object
 from dragonfly_env import InputError
@@ -29,6 +31,7 @@ _CONNECT_SECONDS = 30
 _RESULT_SECONDS = 10
 _POLL_SECONDS = 0.5
 _TRIES = 2
+_MOST_STAND_INS = 1000
 _DIED = (
     f"{_TRIES} workers died while running it: it crashed, or memory ran out. Dask gives a worker "
     "only its threads' share of the memory, about 1 GB on a machine with many cores. Start the "
@@ -64,6 +67,9 @@ def _one_run_a_worker(client: Any, runs: Sequence[Run], own: bytes) -> Outcomes:
     waiting, deaths = deque(runs), Counter[str]()
     busy: dict[str, tuple[Run, Any]] = {}
     news = threading.Event()
+    # An adaptive cluster starts workers only for tasks that wait at the scheduler, so each waiting
+    # run has a stand-in there, which no worker may take.
+    stand_ins: list[Any] = []
     while waiting or busy:
         news.clear()
         workers = client.nthreads()
@@ -89,6 +95,9 @@ def _one_run_a_worker(client: Any, runs: Sequence[Run], own: bytes) -> Outcomes:
                     )
                 future.add_done_callback(lambda _: news.set())
                 busy[worker] = run, future
+        del stand_ins[min(len(waiting), _MOST_STAND_INS) :]
+        while len(stand_ins) < min(len(waiting), _MOST_STAND_INS):
+            stand_ins.append(client.submit(int, resources={"dragonfly-stand-in": 1}, pure=False))
         if waiting or busy:
             news.wait(_POLL_SECONDS)
 
@@ -134,7 +143,7 @@ def _parcel(run: Run) -> bytes:
             return _CarriedFootage, (facts, pictures[part.key])
 
     parcel = io.BytesIO()
-    Carrier(parcel).dump(run)
+    Carrier(parcel).dump(replace(run, protocol=None))
     return parcel.getvalue()
 
 
@@ -165,8 +174,10 @@ def _pack(runs: Sequence[Run]) -> bytes:
     """The user's agents, encoders and envs by name, with the code that isn't installed."""
     import cloudpickle
 
+    for run in {(run.agent, run.representation, run.env.id): run for run in runs}.values():
+        _check_code(run)
     names = {name for run in runs for name in (run.agent, run.representation)}
-    names -= {*AGENTS, *REPRESENTATIONS, NO_FEATURES, ENV_OBSERVATION}
+    names -= {*AGENTS, *REPRESENTATIONS, NO_FEATURES, *(run.env.shows for run in runs)}
     own = {name: import_object(name) if is_own(name) else SparseCode.load(name) for name in names}
     modules = [name.partition(":")[0] for name in names if is_own(name)]
     for env in {run.env.id: run.env for run in runs}.values():

@@ -1,6 +1,5 @@
 """Counting what an agent spends: seconds and env steps."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from agents import Agent
-from agents._adapter import Spectator
+from agents.evaluation import _now
 from dragonfly_env.features import Observer, observer_of
-
-
-def _now() -> np.ndarray:
-    return np.array([time.perf_counter(), time.process_time()])
 
 
 class Stopwatch:
@@ -35,13 +30,16 @@ class Stopwatch:
         self._start += _now() - began
 
 
-class TimedAgent(Spectator):
-    """Times an episode from the first action to the last, so the answer key isn't counted."""
+class TimedAgent:
+    """Times an episode from the first action to the last. It keeps the agent's other members."""
 
     def __init__(self, agent: Agent) -> None:
-        super().__init__(agent)
+        self.agent = agent
         self._watch: Stopwatch | None = None
         self.spent = np.zeros(2)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "agent"), name)
 
     def act(self, observation: Any, info: dict[str, Any]) -> int:
         """The agent's action."""

@@ -8,11 +8,12 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
+from agents.bench._planning.run import Run
 from agents.bench.records import Failure, Outcome
 from agents.bench.running import execute
-from agents.bench.runs import Run
 
 Outcomes = Generator[tuple[Run, Outcome], None, None]
 
@@ -36,7 +37,7 @@ def run_in_processes(runs: Sequence[Run], jobs: int) -> Outcomes:
                 pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _follow, (lifeline,))
                 # A pool is broken here if its process was killed while it was idle.
                 with _ctrl_c_held_back(), suppress(BrokenProcessPool):
-                    future = pool.submit(execute, waiting[-1])
+                    future = pool.submit(execute, replace(waiting[-1], protocol=None))
                     busy[future] = waiting.pop(), pool
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 run, pool = busy.pop(future)

@@ -1,9 +1,14 @@
 """What a run leaves behind, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-Measures = dict[str, Any]
+from agents._playing import Measures
+
+MEASURES = (
+    *("cost", "regret", "normalized_regret", "ratio_to_greedy", "ratio_to_optimum"),
+    *("steps", "seconds", "cpu_seconds"),
+)
+"""The figures of a point on a learning curve."""
 
 
 @dataclass(frozen=True)
@@ -11,9 +16,9 @@ class Record:
     """A finished run.
 
     Attributes:
-        scores: for each test task, the numbers of `evaluate`, the `steps`, `seconds` and
-            `cpu_seconds` spent, and the `positions` played. Those saved in version 1 lack
-            `regret_by_stage`, `regret_out_of_view` and `is_exact`.
+        scores: for each test task, the figures of its episode, and the `steps`, `seconds` and
+            `cpu_seconds` spent. Those of earlier releases lack `actions` and `lost`, and those
+            of format version 1 also `regret_by_stage`, `regret_out_of_view` and `is_exact`.
         curves: for each test task, the cost, the regret and what had been spent at each
             checkpoint. The last is the score's. A task that `curve_tasks` left out has no other.
         notes: what the agent warned of.

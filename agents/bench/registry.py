@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from agents import (
     Agent,
@@ -16,13 +17,14 @@ from agents import (
     Greedy,
     Lookahead,
     NeuroDP,
+    Planner,
     RandomAgent,
     Rollout,
 )
 from agents._adapter import call_with, declared_by
 from agents.hyperparameters import settings_for
 from agents.representations import import_object
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Scenario
 
 IMAGES = ("pixels", "centered", "whitened", "sparse", "overcomplete")
 DEFAULT_AGENTS = ("greedy", "exact-dp", "rollout", "neuro-dp")
@@ -47,6 +49,8 @@ class Entry:
         needs: the modules of the `sb3` extra that it imports.
         takes_steps: False for a learner whose training isn't measured in env steps.
         appends_to_scene: False if `append` is only for regions.
+        suite_representations: those that it runs on by default on a suite. If there are none, they
+            are its `representations` of the scene, or else the suite's observation.
     """
 
     make: Callable[..., Agent]
@@ -58,6 +62,7 @@ class Entry:
     needs: tuple[str, ...] = ()
     takes_steps: bool = True
     appends_to_scene: bool = True
+    suite_representations: tuple[str, ...] = ()
 
     def create(
         self,
@@ -74,6 +79,13 @@ class Entry:
             offered["discount"] = discount
         own = self.settings(env.observation_space) if settings is None else settings
         return call_with(self.make, offered, env, **own)
+
+
+class _Stay(Planner):
+    """Stands still. With `random`, it is the floor of a table."""
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        return np.zeros((len(states), scenario.model.n_actions))  # A tie goes to STAY.
 
 
 def _lookahead(env: gym.Env, preview: int) -> Agent:
@@ -128,6 +140,7 @@ AGENTS: dict[str, Entry] = {
     "rollout": Entry(Rollout, "the model, {flight}"),
     "lookahead": Entry(_lookahead, "the model, {preview}"),
     "constant-velocity": Entry(ConstantVelocity, "the model, the targets so far"),
+    "stay": Entry(_Stay, "nothing"),
     "random": Entry(RandomAgent, "nothing"),
     "ppo": _sb3("ppo"),
     "dqn": _sb3("dqn"),

@@ -5,24 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agents.bench._films import data_url, films
-from agents.bench._losses import episodes_by_split, loss_view
-from agents.bench._report_tables import differences_table, measures_table, splits_table
-from agents.bench._standings import standings
-from agents.bench._suite_table import SCORE_COLUMNS, SCORE_MEANING, score_rows
+from agents.bench._planning.run import label
+from agents.bench._reporting.films import data_url, films
+from agents.bench._reporting.losses import episodes_by_split, loss_view
+from agents.bench._scoring import tables
+from agents.bench._scoring.reference import with_reference
+from agents.bench._scoring.standings import Names
 from agents.bench.results import (
     CURVE_COLUMNS,
     RESULT_COLUMNS,
     SUMMARY_COLUMNS,
     Group,
     Results,
+    _on_tasks,
     summary_row,
 )
 from agents.bench.store import write_whole
-from agents.bench.table import Row, caption, tabulate
+from agents.bench.table import _measures_table, caption, tabulate
 from agents.spreadsheet import write_csv
 
 _PLOT_INCHES = 5.2, 3.8
+_MEASURES = (
+    *("ratio_to_optimum", "training", "cost", "regret", "ratio_to_greedy"),
+    *("steps", "seconds", "cpu_seconds"),
+)
 
 
 def write_tables(results: Results, folder: Path) -> None:
@@ -30,8 +36,9 @@ def write_tables(results: Results, folder: Path) -> None:
     write_csv(folder / "results.csv", RESULT_COLUMNS, results.rows())
     write_csv(folder / "curves.csv", CURVE_COLUMNS, results.curve_rows())
     write_csv(folder / "summary.csv", SUMMARY_COLUMNS, map(summary_row, results.groups()))
-    if results.suite:
-        write_csv(folder / "scores.csv", SCORE_COLUMNS, score_rows(standings(results)))
+    if suite := results.protocol:
+        scores = tables.score_rows(with_reference(results), results.suite, suite)
+        write_csv(folder / "scores.csv", tables.SCORE_COLUMNS, scores)
     failures = [
         f"{run}\n{failure.traceback or failure.message}\n" for run, failure in results.failed
     ]
@@ -49,9 +56,15 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
     """
     import jinja2
 
-    scored = standings(results) if results.suite else []
-    groups = [row.group for row in scored] or results.groups()
-    rows, footnotes = tabulate(groups)
+    # A published row has no runs. Those rows come last, so a place means the same in both lists.
+    scored, suite = with_reference(results), results.protocol
+    groups = [row.group for row in scored if row.group] or results.groups()
+    texts, footnotes = tabulate(groups)
+    rows = [
+        _describe(place, group.finished[0][0].row, group.given, text.marks)
+        for place, (group, text) in enumerate(zip(groups, texts, strict=True))
+    ]
+    rows += [_describe(None, row.names, row.given) for row in scored if not row.group]
     splits = episodes_by_split(groups)
     versions: dict[str, set[str]] = {}
     for _, record in results.finished:
@@ -59,16 +72,19 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
             versions.setdefault(name, set()).add(version)
 
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.PackageLoader(__package__, "_reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     page = templates.get_template("report.html.jinja").render(
         title=f"Dragonfly benchmark: {results.suite}" if scored else "Dragonfly benchmark",
-        caption=SCORE_MEANING if scored else f"1 is optimal. {caption(results)}",
-        rows=[_describe(place, groups[place], row) for place, row in enumerate(rows)],
-        scores=splits_table(scored) if scored else measures_table(groups, rows),
-        differences=differences_table(scored),
+        caption=tables.meaning(results.suite, suite)
+        if suite and scored
+        else f"1 is optimal. {caption(results)}",
+        rows=rows,
+        scores=tables.score_table(scored) if scored else _measures_table(groups, _MEASURES),
+        details=tables.detail_table(scored),
+        differences=tables.difference_table(scored),
         footnotes=footnotes,
         failed=results.failed,
         losses={split: loss_view(episodes) for split, episodes in splits.items()},
@@ -83,17 +99,17 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
     write_whole(folder / "report.html", page.encode(errors="replace"))
 
 
-def _describe(place: int, group: Group, row: Row) -> dict[str, Any]:
+def _describe(place: int | None, names: Names, given: str, marks: str = "") -> dict[str, Any]:
     from agents.bench.plots import color_of
 
-    details = group.label.removeprefix(group.agent).lstrip(", ")
+    details = label(*names).removeprefix(names[0]).lstrip(", ")
     return {
-        "agent": group.agent,
-        "details": f"{details} {row.marks}".strip(),
-        "label": group.label,
-        "given": group.given,
-        "seeds": len({run.seed for run, _ in group.finished}),
-        "color": color_of(place),
+        "agent": names[0],
+        "details": f"{details} {marks}".strip(),
+        "label": label(*names),
+        "given": given,
+        "color": "transparent" if place is None else color_of(place),
+        "has_runs": place is not None,
     }
 
 
@@ -136,12 +152,5 @@ def _on_common_tasks(groups: Sequence[Group]) -> tuple[Sequence[Group], int]:
     common = set.intersection(*tasks)
     if not common or common == set.union(*tasks):
         return groups, 0
-    cut = [replace(group, finished=[]) for group in groups]
-    for group, part in zip(groups, cut, strict=True):
-        for run, record in group.finished:
-            if kept := [place for place, named in enumerate(run.test) if named.key in common]:
-                scores = [record.scores[i] for i in kept]
-                curves = [record.curves[i] for i in kept]
-                shorter = replace(run, test=tuple(run.test[i] for i in kept))
-                part.finished.append((shorter, replace(record, scores=scores, curves=curves)))
-    return cut, len(common)
+    cut = ([part for pair in g.finished for part in _on_tasks(*pair, common)] for g in groups)
+    return [replace(g, finished=own) for g, own in zip(groups, cut, strict=True)], len(common)

@@ -1,38 +1,33 @@
 """Finished runs as rows, and gathered by agent and representation."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from agents.bench._suite_tasks import split_of
-from agents.bench.records import Failure, Measures, Record
-from agents.bench.runs import Run, label
+from agents.bench._planning.envs import DEFAULT_ENV
+from agents.bench._planning.run import Run, label
+from agents.bench.records import MEASURES, Failure, Measures, Record
 from agents.bench.statistics import Estimate, estimate
+from agents.bench.tasks import BenchTask
 from dragonfly_env.suite import Suite
 
-MEASURES = (
-    "cost",
-    "regret",
-    "normalized_regret",
-    "ratio_to_greedy",
-    "ratio_to_optimum",
-    "steps",
-    "seconds",
-    "cpu_seconds",
-)
 _IDENTITY = ("task", "agent", "representation", "seed")
 _FIGURES = (*_IDENTITY, *MEASURES)
 CURVE_COLUMNS = (*_FIGURES, "run")
 RESULT_COLUMNS = (
     *_FIGURES,
     *("optimal_cost", "greedy_cost", "given", "trained_on", "view", "preview", "run", "notes"),
-    *("regret_out_of_view", "env", "split", "variant"),
+    *("regret_out_of_view", "env", "split", "variant", "suite", "score", "lost"),
 )
 SUMMARY_COLUMNS = (
     *("agent", "representation", "given", "runs"),
     *(measure + end for measure in MEASURES for end in ("", "_low", "_high")),
-    *("trained_on", "variant"),
+    *("trained_on", "variant", "suite", "method"),
+)
+_SUMMARY_METHOD = (
+    "interquartile mean over all tasks and seeds; "
+    "95% bootstrap interval over seeds only, with the tasks fixed"
 )
 
 Finished = list[tuple[Run, Record]]
@@ -75,6 +70,24 @@ class Group:
 
         return [*map(at, range(shared)), at(-1) if shared else self.estimates[measure]]
 
+    def episodes(self) -> Iterator[Measures]:
+        """Its rows of the table of episodes. See `Results.rows`."""
+        for run, record in self.finished:
+            trained_on = run.trained_on if run.suite else describe([t.name for t in run.train])
+            shared = {
+                **{name: run.settings[name] for name in ("view", "preview")},
+                **{name: getattr(run, name) for name in ("given", "variant", "suite")},
+                "trained_on": trained_on,
+                "notes": " ".join(record.notes),
+                "env": _describe_env(run),
+            }
+            for named, measures in zip(run.test, record.scores, strict=True):
+                yield {
+                    **_identity(run, named.name),
+                    **_episode_row(named, measures, run.protocol),
+                    **shared,
+                }
+
     @property
     def notes(self) -> list[str]:
         """What a reader of the row should know: caveats, missing runs, the first warning."""
@@ -115,6 +128,11 @@ class Results:
         return suites.pop() if len(suites) == 1 else ""
 
     @property
+    def protocol(self) -> Suite | None:
+        """That suite itself."""
+        return self.runs[0].protocol if self.suite else None
+
+    @property
     def finished(self) -> Finished:
         """The finished runs with their records, in the order of `runs`."""
         return [(run, self.records[run.key]) for run in self.runs if run.key in self.records]
@@ -134,37 +152,44 @@ class Results:
             if run.key in self.records:
                 group.finished.append((run, self.records[run.key]))
         shown = [group for group in groups.values() if group.finished]
+        for group in shown if self.suite else ():
+            _drop_repeats(group)
         _note_mixed_renderers(shown)
         _note_overspending(shown)
         return shown
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """A row for each run and task that it was scored on: `RESULT_COLUMNS`, and `positions`."""
-        for run, record in self.finished:
-            trained_on = run.trained_on if run.suite else describe([t.name for t in run.train])
-            shared = {
-                "given": run.given,
-                "trained_on": trained_on,
-                "view": run.settings["view"],
-                "preview": run.settings["preview"],
-                "notes": " ".join(record.notes),
-                "env": _describe_env(run),
-                "variant": run.variant,
-            }
-            for named, score in zip(run.test, record.scores, strict=True):
-                split = split_of(named.name) if run.suite else ""
-                yield {**_identity(run, named.name), **score, **shared, "split": split}
+        """The table of episodes, which every other is made from: `RESULT_COLUMNS`, and paths."""
+        return (episode for group in self.groups() for episode in group.episodes())
 
     def curve_rows(self) -> Iterator[dict[str, Any]]:
         """A row for each point of each learning curve. A planner's curve is one point."""
-        for run, record in self.finished:
+        for run, record in (pair for group in self.groups() for pair in group.finished):
             for named, curve in zip(run.test, record.curves, strict=True):
                 yield from ({**_identity(run, named.name), **point} for point in curve)
 
 
+def _episode_row(task: BenchTask, measures: Measures, suite: Suite | None) -> Measures:
+    """An episode's figures, with its task and its score on the suite."""
+    score = suite.score.of_episode(measures["cost"], measures["optimal_cost"]) if suite else None
+    where = {"task": task.name, "split": task.split, "cluster": task.cluster}
+    return {**where, **measures, "score": score}
+
+
+def _on_tasks(run: Run, record: Record, keys: Container[int]) -> Finished:
+    """The finished run, cut down to the tasks with these keys. It is left out if it has none."""
+    kept = [place for place, named in enumerate(run.test) if named.key in keys]
+    if len(kept) == len(run.test):
+        return [(run, record)]
+    scores, curves = [record.scores[i] for i in kept], [record.curves[i] for i in kept]
+    shorter = replace(run, test=tuple(run.test[place] for place in kept))
+    return [(shorter, replace(record, scores=scores, curves=curves))] if kept else []
+
+
 def summary_row(group: Group) -> dict[str, Any]:
     """The group under `SUMMARY_COLUMNS`."""
-    row = {**vars(group), "runs": len(group.finished)}
+    row = {**vars(group), "runs": len(group.finished), "method": _SUMMARY_METHOD}
+    row["suite"] = group.finished[0][0].suite
     for measure, found in group.estimates.items():
         row[measure] = found.value
         row[f"{measure}_low"], row[f"{measure}_high"] = found.interval or (None, None)
@@ -181,16 +206,30 @@ def _describe_env(run: Run) -> str:
     options = dict(run.settings.get("env_options", {}))
     if "discount" in run.settings:
         options["discount"] = run.settings["discount"]
-    return " ".join([run.env.id, *(f"{name}={value}" for name, value in options.items())])
+    env = run.settings.get("env", DEFAULT_ENV)
+    return " ".join([env, *(f"{name}={value}" for name, value in options.items())])
+
+
+def _drop_repeats(group: Group) -> None:
+    """Where two commands played a task with the same seed, only the later one counts."""
+    played: dict[int, set[int]] = {}
+    kept: Finished = []
+    for run, record in reversed(group.finished):
+        keys, later = {named.key for named in run.test}, played.setdefault(run.seed, set())
+        kept += _on_tasks(run, record, keys - later)
+        later |= keys
+    group.planned -= len(group.finished) - len(kept)
+    group.finished = kept[::-1]
 
 
 def _note_overspending(groups: Sequence[Group]) -> None:
     """An agent may take more steps than it was asked to. Ending its last batch of them is fine."""
-    budget = Suite.budgets["env_steps"]
     for group in groups:
-        taken = max(record.scores[0]["steps"] if run.suite else 0 for run, record in group.finished)
-        if taken > 1.02 * budget:
-            group.caveats.append(f"It took {taken:,} env steps, and the budget is {budget:,}.")
+        if suite := group.finished[0][0].protocol:
+            budget = suite.budget(*group.trained_on.split("+"))
+            taken = max(record.scores[0]["steps"] for _, record in group.finished)
+            if taken > 1.02 * budget:
+                group.caveats.append(f"It took {taken:,} env steps, and the budget is {budget:,}.")
 
 
 def _note_mixed_renderers(groups: Sequence[Group]) -> None:

@@ -5,7 +5,7 @@ import platform
 import sys
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -14,16 +14,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents import Agent, evaluate
+from agents import evaluate
 from agents._adapter import adapt
-from agents.bench._envs import DEFAULT_ENV
-from agents.bench._making import EnvMaker
-from agents.bench._scoring import Score
+from agents._playing import play
+from agents.bench._planning.envs import DEFAULT_ENV
+from agents.bench._planning.own_code import check_fingerprint, own_code
+from agents.bench._planning.run import Run
+from agents.bench._running.making import EnvMaker
 from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
-from agents.bench.meters import StepCounter, Stopwatch, TimedAgent
-from agents.bench.records import Failure, Measures, Outcome, Record
+from agents.bench.meters import StepCounter, Stopwatch
+from agents.bench.records import MEASURES, Failure, Measures, Outcome, Record
 from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
-from agents.bench.runs import Run
 from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import ConvergenceWarning, InputError, Task
 
@@ -45,6 +46,8 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
     shipped = shipped or {}
     try:
         with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage, color=run.color):
+            if not shipped:
+                _check_code(run)
             if run.agent in shipped:
                 entry = own_agent(run.agent, shipped[run.agent])
             else:
@@ -68,6 +71,13 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
         return Failure(f"{kind}{error}", traceback.format_exc())
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     return Record(scores, trial.curves, notes + trial.notes, versions, training_scores)
+
+
+def _check_code(run: Run) -> None:
+    """Refuse to run other code than the run's key stands for, as after an edit meanwhile."""
+    loaded = own_code(run.agent, run.representation, env=run.env)
+    if changed := [name for name, planned in run.code.items() if loaded[name] != planned]:
+        raise InputError(f"{changed[0]} has changed since the benchmark began. Run it again.")
 
 
 class _Trial:
@@ -94,6 +104,7 @@ class _Trial:
             discount=settings.get("discount"),
             settings=settings["agent_settings"],
         )
+        check_fingerprint(run.agent, self._entry.make, self._agent)
         adapter = adapt(self._agent, run.agent)
         adapter.learn(settings["steps"], self._checkpoint)
         self._learning, self._steps = self._watch.read(), max(self._env.steps, self._steps)
@@ -103,11 +114,9 @@ class _Trial:
     def score_test_tasks(self) -> list[Measures]:
         run = self._run
         env = self._env.env if run.test == run.train else self._envs.make(run.test)
-        scores = []
-        for index, curve in enumerate(self.curves):
-            point, details = self._final_score(env, index)
-            curve.append(point)
-            scores.append({**point, **details})
+        scores = self._play(env, range(len(run.test)), self._learning)
+        for curve, score in zip(self.curves, scores, strict=True):
+            curve.append({name: score[name] for name in MEASURES})
         if not all(score["is_exact"] for score in scores):
             self.notes.append(_ESTIMATED)
         return scores
@@ -116,17 +125,8 @@ class _Trial:
         """These come last, so that they can't change a test score."""
         run = self._run
         indices = [] if run.test == run.train else _spread(len(run.train), _TRAINING_TASKS_SCORED)
-        scores = (self._final_score(self._env.env, index) for index in indices)
-        return [
-            {"task_index": index, **point, **details}
-            for index, (point, details) in zip(indices, scores, strict=True)
-        ]
-
-    def _final_score(self, env: gym.Env, index: int) -> tuple[Measures, Measures]:
-        timed = TimedAgent(self._agent)
-        with self._env.standing_for(env):
-            score = self._score(timed, env, index)
-            return score.point(self._steps, self._learning + timed.spent), score.details()
+        scores = self._play(self._env.env, indices, self._learning)
+        return [{"task_index": i, **score} for i, score in zip(indices, scores, strict=True)]
 
     def _checkpoint(self, steps: int) -> None:
         """Score the learner if it is due, off the clock and on an env of its own."""
@@ -138,15 +138,21 @@ class _Trial:
         self._checkpoints_passed, spent = passed, self._watch.read()
         with self._watch.paused():
             self._checkpoint_env = env = self._checkpoint_env or self._envs.make(run.test)
-            with self._env.standing_for(env):
-                for index in _spread(len(run.test), run.settings.get("curve_tasks")):
-                    score = self._score(self._agent, env, index)
-                    self.curves[index].append(score.point(self._steps, spent))
+            indices = _spread(len(run.test), run.settings.get("curve_tasks"))
+            for index, score in zip(indices, self._play(env, indices, spent), strict=True):
+                self.curves[index].append({name: score[name] for name in MEASURES})
 
-    def _score(self, agent: Agent, env: gym.Env, index: int) -> Score:
+    def _play(self, env: gym.Env, indices: Iterable[int], spent: np.ndarray) -> list[Measures]:
+        """Episodes whose steps and seconds include the training so far."""
         run = self._run
-        discount = run.settings.get("discount")
-        return Score(agent, env, index, run.seed, discount, is_standard=bool(run.suite))
+        with self._env.standing_for(env):
+            discount = run.settings.get("discount")
+            episodes = list(play(self._agent, env, indices, seed=run.seed, discount=discount))
+        for episode in episodes:
+            episode["steps"] = self._steps
+            for name, before in zip(("seconds", "cpu_seconds"), spent.tolist(), strict=True):
+                episode[name] = round(episode[name] + before, 5)
+        return episodes
 
 
 def _spread(count: int, most: int | None) -> list[int]:

@@ -1,29 +1,29 @@
 """Expands a benchmark's options into a list of runs."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
-from agents.bench._envs import DEFAULT_ENV
-from agents.bench._own_code import code_digest, is_own
-from agents.bench._run import ENV_OBSERVATION, NO_FEATURES, Run, label
-from agents.bench._setting import Setting
-from agents.bench._sight import Wording, baseline_for
-from agents.bench.registry import AGENTS, DEFAULT_AGENTS, Entry, find_agent
-from agents.bench.tasks import BenchTask, NamedTask
-from agents.representations import REPRESENTATIONS
+from agents.bench._planning.envs import DEFAULT_ENV, ENV_OBSERVATION, NO_FEATURES, EnvDescription
+from agents.bench._planning.own_code import is_own
+from agents.bench._planning.plan import MAX_RUNS, Plan, options_by_agent, tidy
+from agents.bench._planning.run import Run, label
+from agents.bench._planning.wording import baseline_for
+from agents.bench.registry import AGENTS, DEFAULT_AGENTS, find_agent
+from agents.bench.tasks import BenchTask, EnvTask, NamedTask
+from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import InputError
-from dragonfly_env.cache import GIB
-from dragonfly_env.errors import flag, whole_number
+from dragonfly_env.envs import TrackEnv, core_of
+from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.errors import whole_number
 
 __all__ = ["DEFAULT_STEPS", "MAX_RUNS", "NO_FEATURES", "Run", "is_own", "label", "sweep"]
 
 DEFAULT_STEPS = 100_000
-MAX_RUNS = 100_000
-
-_Split = tuple[tuple[BenchTask, ...], tuple[BenchTask, ...]]
+_TASK_OPTIONS = (
+    *("task", "video", "track", "split", "data"),
+    *("difficulty", "scenery", "background", "distractors", "shake", "clutter"),
+)
 
 
 def sweep(
@@ -42,6 +42,7 @@ def sweep(
     discount: float | None = None,
     curve_tasks: int | None = None,
     group_planners: bool = False,
+    options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """List a run for each agent, representation, task and seed.
 
@@ -68,163 +69,85 @@ def sweep(
         curve_tasks: record learning curves on only this many test tasks, spread evenly.
         group_planners: give a planner that reads no features all its tasks in one run, which is
             quicker where there are hundreds.
+        options: keywords for the agents' constructors. Each agent gets those that it takes.
     """
-    seeds, steps = whole_number("seeds", seeds, 1), whole_number("steps", steps, 1)
-    entries = {name: find_agent(name) for name in _tidy(agents, AGENTS)}
-    asked = None if representations is None else _tidy(representations, REPRESENTATIONS)
-    setting = Setting(env, env_options or {}, tasks, test_tasks)
-    if setting.is_wrapped:
+    env_options = dict(env_options or {})
+    if refused := [name for name in _TASK_OPTIONS if name in env_options]:
+        flag = {"task": "tasks", "split": "suite", "data": "suite"}.get(refused[0], refused[0])
+        raise InputError(
+            f"{refused[0]} is a part of the tasks, and not an env option: give --{flag}"
+        )
+    own_options = options_by_agent(agents, options)
+    asked = None if representations is None else tidy(representations, REPRESENTATIONS)
+    stack = stack_of(EnvDescription(env, env_options).make())
+    if stack.observer is not stack.core.observer:
         if asked not in (None, [ENV_OBSERVATION]) or view != 1 or color:
             raise InputError(
                 f"{env} comes with its observation, which env options can change. To choose "
                 f"representations, a view or color, use {DEFAULT_ENV}."
             )
         asked = [ENV_OBSERVATION]
-    planning = _Planning(
-        setting,
-        asked,
-        seeds=seeds,
-        steps=steps,
+    defaults = {agent: find_agent(agent).representations for agent in own_options}
+    rows = [(a, r) for a, own in defaults.items() for r in (own and asked) or own or [NO_FEATURES]]
+
+    train: Sequence[BenchTask] = tasks
+    if isinstance(stack.core, TrackEnv):
+        usual = stack.core.scenario.preview
+        env_options["preview"] = _preview(preview, usual, "preview" in env_options, rows)
+    elif tasks or test_tasks:
+        raise InputError(f"{env} has a task of its own, and takes no built-in tasks or clips")
+    else:
+        keys = [scenario.key for scenario in stack.core.scenarios]
+        train = [EnvTask(f"{env} task {i}" if keys[1:] else env, k) for i, k in enumerate(keys)]
+    plan = Plan(
+        EnvDescription(env, env_options),
+        tuple(train),
+        tuple(test_tasks),
+        steps,
         view=view,
-        color=flag("color", color),
+        color=color,
         discount=discount,
         curve_tasks=None if curve_tasks is None else whole_number("curve_tasks", curve_tasks, 1),
         group_planners=group_planners,
     )
-    setting.choose_preview(preview, [r for e in entries.values() for r in planning.features(e)])
     for name in asked or ():  # Even those that no agent reads must be usable.
-        setting.observe(name, AGENTS["greedy"], setting.tasks[:1], view=view, color=False)
-
-    for name, entry in entries.items():
-        planning.add(name, entry)
-    if test_tasks:
-        planning.add_baselines()
-    return planning.runs
+        plan.observe(name, AGENTS["greedy"], plan.train[:1])
+    for agent, representation in rows:
+        plan.add(agent, representation, seeds, options=own_options[agent])
+    return _with_baselines(plan, seeds) if test_tasks else plan.runs
 
 
-class _Planning:
-    """Gathers the runs of a sweep, agent by agent."""
-
-    def __init__(
-        self,
-        setting: Setting,
-        asked: list[str] | None,
-        *,
-        seeds: int,
-        steps: int,
-        view: int,
-        color: bool,
-        discount: float | None,
-        curve_tasks: int | None,
-        group_planners: bool,
-    ) -> None:
-        self._setting, self._asked = setting, asked
-        self._seeds, self._steps, self._view, self._color = seeds, steps, view, color
-        self._curve_tasks, self._group_planners = curve_tasks, group_planners
-        self._env_settings = setting.settings(discount)
-        self._baselines: dict[str, dict[str, None]] = {}
-        self.runs: list[Run] = []
-
-    def features(self, entry: Entry) -> Sequence[str]:
-        return (self._asked or entry.representations) if entry.representations else [NO_FEATURES]
-
-    def add(self, name: str, entry: Entry) -> None:
-        if name == "lookahead" and self._setting.preview == 0:
-            raise InputError("lookahead needs a preview of at least 1")
-        features, splits = self.features(entry), self._splits(entry)
-        if len(self.runs) + len(features) * len(splits) * self._seeds > MAX_RUNS:
-            raise InputError(f"that is over {MAX_RUNS:,} runs: give fewer tasks or seeds")
-        identity = {"agent": name, "agent_code": code_digest(name)}
-        for representation, split in product(features, splits):
-            run = self._unseeded_run(identity, entry, representation, split)
-            _check_memory(run)
-            self.runs += [_seeded(run, seed) for seed in range(self._seeds)]
-            if entry.learns:
-                append = run.settings["append"] or run.env.options.get("append")
-                baseline = baseline_for(run.sight, append, self._setting.preview)
-                seen = "state" if representation == NO_FEATURES else representation
-                self._baselines.setdefault(baseline, {})[seen] = None
-
-    def add_baselines(self) -> None:
-        present = {run.agent for run in self.runs}
-        default = "lookahead" if self._setting.preview else "constant-velocity"
-        for name in self._baselines or [default]:
-            if name not in present:
-                self.add(name, AGENTS[name])
-        for place, run in enumerate(self.runs):
-            if seen := self._baselines.get(run.agent):
-                given = f"{run.given} (the baseline for {', '.join(seen)})"
-                self.runs[place] = replace(run, given=given)
-
-    def _splits(self, entry: Entry) -> list[_Split]:
-        train, test = tuple(self._setting.tasks), tuple(self._setting.test_tasks)
-        if test and entry.learns:
-            return [(train, test)]
-        is_grouped = self._group_planners and not entry.learns and not entry.representations
-        if is_grouped or not self._setting.has_flights:
-            return [(test or train, test or train)]
-        return [((task,), (task,)) for task in test or train]
-
-    def _unseeded_run(
-        self, identity: dict[str, Any], entry: Entry, representation: str, split: _Split
-    ) -> Run:
-        setting, (train, test) = self._setting, split
-        seen = setting.observe(
-            representation, entry, train + test, view=self._view, color=self._color
-        )
-        takes_steps = entry.learns and entry.takes_steps
-        # What is at its default adds nothing, so that the keys of earlier versions hold.
-        settings = {
-            **identity,
-            "agent_settings": entry.settings(seen.space),
-            **seen.settings,
-            **self._env_settings,
-            "preview": setting.preview,
-            "steps": self._steps if takes_steps else 0,
-            "train": [named.key for named in train],
-            "test": [named.key for named in test],
-        }
-        if setting.has_chance(test):
-            settings["scoring"] = "expected"
-        if takes_steps and (self._curve_tasks or math.inf) < len(test):
-            settings["curve_tasks"] = self._curve_tasks
-        legacy = None
-        if seen.legacy_features is not None:
-            legacy = {**settings, "features": seen.legacy_features}
-            del legacy["encoder"]
-
-        shown = {**settings, **setting.env.options}
-        wording = Wording(setting.has_flights, bool(setting.test_tasks), setting.preview)
-        given = wording.fill(entry.given, seen.sight, shown["view"], shown["append"])
-        name = identity["agent"]
-        return Run(
-            name, representation, 0, train, test, given, settings, setting.env, seen.sight, legacy
-        )
+def _takes_tasks(env: str, options: Mapping[str, Any]) -> bool:
+    """Whether this env plays the tasks that it is given. The chase has its own."""
+    plain = {name: value for name, value in options.items() if name not in _TASK_OPTIONS}
+    return isinstance(core_of(EnvDescription(env, plain).make()), TrackEnv)
 
 
-def _seeded(run: Run, seed: int) -> Run:
-    legacy = run.legacy_settings and {**run.legacy_settings, "seed": seed}
-    return replace(run, seed=seed, settings={**run.settings, "seed": seed}, legacy_settings=legacy)
+def _preview(asked: int | None, own: int, is_option: bool, rows: list[tuple[str, str]]) -> int:
+    """The preview is the user's, or the most that a representation needs, or the env's own."""
+    if is_option and asked not in (None, own):
+        raise InputError("give preview either by itself or as an env option, not both")
+    if is_option or asked is not None:
+        return own if asked is None else whole_number("preview", asked)
+    names = {name for _, name in rows} - {NO_FEATURES, ENV_OBSERVATION}
+    return max([own, *(find_representation(name).preview or 0 for name in names)])
 
 
-def _tidy(names: Sequence[str], known: Mapping[str, Any]) -> list[str]:
-    """Each name once, and the built-in ones in their own spelling."""
-    if isinstance(names, str) or not names:
-        raise InputError(f"give a list of names, such as {list(known)[:2]}, not {names!r}")
-    spelled = ((name, name.lower().replace("_", "-")) for name in names)
-    return list(dict.fromkeys(plain if plain in known else name for name, plain in spelled))
-
-
-def _check_memory(run: Run) -> None:
-    """Episodes draw their tasks at random, so frames that don't fit would be made anew for each."""
-    footage = run.footage
-    for own in footage:
-        own.check_size(color=run.color)
-    needed = sum(math.prod(own.shape) for own in footage) * (3 if run.color else 1)
-    if footage and needed > (limit := footage[0].max_bytes):
-        raise InputError(
-            f"{label(run.agent, run.representation)} needs the frames of {len(footage)} tasks at "
-            f"once, which take {needed / GIB:.3g} GiB, and the limit is {limit / GIB:.3g} GiB. "
-            f"Give at most {len(footage) * limit // needed} training and test tasks in all, or "
-            "use the scene, which holds no whole frames."
-        )
+def _with_baselines(plan: Plan, seeds: int) -> list[Run]:
+    """Add the planner that knows the same future as each learner sees, and say so in its row."""
+    seen_by: dict[str, dict[str, None]] = {}
+    for run in plan.runs:
+        if run.train != run.test:
+            append = run.settings["append"] or run.env.options.get("append")
+            seen = "state" if run.representation == NO_FEATURES else run.representation
+            seen_by.setdefault(baseline_for(run.sight, append, plan.preview), {})[seen] = None
+    present = {run.agent for run in plan.runs}
+    for name in seen_by or ["lookahead" if plan.preview else "constant-velocity"]:
+        if name not in present:
+            plan.add(name, NO_FEATURES, seeds)
+    return [
+        replace(run, given=f"{run.given} (the baseline for {', '.join(seen_by[run.agent])})")
+        if run.agent in seen_by
+        else run
+        for run in plan.runs
+    ]

@@ -1,6 +1,7 @@
 """The results folder. Each finished run is a file of its own, which is never changed."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from agents._outputs import replace_together
-from agents.bench._checking import is_consistent
-from agents.bench._earlier import describe_row, earlier_runs
-from agents.bench._run import Run, key_of
+from agents.bench._planning.run import Run, key_of
+from agents.bench._running.checking import is_consistent
+from agents.bench._running.earlier import describe_row, earlier_runs
 from agents.bench.records import Record
 from dragonfly_env import InputError
 from dragonfly_env._files import write_bytes, writing
 from dragonfly_env.hashing import digest
+from dragonfly_env.suite import Suite
 
 FORMAT = "dragonfly benchmark"
 FORMAT_VERSION = 2
@@ -82,13 +84,16 @@ class Store:
         _write(file, {**names, **row, "settings": run.settings, **vars(record)})
 
     def earlier(self, runs: Sequence[Run]) -> list[Run]:
-        """The runs on the same suite that the outputs show, and that `runs` don't replace."""
-        if not any(run.suite for run in runs):
-            return []
-        index, keys = self.folder / _INDEX, {run.key for run in runs}
-        shown = _read(index).get("runs", []) if index.exists() else []
-        files = (self._file(key) for key in shown if key not in keys)
-        return earlier_runs((_read(file) for file in files if file.is_file()), runs)
+        """The runs on the same suite that the outputs have shown, and that `runs` don't replace."""
+        suites = {run.suite: run.protocol for run in runs if run.protocol}
+        files = map(self._file, self._shown_besides(runs))
+        return earlier_runs(map(_read, files), suites, runs) if suites else []
+
+    def _finished_on(self, suite: Suite) -> list[Run]:
+        """The latest version of each row that has a run on this suite, whether shown or not."""
+        shown = [*map(self._file, self._shown_besides([]))]
+        others = sorted({*self.folder.glob("runs/*.json")} - {*shown}, key=os.path.getmtime)
+        return earlier_runs(map(_read, [*shown, *others]), {suite.name: suite}, [])
 
     @contextmanager
     def replacing_outputs(self, runs: Sequence[Run]) -> Iterator[Path]:
@@ -98,7 +103,7 @@ class Store:
         """
         with replace_together(self.folder, remove=OUTPUTS) as staged:
             yield staged
-            _write(staged / _INDEX, {"runs": [run.key for run in runs]})
+            self._write_index(staged, runs)
             self.shelf = self._copy_to_shelf(runs)
 
     def make_way(self, runs: Sequence[Run]) -> Path | None:
@@ -106,8 +111,22 @@ class Store:
         shelf = self._copy_to_shelf(runs)
         for name in OUTPUTS if shelf else ():
             (self.folder / name).unlink(missing_ok=True)
-        _write(self.folder / _INDEX, {"runs": [run.key for run in runs]})
+        self._write_index(self.folder, runs)
         return shelf
+
+    def _write_index(self, folder: Path, runs: Sequence[Run]) -> None:
+        """Runs that were shown before stay listed, since a later command may show them again."""
+        _write(
+            folder / _INDEX,
+            {"runs": [run.key for run in runs], "before": self._shown_besides(runs)},
+        )
+
+    def _shown_besides(self, runs: Sequence[Run]) -> list[str]:
+        """The keys of the other finished runs that the outputs have shown, from the oldest."""
+        file, keys = self.folder / _INDEX, {run.key for run in runs}
+        index = _read(file) if file.exists() else {}
+        shown = [*index.get("before", ()), *index.get("runs", ())]
+        return [key for key in shown if key not in keys and self._file(key).is_file()]
 
     def _copy_to_shelf(self, runs: Sequence[Run]) -> Path | None:
         index = self.folder / _INDEX

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agents.bench._envs import DEFAULT_ENV
-from agents.bench._suite_table import ratio_text
+from agents.bench._planning.envs import DEFAULT_ENV, NO_FEATURES
+from agents.bench._scoring.standings import training_score
+from agents.bench._scoring.tables import Cell, Line, Table, cell, names_of, ratio_text
 from agents.bench.results import Group, Results, _describe_env, describe
-from agents.bench.runs import NO_FEATURES
 from agents.bench.statistics import Estimate
 from agents.bench.tasks import NamedTask
 
@@ -51,6 +51,20 @@ def tabulate(groups: Sequence[Group]) -> tuple[list[Row], list[str]]:
             )
         )
     return rows, footnotes
+
+
+def _measures_table(groups: Sequence[Group], measures: Sequence[str]) -> Table:
+    """These of `HEADINGS` for a sweep that isn't on a suite. `"training"` is the training score."""
+    lines = []
+    for place, (group, row) in enumerate(zip(groups, tabulate(groups)[0], strict=True)):
+        cells = {name: Cell(row.values[name], row.intervals[name]) for name in HEADINGS}
+        cells["steps"] = Cell(row.values["steps"] if group.estimates["steps"].value else "")
+        cells["training"] = cell(training_score(group))
+        agent, shown, _ = names_of((group.agent, group.representation, "", group.variant))
+        names = agent, f"{shown} {row.marks}".strip()
+        lines.append(Line(place, names, [cells[name] for name in measures]))
+    headings = [HEADINGS.get(name, "on training tasks") for name in measures]
+    return Table.of(["agent", "representation"], headings, lines)
 
 
 def caption(results: Results) -> str:

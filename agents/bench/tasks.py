@@ -15,11 +15,15 @@ class NamedTask:
 
     Attributes:
         drawn: whether its frames are drawn without any file, so that any machine can make them.
+        split: the suite's split that it is from, if any.
+        cluster: its flight or clip within that split. A bootstrap draws a cluster's tasks together.
     """
 
     name: str
     task: Task
     drawn: bool = False
+    split: str = ""
+    cluster: str = ""
 
     @property
     def key(self) -> int:
@@ -29,10 +33,12 @@ class NamedTask:
 
 @dataclass(frozen=True)
 class EnvTask:
-    """A task that is built into its env, as the chase's is. It has no `Task`, and no footage."""
+    """A task that has no `Task` here: it is built into its env, or was read from a results file."""
 
     name: str
     key: int
+    split: str = ""
+    cluster: str = ""
 
 
 BenchTask = NamedTask | EnvTask

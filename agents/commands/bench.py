@@ -8,12 +8,10 @@ import typer
 
 from agents._outputs import protect_inputs
 from agents.bench import Benchmark, NamedTask, Results, Run, suite_sweep, sweep
-from agents.bench._envs import DEFAULT_ENV
-from agents.bench._films import check_names
-from agents.bench._setting import takes_tasks
-from agents.bench._suite_sweep import MARKS
+from agents.bench._planning.envs import DEFAULT_ENV
+from agents.bench._reporting.films import check_names
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS
-from agents.bench.runs import DEFAULT_STEPS
+from agents.bench.runs import DEFAULT_STEPS, _takes_tasks
 from agents.bench.store import OUTPUTS
 from agents.commands import _lists
 from agents.commands._lists import files_named_by, parse_names, parse_options
@@ -21,13 +19,13 @@ from agents.commands._tasks import TaskFlags, choose_tasks, refuse
 from agents.commands.bench_console import print_results, run_with_progress
 from agents.commands.options import TaskOptions, with_task_options
 from agents.commands.terminal import show
-from agents.representations import REPRESENTATIONS
-from dragonfly_env import load_suite
+from agents.representations import REPRESENTATIONS, import_object
+from dragonfly_env import InputError, Suite, load_suite
 from dragonfly_env._files import user_path
 
 MAX_TASKS = _lists.MAX_TASKS
 _INTERRUPTED = 130
-_NEXT_COMMAND = "dragonfly-track bench --suite visual-v1 --agents fitted-q --out results"
+_NEXT_COMMAND = "dragonfly-track bench --suite visual-v2 --agents fitted-q --out results"
 
 
 def _flag(panel: str, metavar: str, description: str, **settings: Any) -> Any:
@@ -39,9 +37,14 @@ _AGENTS = (
     f"Default: {', '.join(DEFAULT_AGENTS)}, or a suite's baselines."
 )
 _STEPS = f"A learner's env steps. Default: {DEFAULT_STEPS:,}, or a suite's budget."
-_TRAIN_ON = "Any of plain, distractors, shake and real, whose tasks are pooled. Default: plain."
-_SPLITS = "Score on these, such as validation for tuning. Default: the test splits."
-_QUICK = "A short trial, on ten training and five validation flights."
+_SUITE = "Train and score on a suite: visual-v2, visual-v1, or your own as module:Class."
+_TRAIN_ON = (
+    "Any of blank, plain, distractors, shake, wild and real, whose tasks are pooled. "
+    "Default: blank, or plain in visual-v1."
+)
+_SPLITS = "Score on these, such as plain-validation for tuning. Default: the test splits."
+_QUICK = "A short trial, on ten training flights and five of each validation split."
+_AGENT_OPTION = "A keyword for the agents that take it, as in device=cuda. Repeat it for several."
 _REPRESENTATIONS = (
     f"Any of {', '.join(REPRESENTATIONS)}, a saved code (.npz), or your own as module:encoder. "
     "Default: five kinds of region for neuro-dp, and the state for a learner, or on a suite the "
@@ -139,9 +142,7 @@ def bench(
         float | None,
         _flag("Env", "G", "The discount factor of costs. An infinite horizon needs one."),
     ] = None,
-    suite: Annotated[
-        str | None, _flag("Suite", "NAME", "Train and score on the standard suite, visual-v1.")
-    ] = None,
+    suite: Annotated[str | None, _flag("Suite", "NAME", _SUITE)] = None,
     data: Annotated[
         Path | None, _flag("Suite", "DIR", "The folder of the suite's real clips.")
     ] = None,
@@ -152,18 +153,24 @@ def bench(
         list[str] | None,
         _flag("Running", "TASK", "Animate this task in the report. Repeat it for several."),
     ] = None,
+    agent_option: Annotated[list[str] | None, _flag("Agents", "NAME=VALUE", _AGENT_OPTION)] = None,
     task_options: TaskOptions,
 ) -> None:
     """Compare agents by their exact regret, on built-in tasks or on your own footage.
 
     Example: dragonfly-track bench --agents greedy,exact-dp,ppo --seeds 3 --out results
     """
-    agent_names = _names("--agents", agents) or [*(DEFAULT_AGENTS if suite is None else MARKS)]
+    agent_names = _names("--agents", agents) or (None if suite else [*DEFAULT_AGENTS])
     shown = _names("--representations", representations)
     env_options = parse_options("--env-option", env_option or ())
     train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips, tracks)
     test_footage = _paths(test_video), _paths(test_track), test_clips, test_tracks
     test = TaskFlags("--test-", test_tasks, test_scenery, *test_footage)
+    options = parse_options("--agent-option", agent_option or ())
+    train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips)
+    test = TaskFlags(
+        "--test-", test_tasks, test_scenery, _paths(test_video), _paths(test_track), test_clips
+    )
     looks: dict[str, Any] = {"difficulty": difficulty and difficulty.lower()}
     looks.update(background=background, distractors=distractors, shake=shake)
     running: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "animate": animate or ()}
@@ -176,7 +183,7 @@ def bench(
             [
                 *(*train.files, *test.files, background, data),
                 *files_named_by(shown or ()),
-                *(value for value in env_options.values() if isinstance(value, str)),
+                *(v for v in (*env_options.values(), *options.values()) if isinstance(v, str)),
             ],
         )
 
@@ -187,14 +194,14 @@ def bench(
         **{"clips": clips, "test_clips": test_clips, **looks, **task_options},
     }
     shared: dict[str, Any] = {"agents": agent_names, "representations": shown}
-    shared.update(seeds=seeds, view=view, color=color)
+    shared.update(seeds=seeds, view=view, color=color, options=options)
     if suite is not None:
         reason = "can't be given with --suite, which fixes the tasks and the env"
         refuse(reason, **task_flags, preview=preview, discount=discount)
         refuse(reason, env=None if env == DEFAULT_ENV else env, env_option=env_option or None)
         runs = suite_sweep(
-            load_suite(suite.lower(), data),
-            train_on=_names("--train-on", train_on and train_on.replace("+", ",")) or ["plain"],
+            _find_suite(suite, data),
+            train_on=_names("--train-on", train_on and train_on.replace("+", ",")),
             splits=_names("--splits", splits),
             steps=steps,
             quick=quick,
@@ -208,7 +215,7 @@ def bench(
     refuse(reason, data=data, train_on=train_on, splits=splits, quick=quick or None)
     chosen: list[NamedTask] = []
     held_out: list[NamedTask] = []
-    if takes_tasks(env, env_options):
+    if _takes_tasks(env, env_options):
         chosen, held_out = choose_tasks(
             train, test, looks=looks, starts=starts, options=task_options
         )
@@ -234,6 +241,15 @@ def bench(
         raise typer.Exit(1)
 
 
+def _find_suite(name: str, data: Path | None) -> Suite:
+    if ":" not in name:
+        return load_suite(name.lower(), data)
+    own = import_object(name)
+    if not (isinstance(own, type) and issubclass(own, Suite)):
+        raise InputError(f"{name} must be a subclass of dragonfly_env.Suite")
+    return own(data)
+
+
 def _names(flag: str, text: str | None) -> list[str] | None:
     return None if text is None else parse_names(flag, text)
 
@@ -254,32 +270,26 @@ def _run(
     """Do the runs, print the table and write the outputs, with the folder locked throughout."""
     check_names(runs, animate)
     with Benchmark(runs, out=out, keep_earlier=True) as benchmark:
+        results, done_before, is_stopped = benchmark.results, len(benchmark.results.records), False
         try:
             run_with_progress(benchmark, jobs=jobs, scheduler=scheduler)
         except KeyboardInterrupt:
-            _conclude(benchmark, out, is_whole=False)
-            raise typer.Exit(_INTERRUPTED) from None
-        _conclude(benchmark, out, is_whole=True, animate=animate)
-    return benchmark.results
-
-
-def _conclude(
-    benchmark: Benchmark, out: Path | None, *, is_whole: bool, animate: Sequence[str] = ()
-) -> None:
-    results = benchmark.results
-    print_results(results)
-    if not is_whole:
-        advice = "The same command resumes." if out else "With --out DIR they would be kept."
-        show("Stopped", f"{len(results.finished)} of {len(results.runs)} runs are done. {advice}")
-    if out is None or not (is_whole or results.records):
-        return
-    if shelf := benchmark.write(report=is_whole, animate=animate):
-        show("Note", f"The tables and report of other settings have moved to {shelf}")
-    show("Saved", str(out / "results.csv"))
-    if is_whole and results.records:
-        show("Saved", str(out / "report.html"))
-    if results.failures:
-        show("Saved", str(out / "failures.txt"))
+            is_stopped = True
+        print_results(results)
+        if is_stopped:
+            advice = "The same command resumes." if out else "With --out DIR they would be kept."
+            done = f"{len(results.finished)} of {len(results.runs)} runs are done."
+            show("Stopped", f"{done} {advice}")
+        # If it was stopped with nothing new, the folder keeps its tables and report as they were.
+        if out is not None and (not is_stopped or len(results.records) > done_before):
+            if shelf := benchmark.write(animate=animate):
+                show("Note", f"The tables and report of other settings have moved to {shelf}")
+            for name in ("results.csv", "report.html", "failures.txt"):
+                if (user_path("--out", out) / name).exists():
+                    show("Saved", str(out / name))
+    if is_stopped:
+        raise typer.Exit(_INTERRUPTED)
+    return results
 
 
 def _suggest_stride(results: Results, options: TaskOptions) -> None:

@@ -2,20 +2,21 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-from rich.table import Column, Table
+from rich.table import Table
 
-from agents.bench._standings import standings
-from agents.bench._suite_table import SCORE_MEANING, difference_table, ratio_text, score_table
+from agents.bench._scoring import tables
+from agents.bench._scoring.reference import with_reference
 from agents.bench.benchmark import Benchmark
 from agents.bench.records import Outcome, Record
 from agents.bench.results import Results
 from agents.bench.runs import Run, label
-from agents.bench.statistics import interquartile_mean
-from agents.bench.table import HEADINGS, caption, tabulate
+from agents.bench.table import _measures_table, caption, tabulate
 from agents.commands.terminal import printable, show
 
 
@@ -58,84 +59,59 @@ def _news(run: Run, outcome: Outcome) -> str:
     if not isinstance(outcome, Record):
         return f"failed: {outcome.message}"
     scores = outcome.scores
-    if run.suite:
-        figure = ratio_text(interquartile_mean([score["ratio_to_optimum"] for score in scores]))
-        return f"{figure} times the optimal cost, in {scores[0]['seconds']:.1f} s"
+    if run.protocol:
+        score = run.protocol.score
+        each = np.array([score.of_episode(own["cost"], own["optimal_cost"]) for own in scores])
+        figure = tables.ratio_text(score.statistic(each, axis=-1))
+        return f"score {figure} on {len(each)} tasks, in {scores[0]['seconds']:.1f} s"
     regret = sum(score["regret"] for score in scores) / len(scores)
     return f"regret {regret:,.0f} in {scores[0]['seconds']:.1f} s"
 
 
 def print_results(results: Results) -> None:
     """The table, what each agent was given, the footnotes and the failures."""
-    (_print_scores if results.suite else _print_regrets)(results)
+    groups = results.groups()
+    if results.protocol and (rows := with_reference(results)):
+        own = [row for row in rows if row.group]
+        _print(tables.score_table(rows), tables.detail_table(own), tables.difference_table(own))
+        show("Table", tables.meaning(results.suite, results.protocol))
+        _print_given([(*row.names[:2], row.given) for row in rows])
+        for group in groups:
+            for note in group.notes:
+                show("Note", f"{group.label}: {note}")
+    elif groups:
+        _print(_measures_table(groups, ["cost", "ratio_to_greedy", "regret", "steps", "seconds"]))
+        show("Table", caption(results))
+        _print_given([(group.agent, group.representation, group.given) for group in groups])
+        for footnote in tabulate(groups)[1]:
+            show(*footnote.split(" ", 1))
     for run, failure in results.failed:
         show("Failed", f"{run}: {failure.message}")
 
 
-def _print_scores(results: Results) -> None:
-    rows = standings(results)
-    if not rows:
-        return
-    _print_table(score_table(rows))
-    if differences := difference_table(rows):
-        _print_table(differences)
-    show("Table", f"{results.suite}. {SCORE_MEANING}")
+def _print(*shown: tables.Table) -> None:
+    """An interval goes beside its figure if there is room, and else below it."""
+    console = _console()
+    for own in filter(lambda own: own.lines, shown):
+        fits = max(map(len, own.text().splitlines())) <= console.width
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for heading in (*own.names, *own.headings):
+            side: Any = "left" if heading in own.names else "right"
+            table.add_column(printable(heading), justify=side, overflow="fold")
+        for line in own.lines:
+            cells = (str(cell) if fits else "\n".join(filter(None, cell)) for cell in line.cells)
+            table.add_row(*map(printable, [*line.names, *cells]))
+        console.print(table)
+
+
+def _print_given(rows: Sequence[tuple[str, str, str]]) -> None:
+    """Each row is an agent, its representation, and what it was given."""
     agents_given: dict[str, dict[str, None]] = {}
-    for row in rows:
-        group = row.group
-        agents_given.setdefault(group.given, {})[label(group.agent, group.representation)] = None
-    _print_given(agents_given)
-    for row in rows:
-        for note in row.group.notes:
-            show("Note", f"{row.group.label}: {note}")
-
-
-def _print_table(lines: Sequence[Sequence[str]]) -> None:
-    """The first three columns are names. An interval goes below its figure, to save width."""
-    columns = [column for column in range(len(lines[0])) if any(li[column] for li in lines[1:])]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        heading = printable(lines[0][column])
-        table.add_column(heading, justify="left" if column < 3 else "right", overflow="fold")
-    for line in lines[1:]:
-        cells = (line[c] if c < 3 else line[c].replace(" (", "\n").rstrip(")") for c in columns)
-        table.add_row(*map(printable, cells))
-    _console().print(table)
-
-
-def _print_given(agents_given: dict[str, dict[str, None]]) -> None:
+    for agent, representation, given in rows:
+        varies = any(other[0] == agent and other[2] != given for other in rows)
+        agents_given.setdefault(given, {})[label(agent, representation) if varies else agent] = None
     for number, (given, agents) in enumerate(agents_given.items()):
         show("" if number else "Given", f"{', '.join(agents)}: {given}")
-
-
-def _print_regrets(results: Results) -> None:
-    rows, footnotes = tabulate(results.groups())
-    measures = ["cost", "ratio_to_greedy", "regret", "steps", "seconds"]
-    if all(row.values["steps"] == "0" for row in rows):
-        measures.remove("steps")
-    table = Table(
-        *(Column(heading, overflow="fold") for heading in ("agent", "representation")),
-        *(Column(HEADINGS[measure], justify="right", overflow="fold") for measure in measures),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        collapse_padding=True,
-    )
-    agents_given: dict[str, dict[str, None]] = {}
-    for row in rows:
-        figures = dict(row.values)
-        if interval := row.intervals["regret"]:
-            figures["regret"] += f" ({interval})"
-        names = row.agent, f"{row.representation} {row.marks}".strip()
-        table.add_row(*map(printable, names), *(figures[measure] for measure in measures))
-        varies = any(other.agent == row.agent and other.given != row.given for other in rows)
-        name = label(row.agent, row.representation) if varies and row.representation else row.agent
-        agents_given.setdefault(row.given, {})[name] = None
-    if rows:
-        _console().print(table)
-        show("Table", caption(results))
-    _print_given(agents_given)
-    for footnote in footnotes:
-        show(*footnote.split(" ", 1))
 
 
 def _console(*, stderr: bool = False) -> Console:

@@ -12,7 +12,6 @@ from agents import FittedQ, evaluate
 from agents._fitted_q.agent import _flatten, _hold_out
 from agents._fitted_q.samples import choose_stages
 from agents.bench.statistics import RESAMPLES, Estimate, interquartile_mean
-from agents.evaluation import _ratio
 from agents.probe._readout import Examples, fit_readout, offsets_at, places_near_target
 from agents.representations import Representation, find_representation
 from dragonfly_env import InputError, Task, load_suite
@@ -20,6 +19,7 @@ from dragonfly_env._progress import progress
 from dragonfly_env.envs import core_of
 from dragonfly_env.errors import whole_number
 from dragonfly_env.features import NoiseSource, Place, observer_of
+from dragonfly_env.suite._score import ratio as _ratio
 from dragonfly_env.wrappers.observations import RegionObservation
 
 TRAIN_SIZE, TEST_SIZE = 40, 50

@@ -1,1 +1,1 @@
-"""The reference results of the standard suite."""
+"""The reference results of the standard suites."""

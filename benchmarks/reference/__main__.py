@@ -1,7 +1,8 @@
-"""The reference results of visual-v1: python -m benchmarks.reference --data DIR
+"""A suite's reference results: python -m benchmarks.reference --data DIR
 
 It trains the agents of rows.py seed by seed, and keeps each run as it ends, so the same command
-resumes. The table of whatever has finished is in table.md, in the output folder.
+resumes. The table of whatever has finished is in table.md, in the output folder. --publish then
+merges results folders into the file of episodes that the package ships.
 """
 
 import argparse
@@ -11,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from agents.bench import Benchmark, Results, Run, suite_sweep
-from agents.bench._standings import standings
-from agents.bench._suite_table import difference_table, markdown, score_table
+from agents.bench._scoring.standings import standings
+from agents.bench._scoring.tables import detail_table, difference_table, score_table
 from agents.bench.records import Outcome
 from agents.commands.bench_console import run_with_progress
-from benchmarks.reference.rows import ROWS, Row
+from benchmarks.reference._publishing import publish
+from benchmarks.reference.rows import ROWS, ROWS_V2, Row
 from dragonfly_env import InputError, load_suite
 from dragonfly_env._files import write_bytes
 from dragonfly_env.suite import Suite
@@ -23,7 +25,7 @@ from dragonfly_env.suite import Suite
 
 def plan(suite: Suite, rows: Sequence[Row], seeds: int, *, curves: bool = False) -> list[Run]:
     """The runs, seed by seed. A row that lacks its data or its library is skipped with a note."""
-    runs = suite_sweep(suite)
+    runs = suite_sweep(suite, seeds=seeds)
     for row in rows:
         try:
             planned = suite_sweep(
@@ -40,7 +42,11 @@ def plan(suite: Suite, rows: Sequence[Row], seeds: int, *, curves: bool = False)
             print(f"Skipped {_name(row)}: {error}", file=sys.stderr)
             continue
         runs += [
-            replace(run, settings={**run.settings, "agent_code": f"revision {row.revision}"})
+            replace(
+                run,
+                settings={**run.settings, "agent_code": f"revision {row.revision}"},
+                variant=", ".join(filter(None, [run.variant, "hand-made" * row.hand_made])),
+            )
             for run in planned
             if run.agent == row.agent
         ]
@@ -50,7 +56,8 @@ def plan(suite: Suite, rows: Sequence[Row], seeds: int, *, curves: bool = False)
 def tables(results: Results) -> str:
     """The scores and the paired differences of the finished runs, in Markdown."""
     rows = standings(results)
-    return "\n".join(map(markdown, filter(None, [score_table(rows), difference_table(rows)])))
+    made = score_table(rows), detail_table(rows), difference_table(rows)
+    return "\n".join(table.markdown() for table in made if table.lines)
 
 
 def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[str] = ()) -> Results:
@@ -65,14 +72,13 @@ def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[st
             if run.trained_on:
                 write_bytes(out / "table.md", tables(whole.results).encode())
 
-        is_stopped = False
         try:
             run_with_progress(part, jobs=workers, scheduler=None, then=keep)
         except KeyboardInterrupt:
-            is_stopped = True
             print("Stopped. The same command resumes.", file=sys.stderr)
         write_bytes(out / "table.md", tables(whole.results).encode())
-        whole.write(report=not is_stopped)
+        if part.results.records or part.results.failures:
+            whole.write()
     return whole.results
 
 
@@ -80,17 +86,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status, which is 0 once every run has finished."""
     parser = argparse.ArgumentParser("python -m benchmarks.reference", description=__doc__)
     add = parser.add_argument
+    add("--suite", choices=("visual-v2", "visual-v1"), default="visual-v2")
     add("--data", metavar="DIR", help="the folder of the real clips, which adds the real splits")
     add("--out", metavar="DIR", type=Path, default=Path("results/reference"))
-    add("--workers", metavar="N", type=int, default=2, help="the number of processes")
+    add("--workers", "--jobs", metavar="N", type=int, default=2, help="the number of processes")
     add("--seeds", metavar="N", type=int, default=3)
     add("--only", metavar="WORD", nargs="+", default=(), help="do only runs named by all of these")
     add("--curves", action="store_true", help="record learning curves, which makes new runs")
     add("--table", action="store_true", help="print the table of the finished runs, and run none")
+    add("--publish", metavar="DIR", nargs="*", type=Path, help="ship these folders' runs")
     given = parser.parse_args(arguments)
     out = given.out.expanduser()
     try:
-        runs = plan(load_suite("visual-v1", given.data), ROWS, given.seeds, curves=given.curves)
+        suite = load_suite(given.suite, given.data)
+        if given.publish is not None:
+            if suite.name == "visual-v1":
+                raise InputError("only the episodes of visual-v2 are published")
+            print(publish(suite, [folder.expanduser() for folder in given.publish]))
+            return 0
+        rows = ROWS if suite.name == "visual-v1" else ROWS_V2
+        runs = plan(suite, rows, given.seeds, curves=given.curves)
         if given.table:
             results = Benchmark(runs, out=out).results
         else:

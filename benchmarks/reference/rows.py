@@ -1,4 +1,4 @@
-"""The rows of the reference table. The four baseline planners are always added."""
+"""The rows of each suite's reference table. Its planners and floors are always added."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,11 +10,12 @@ class Row:
     """An agent, and how it is trained.
 
     Attributes:
-        train_on: `plain`, `distractors`, `shake` or `real`, or several joined by `+`.
+        train_on: one of the suite's looks or `real`, or several joined by `+`.
         steps: its env steps or labeled states. The default is the suite's budget.
         options: keywords for the agent.
         revision: raise it after a change to the agent's code that could change its results. The
             code itself is no part of a run's key, so that an edit to a comment costs no training.
+        hand_made: whether its features or its method were designed for this very task.
     """
 
     agent: str
@@ -23,10 +24,13 @@ class Row:
     steps: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     revision: int = 1
+    hand_made: bool = False
 
 
 TAUGHT_CNN = "examples.taught_cnn:TaughtCNN"
+_DETECT_AND_PLAN = "examples.detect_and_plan:DetectAndPlan"
 
+# Those of visual-v1.
 ROWS = (
     Row("fitted-q", "scene-pooled"),
     Row("fitted-q", "motion"),
@@ -35,9 +39,16 @@ ROWS = (
     Row(TAUGHT_CNN, "scene"),
     Row(TAUGHT_CNN, "scene", "distractors", options={"crowd": True}),
     Row(TAUGHT_CNN, "scene", "shake", options={"batches": 2000, "register": True}),
-    Row("examples.detect_and_plan:DetectAndPlan", "scene", "real"),
+    Row(_DETECT_AND_PLAN, "scene", "real"),
     Row("ppo", "scene", steps=150_000),
     Row("dqn", "scene", steps=100_000),
     Row("ppo-raw", "scene", steps=150_000),
     Row("dqn-raw", "scene", steps=100_000),
+)
+
+ROWS_V2 = (
+    *(Row(agent, "scene", on) for agent in ("ppo-cnn", "dqn-cnn") for on in ("blank", "plain")),
+    *(Row("examples.ppo:PPO", "scene", on) for on in ("blank", "plain", "wild", "wild+real")),
+    *(Row("fitted-q", "motion", on, hand_made=True) for on in ("plain", "real")),
+    *(Row(_DETECT_AND_PLAN, "scene", on, hand_made=True) for on in ("plain", "real")),
 )

@@ -89,6 +89,10 @@ class Suite(Mapping[str, list[Task]]):
         """The splits that are scored. Never train or tune on them."""
         return tuple(name for name in self if self.splits[name].role == "test")
 
+    def budget(self, *looks: str) -> int:
+        """The env steps that an agent may take in all, if it trains on these looks."""
+        return max(self.look_budgets.get(look, self.budgets["env_steps"]) for look in looks)
+
     def with_look(self, split: str, look: str) -> list[Task]:
         """Return the tasks of `"train"` or `"validation"` under one of `looks`."""
         wanted = one_of("split", split, ("train", "validation")), one_of("look", look, self.looks)

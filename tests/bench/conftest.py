@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from agents.bench._scoring import reference
 from agents.cli import main
 
 CHECKOUT = Path(__file__).parents[2]
@@ -129,7 +130,7 @@ def no_plots(monkeypatch):
 def tiny_suite(tmp_path, monkeypatch):
     """Puts a few tiny tasks in each split of the suite. Any folder will do as its data."""
     from dragonfly_env import Task
-    from dragonfly_env.suite import Suite, _suite
+    from dragonfly_env.suite import Split, Suite, _suite
 
     def task(flight, picture):
         moves = np.random.default_rng(flight).integers(-16, 17, size=(7, 2))
@@ -139,14 +140,24 @@ def tiny_suite(tmp_path, monkeypatch):
             frame[y - 3 : y + 3, x - 3 : x + 3] = 255
         return Task(frames.astype(np.uint8), targets, region_size=10)
 
-    def tasks(suite, split, look):
-        first = {"train": 0, "validation": 10, "real-train": 20, "real": 30}.get(split, 40)
-        made = [task(first + place, split + look) for place in range(4)]
-        for place, each in enumerate(made if "real" in split else ()):
+    def build(split, looks, data):
+        first = {"train": 0, "validation": 10, "test": 40}[split.role] + 20 * bool(split.clips)
+        made = [task(first + place, f"{split.look} {split.sceneries[0]}") for place in range(4)]
+        for place, each in enumerate(made if split.clips else ()):
             each.footage.clip_name = f"clip{first + place}"
         return made
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Suite, "_tasks", tasks)
+    monkeypatch.setattr(Split, "build", build)
     monkeypatch.setattr(_suite, "checked_folder", Path)
+    # The published episodes are of the true tasks.
+    monkeypatch.setattr(reference, "reference_file", lambda title: tmp_path / f"{title}.jsonl")
     return Suite("clips")
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    def write_report(results, folder, animate):
+        (folder / "report.html").write_text(str(len(results.runs)))
+
+    monkeypatch.setattr("agents.bench.benchmark.write_report", write_report)

@@ -188,7 +188,7 @@ def test_nothing_is_written_without_out(bench, clip):
 
 def test_the_default_command_ends_with_the_next_one_to_try(bench, monkeypatch):
     monkeypatch.setattr("agents.bench.Benchmark.run", lambda *arguments, **options: None)
-    assert "bench --suite visual-v1" in bench().out.splitlines()[-1]
+    assert "bench --suite visual-v2" in bench().out.splitlines()[-1]
     assert "--suite" not in bench("--agents", "greedy").out
 
 

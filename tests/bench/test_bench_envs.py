@@ -30,11 +30,6 @@ def named(make_task):
     return lambda *seeds, **options: [NamedTask(f"t{s}", make_task(s, **options)) for s in seeds]
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("agents.bench.benchmark.write_report", lambda *arguments: None)
-
-
 def test_options_at_their_defaults_add_nothing_to_a_key(named):
     def key(**options):
         return sweep(named(0), agents=["greedy"], **options)[0].key

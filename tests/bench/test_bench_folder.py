@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from agents.bench import Benchmark, builtin_tasks, clip_tasks, sweep
-from agents.bench._run import key_of
+from agents.bench._planning.run import key_of
 from agents.cli import main
 from dragonfly_env import InputError
 from dragonfly_env._files import WriteError
@@ -28,14 +28,6 @@ def finished(clip):
     runs = sweep(clip_tasks("clip.npy", "track.txt", region_size=10), agents=["random"])
     Benchmark(runs, out="out").run()
     return runs, Path(f"out/runs/{runs[0].key}.json")
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    def write_report(results, folder, animate):
-        (folder / "report.html").write_text(str(len(results.runs)))
-
-    monkeypatch.setattr("agents.bench.benchmark.write_report", write_report)
 
 
 def damaged_copies(content, count):
@@ -119,7 +111,7 @@ def test_a_key_of_version_1_serves_only_the_encoder_that_it_was_run_with(clip, w
     (file,) = Path("out/runs").iterdir()
     stored = {**json.loads(file.read_text()), "version": 1, "settings": runs[0].legacy_settings}
     del stored["checksum"], stored["training_scores"]
-    for name in ("regret_by_stage", "regret_out_of_view", "is_exact"):
+    for name in ("regret_by_stage", "regret_out_of_view", "is_exact", "actions", "lost"):
         del stored["scores"][0][name]
     file.unlink()
     Path(f"out/runs/{key_of(runs[1].legacy_settings)}.json").write_text(json.dumps(stored))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from agents.bench import Benchmark, NamedTask, clip_tasks, sweep
-from agents.bench._losses import episodes_by_split, loss_view
+from agents.bench._reporting.losses import episodes_by_split, loss_view
 from agents.bench.plots import regret_figure
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
@@ -111,7 +111,7 @@ def test_the_animation_shows_the_asked_task_and_what_each_agent_saw(
     assert film["trackers"][0]["seen"] is None
 
     for tracker, wrapper in zip(
-        film["trackers"][4:], (SceneObservation, PixelObservation), strict=True
+        film["trackers"][6:], (SceneObservation, PixelObservation), strict=True
     ):
         env = wrapper(gym.make("DragonflyTrack-v0", task=tiny_suite["shake"][2], preview=5))
         env.reset()

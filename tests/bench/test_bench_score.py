@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import bootstrap, trim_mean
 
 from agents import Greedy, evaluate
+from agents._bootstrap import bootstrap as estimate
 from agents.bench import score_policy
-from agents.bench._bootstrap import difference_estimate, score_estimate
-from agents.bench._standings import SplitScores
+from agents.bench.statistics import interquartile_mean
 from dragonfly_env import InputError
 from dragonfly_env.wrappers import SceneObservation
 
@@ -23,12 +23,12 @@ def test_one_seeds_score_and_paired_difference_are_scipys():
     shaken = plain + rng.exponential(0.1, 61)
     options = {"method": "percentile", "paired": True, "random_state": 0}
 
-    found = score_estimate([plain], range(61))
+    found = estimate(plain, interquartile_mean)
     assert found.value == pytest.approx(iqm(plain))
     expected = bootstrap([plain], iqm, **options).confidence_interval
     assert found.interval == pytest.approx(expected, abs=0.015)
 
-    found = difference_estimate([shaken], [plain], range(61))
+    found = estimate(shaken, interquartile_mean, minus=plain)
     assert found.value == pytest.approx(iqm(shaken) - iqm(plain))
     paired = bootstrap([shaken, plain], lambda a, b, axis: iqm(a, axis) - iqm(b, axis), **options)
     assert found.interval == pytest.approx(paired.confidence_interval, abs=0.004)
@@ -40,16 +40,14 @@ def test_the_interval_is_that_of_all_draws_of_seeds_and_whole_clips():
     seeds = np.array(list(product(range(3), repeat=3)))
     draws = (np.concatenate(drawn) for drawn in product(clips.values(), repeat=4))
     every = np.concatenate([iqm(ratios[:, tasks][seeds].reshape(27, -1), 1) for tasks in draws])
-    names = [f"real/{clip}@{task}" for clip, tasks in clips.items() for task in tasks]
-    episodes = [[{"ratio_to_optimum": ratio} for ratio in seed] for seed in ratios]
-    found = SplitScores(names, dict(enumerate(episodes))).score()
+    found = estimate(ratios, interquartile_mean, clusters="aaabccd")
     assert found.value == pytest.approx(iqm(ratios))
     ranks = [np.mean(every <= end) for end in found.interval]
     assert ranks == pytest.approx([0.025, 0.975], abs=0.01)
 
 
 def test_a_task_whose_optimum_is_free_doesnt_spoil_the_interval():
-    found = score_estimate([[np.inf, *np.linspace(1, 2, 39)]], range(40))
+    found = estimate([np.inf, *np.linspace(1, 2, 39)], interquartile_mean)
     assert 1 < found.interval[0] < found.value < found.interval[1] < 2
 
 
@@ -97,7 +95,7 @@ def test_a_recurrent_model_starts_each_episode_afresh(tiny_suite):
             calls.append((state, bool(episode_start[0]), deterministic, observation.shape))
             return np.array(0), (state or 0) + 1
 
-        def reset(self):
+        def start_episode(self):
             calls.append("reset")
 
     score_policy(Model(), splits="validation", representation=lambda e: SceneObservation(e, size=8))

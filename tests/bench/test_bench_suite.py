@@ -7,11 +7,9 @@ from scipy.stats import trim_mean
 
 from agents import Lookahead, evaluate
 from agents.bench import Benchmark, suite_sweep
-from benchmarks.reference import __main__ as reference
-from benchmarks.reference.rows import Row
 from dragonfly_env import InputError
 
-MARKS = ["exact-dp", "lookahead", "greedy", "constant-velocity"]
+MARKS = ["exact-dp", "lookahead", "greedy", "constant-velocity", "stay", "random"]
 SUITE = ["--suite", "visual-v1", "--out", "out"]
 AGENT = """
     from dragonfly_env.envs import core_of
@@ -36,11 +34,6 @@ AGENT = """
 def trained(tiny_suite, write_module):
     write_module("_mine", AGENT)
     return lambda: Path("trained.txt").read_text().splitlines()
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("agents.bench.benchmark.write_report", lambda *arguments: None)
 
 
 def test_an_agent_trains_once_and_is_scored_on_every_split(
@@ -129,26 +122,3 @@ def test_curves_can_be_left_out(tiny_suite, trained):
     assert (points(), points(curves=False)) == (2, 1)
     with pytest.raises(InputError, match="options must be numbers"):
         points(options={"action": np.sum})
-
-
-def test_the_reference_runs_seed_by_seed_and_survives_an_edit(
-    trained, write_module, monkeypatch, capsys, no_report
-):
-    def run(*rows, flags=()):
-        monkeypatch.setattr(reference, "ROWS", rows)
-        return reference.main(["--out", "out", "--workers", "1", "--seeds", "2", *flags])
-
-    plain = Row("_mine:Agent", "scene", steps=7)
-    shake = Row("_mine:Agent", "state", "shake", 9, {"action": 3})
-    assert run(plain, shake, Row("_mine:Agent", "scene", "real")) == 0
-    assert [line[:3] for line in trained()] == ["0 7", "3 9", "1 7", "3 9"]
-    out, err = capsys.readouterr()
-    assert "Skipped _mine:Agent on scene, trained on real" in err
-    assert "| _mine:Agent (action=3, 9 steps) | state | shake |" in out
-    assert "| exact-dp |  |  |  | 1.000 | 1.000 | 1.000 | 1.000 | 1 |" in out
-    assert Path("out/table.md").read_text(encoding="utf-8") == out[:-1]
-
-    write_module("_mine", AGENT + "    # Edited.")
-    revised = Row("_mine:Agent", "scene", steps=7, revision=2)
-    assert run(revised, shake, flags=["--only", "seed 1"]) == 1
-    assert [line[:3] for line in trained()[4:]] == ["1 7"]

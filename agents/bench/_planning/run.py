@@ -6,17 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from agents.bench._envs import EnvDescription
-from agents.bench._sight import Sight
+from agents.bench._planning.envs import NO_FEATURES, EnvDescription
 from agents.bench.tasks import BenchTask, NamedTask
+from agents.representations import Sight
 from dragonfly_env.frames import Footage
 from dragonfly_env.hashing import digest
-
-NO_FEATURES = "none"
-"""The representation of an agent that reads no features."""
-
-ENV_OBSERVATION = "env-default"
-"""The representation on an env that comes in an observation wrapper."""
+from dragonfly_env.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -31,7 +26,9 @@ class Run:
         legacy_settings: the settings as version 1 of the results folder has them, if they differ.
         suite: the name of the suite that its tasks come from, if any.
         trained_on: which of the suite's training sets it learns from, as in `plain+real`.
-        variant: how it departs from the suite's defaults, in words.
+        variant: how it departs from the defaults, in words.
+        protocol: the suite itself. A worker isn't sent it.
+        code: a digest of each of the user's own objects, as they were when it was planned.
     """
 
     agent: str
@@ -47,6 +44,8 @@ class Run:
     suite: str = ""
     trained_on: str = ""
     variant: str = ""
+    protocol: Suite | None = field(default=None, compare=False, repr=False)
+    code: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def row(self) -> tuple[str, str, str, str]:
@@ -57,6 +56,14 @@ class Run:
     def key(self) -> str:
         """A digest of `settings`. Runs with the same key can share a stored result."""
         return key_of(self.settings)
+
+    @property
+    def version(self) -> str:
+        """A digest of the agent's code, settings and training. A row shows only one version."""
+        varying = {"seed", "test", "scoring", "curve_tasks"}
+        if not self.trained_on:  # A planner is made anew for each task, whatever its region size.
+            varying |= {"train"} if self.representation.endswith(".npz") else {"train", "features"}
+        return key_of({name: own for name, own in self.settings.items() if name not in varying})
 
     @property
     def reads_frames(self) -> bool:
@@ -90,7 +97,7 @@ class Run:
             return f"{label(*self.row)}, seed {self.seed}"
         tasks = self.train[0].name if len(self.train) == 1 else f"{len(self.train)} tasks"
         if self.suite and len(self.test) > 1:
-            tasks = self.test[0].name.partition("/")[0]
+            tasks = self.test[0].split
         return f"{label(*self.row)}, {tasks}, seed {self.seed}"
 
 

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench.records import Measures, Record
-from agents.bench.runs import Run
+from agents.bench._planning.run import Run
+from agents.bench.records import MEASURES, Measures, Record
 from agents.bench.tasks import BenchTask, NamedTask
-from agents.evaluation import _ratio
+from dragonfly_env.suite._score import ratio
 
-_POINT = {
-    *("cost", "regret", "normalized_regret", "ratio_to_greedy", "ratio_to_optimum"),
-    *("steps", "seconds", "cpu_seconds"),
-}
+_POINT = set(MEASURES)
 _SCORE = {*_POINT, "optimal_cost", "greedy_cost", "positions"}
 
 
@@ -52,8 +49,8 @@ def _point_agrees(point: Measures, score: Measures, unit: float) -> bool:
     derived: dict[str, Any] = {
         "regret": cost - optimum,
         "normalized_regret": (cost - optimum) / unit,
-        "ratio_to_greedy": _ratio(cost, score["greedy_cost"]),
-        "ratio_to_optimum": _ratio(cost, optimum),
+        "ratio_to_greedy": ratio(cost, score["greedy_cost"]),
+        "ratio_to_optimum": ratio(cost, optimum),
     }
     return (
         point.keys() == _POINT

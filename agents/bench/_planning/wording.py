@@ -1,25 +1,8 @@
-"""What an observation shows, which decides an agent's baseline and how a table describes it."""
+"""What an agent is given, in words, and the planner that is given as much."""
 
 from dataclasses import dataclass
-from enum import Enum
 
-from dragonfly_env.features import FeatureSource
-
-
-class Sight(Enum):
-    """The kinds of observation."""
-
-    STATE = "state"
-    SCENE = "scene"
-    REGION = "region"
-    NO_PICTURE = "no picture"
-
-    @classmethod
-    def of(cls, source: FeatureSource) -> "Sight":
-        """The kind that `source` gives."""
-        if source.span is None:
-            return cls.STATE if source.shows_future else cls.NO_PICTURE
-        return cls.SCENE if source.shows_future else cls.REGION
+from agents.representations import Sight
 
 
 def baseline_for(sight: Sight, append: str | None, preview: int) -> str:

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench._run import Run
-from agents.bench._standings import out_of_view_share
-from agents.bench._suite_table import ratio_text
-from agents.bench._suite_tasks import split_of, split_order
+from agents.bench._planning.run import Run
+from agents.bench._scoring.standings import out_of_view_share
+from agents.bench._scoring.tables import ratio_text
 from agents.bench.records import Measures
 from agents.bench.results import Group
 from agents.bench.tasks import BenchTask
@@ -40,11 +39,11 @@ def episodes_by_split(groups: Sequence[Group]) -> dict[str, dict[int, list[Episo
     for place, group in enumerate(groups):
         for run, record in group.finished:
             for task, score in zip(run.test, record.scores, strict=True):
-                split = split_of(task.name) if run.suite else ""
-                found[split][place].append(Episode(place, run, task, score))
+                found[task.split][place].append(Episode(place, run, task, score))
+    suite = groups[0].finished[0][0].protocol
     return {
         split: {place: sorted(own, key=lambda e: e.ratio) for place, own in found[split].items()}
-        for split in ("", *split_order())
+        for split in (suite.splits if suite else found)
         if split in found
     }
 

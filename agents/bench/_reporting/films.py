@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench._earlier import EarlierRun
-from agents.bench._losses import Episode
-from agents.bench._making import EnvMaker
-from agents.bench._run import Run
-from agents.bench._sight import Sight
-from agents.bench._suite_table import ratio_text
+from agents.bench._planning.run import Run
+from agents.bench._reporting.losses import Episode
+from agents.bench._running.earlier import EarlierRun
+from agents.bench._running.making import EnvMaker
+from agents.bench._scoring.tables import ratio_text
 from agents.bench.results import Group
 from agents.bench.tasks import NamedTask
-from agents.representations import REPRESENTATIONS
+from agents.representations import REPRESENTATIONS, Sight
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of, wrappers_of
 from dragonfly_env.viewer import draw_stage
@@ -106,7 +105,8 @@ def _film(named: NamedTask, episodes: Sequence[Episode]) -> dict[str, Any]:
             "seed": episode.run.seed,
             "ratio": ratio_text(episode.ratio),
             "regret": f"{episode.score['regret']:,.0f}",
-            "path": episode.score["positions"][::every],
+            "path": (path := episode.score["positions"])[::every]
+            + path[-1:] * (len(frames) - len(path[::every])),
             "regrets": _summed(episode.score.get("regret_by_stage", []), every),
             "seen": None if own[0] is None else own,
             "caption": seen.caption(episode.run),
@@ -131,7 +131,8 @@ class _SeenPictures:
 
     def number(self, episode: Episode, stage: int, frame: np.ndarray) -> int | None:
         """The place in `urls` of what the agent saw at this stage, if it saw a picture."""
-        run, position = episode.run, episode.score["positions"][stage]
+        run, path = episode.run, episode.score["positions"]
+        position = path[min(stage, len(path) - 1)]  # A lost episode ends early.
         if run.sight is Sight.REGION:
             picture = _region(frame, position, self._named.task.region_size, run)
         elif found := self._scene(run):

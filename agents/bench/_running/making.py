@@ -6,15 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.bench._own_code import is_own
-from agents.bench._run import ENV_OBSERVATION, NO_FEATURES, Run
-from agents.bench._sight import Sight
+from agents.bench._planning.envs import View
+from agents.bench._planning.own_code import is_own
+from agents.bench._planning.run import Run
 from agents.bench.tasks import BenchTask
-from agents.representations import _own_representation, find_representation
+from agents.representations import Sight
 from dragonfly_env import InputError
-from dragonfly_env.envs import wrappers_of
 from dragonfly_env.features import observer_of
-from dragonfly_env.wrappers import SceneObservation
 
 
 class EnvMaker:
@@ -25,50 +23,37 @@ class EnvMaker:
     """
 
     def __init__(self, run: Run, shipped: Mapping[str, Any]) -> None:
-        self._run, self._spec = run, shipped.get(run.env.id)
-        name = run.representation
-        if name in (NO_FEATURES, ENV_OBSERVATION):
-            self._representation = None
-        elif name in shipped:
-            self._representation = _own_representation(shipped[name])
-        else:
-            self._representation = find_representation(name)
-        takes = self._representation.options if self._representation else ()
-        self._options = {name: run.settings[name] for name in takes if run.settings.get(name)}
+        self._run, self._view = run, View(run.env, run.representation, shipped)
+        self._fit = self._view.representation and self._view.representation.fit
+        self._options = {n: run.settings[n] for n in self._view.takes if run.settings.get(n)}
 
     def prepare_scenes(self, workers: int) -> None:
         """Put the scenes of the run's tasks in the disk cache, if it looks at scenes."""
-        run = self._run
-        if run.sight is Sight.SCENE:
-            for wrapper in wrappers_of(self.make_plain(list(dict.fromkeys(run.train + run.test)))):
-                if isinstance(wrapper, SceneObservation):
-                    wrapper.prepare(workers)
+        if self._run.sight is Sight.SCENE:
+            env = self.make_plain(list(dict.fromkeys(self._run.train + self._run.test)))
+            if env.has_wrapper_attr("prepare"):
+                env.get_wrapper_attr("prepare")(workers)
 
     def fit(self) -> None:
         """Fit the representation to the training tasks, if it needs that."""
-        if self._representation and self._representation.fit:
-            fitted = self._representation.fit(self._bare(self._run.train), self._run.seed)
+        if self._fit:
+            fitted = self._fit(self._view.bare(self._run.train), self._run.seed)
             self._options = {**fitted, **self._options}
 
     def make(self, tasks: Sequence[BenchTask]) -> gym.Env:
         """An env on these tasks, whose own draws follow from the run's seed."""
         run, env = self._run, self.make_plain(tasks)
-        is_fixed = self._representation is not None and self._representation.fit is None
         # A saved code's file may have been replaced since.
-        is_checked = is_fixed and not is_own(run.representation)
+        is_checked = self._view.representation and not self._fit and not is_own(run.representation)
         if is_checked and observer_of(env).source.fingerprint != run.settings["features"]:
             raise InputError(f"{run.representation} has changed since the benchmark began")
         env.unwrapped.np_random = np.random.default_rng(run.seed)
         env.action_space.seed(run.seed)
         return env
 
-    def _bare(self, tasks: Sequence[BenchTask]) -> gym.Env:
-        return self._run.env.with_tasks(tasks).make(self._spec)
-
     def make_plain(self, tasks: Sequence[BenchTask]) -> gym.Env:
         """An env in the run's wrapper, neither checked nor seeded. It needs no `fit` first."""
-        env = self._bare(tasks)
-        return self._representation.wrap(env, **self._options) if self._representation else env
+        return self._view.make(tasks, **self._options)
 
 
 def prepare_scenes(runs: Iterable[Run], workers: int) -> None:

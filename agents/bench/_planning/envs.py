@@ -1,0 +1,155 @@
+"""An env and what an agent sees of it, as plain data from which any process can make them."""
+
+import inspect
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from agents.bench.tasks import BenchTask, NamedTask
+from agents.representations import (
+    REPRESENTATIONS,
+    Representation,
+    _own_representation,
+    find_representation,
+    import_object,
+)
+from dragonfly_env import InputError
+from dragonfly_env.envs import core_of
+
+DEFAULT_ENV = "DragonflyTrack-v0"
+
+NO_FEATURES = "none"
+"""The representation of an agent that reads no features."""
+
+ENV_OBSERVATION = "env-default"
+"""The representation on an env that comes in an observation wrapper."""
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    """The arguments of `gym.make` as plain data, from which any process can make the env.
+
+    Attributes:
+        id: a registered id, or `module:id` for one that importing `module` registers.
+        options: keywords for the env.
+        tasks: its tasks. An env that takes no `task=` keyword, such as the chase, has its own.
+        shows: the name of the representation that the env comes in, and needs no wrapper for.
+    """
+
+    id: str = DEFAULT_ENV
+    options: Mapping[str, Any] = field(default_factory=dict)
+    tasks: tuple[BenchTask, ...] = ()
+    shows: str = ENV_OBSERVATION
+
+    def with_tasks(self, tasks: Sequence[BenchTask]) -> "EnvDescription":
+        """Return a description of the same env with other tasks."""
+        return replace(self, tasks=tuple(tasks))
+
+    def make(self, spec: EnvSpec | None = None) -> gym.Env:
+        """Make the env. Give `spec` in a process that hasn't registered the id."""
+        options = dict(self.options)
+        if tasks := [named.task for named in self.tasks if isinstance(named, NamedTask)]:
+            options["task"] = tasks
+        try:
+            env = gym.make(spec or self.spec(), **options)
+        except TypeError as error:
+            # Gymnasium appends all the keywords, which may be a thousand tasks.
+            reason = str(error).partition(" was raised from the environment creator")[0]
+            raise InputError(f"{self.id} can't be made with these options: {reason}") from error
+        core_of(env)
+        return env
+
+    def spec(self) -> EnvSpec:
+        """The id's entry in Gymnasium's registry, with its entry point loaded."""
+        module, _, name = self.id.rpartition(":")
+        if module:
+            import_object(module)
+        if name not in gym.registry:
+            known = ", ".join(each for each in gym.registry if each.startswith("Dragonfly"))
+            raise InputError(
+                f"there is no env {self.id!r}. Give one of {known}, or your own as module:id."
+            )
+        spec = gym.registry[name]
+        if isinstance(spec.entry_point, str):
+            creator: Any = load_env_creator(spec.entry_point)
+            return replace(spec, entry_point=creator)
+        return spec
+
+    def changed_options(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as JSON would hold them."""
+        spec: Any = self.spec()
+        parameters = inspect.signature(spec.entry_point).parameters.values()
+        defaults = {each.name: each.default for each in parameters} | spec.kwargs
+        return {
+            name: plain_data(name, value, parse_float=_whole_if_it_is)
+            for name, value in sorted(self.options.items())
+            if name not in defaults or not _is_same(value, defaults[name])
+        }
+
+
+class View:
+    """An env in the representation with this name.
+
+    Args:
+        shipped: the user's representation and env by name, where they can't be imported.
+
+    Attributes:
+        representation: None if the env is played as it comes.
+        takes: which of the options `view`, `color` and `append` it takes.
+    """
+
+    def __init__(
+        self, env: EnvDescription, name: str, shipped: Mapping[str, Any] | None = None
+    ) -> None:
+        shipped = shipped or {}
+        self.env, self._spec = env, shipped.get(env.id)
+        self.representation: Representation | None = None
+        if name in shipped:
+            self.representation = _own_representation(shipped[name])
+        elif name not in (NO_FEATURES, env.shows):
+            self.representation = find_representation(name)
+        self.takes = getattr(self.representation or REPRESENTATIONS.get(name), "options", ())
+
+    def bare(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
+        """The env on these tasks, as it comes."""
+        env = replace(self.env, options={**self.env.options, **options})
+        return env.with_tasks(tasks).make(self._spec)
+
+    def make(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
+        """The env on these tasks, in the representation. Nothing is fitted."""
+        if self.representation is None:
+            return self.bare(tasks, **options)
+        return self.representation.apply(self.bare(tasks), **options)
+
+
+def plain_data(name: str, value: Any, **parsing: Any) -> Any:
+    """An option as JSON holds it, so that it can be stored with the results."""
+
+    def convert(part: Any) -> Any:
+        return part.tolist() if isinstance(part, np.ndarray | np.generic) else os.fspath(part)
+
+    try:
+        return json.loads(json.dumps(value, default=convert), **parsing)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "options must be numbers, text, paths or lists of them, so that they can be stored "
+            f"with the results, and {name} is {value!r}"
+        ) from error
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    try:
+        return bool(plain_data("", value) == plain_data("", default))
+    except InputError:
+        return False
+
+
+def _whole_if_it_is(text: str) -> float:
+    """2.0 becomes 2, so that equal options give equal keys."""
+    return int(float(text)) if float(text).is_integer() else float(text)

@@ -1,0 +1,1 @@
+"""From the table of episodes to scores, and to the tables that show them."""
