@@ -167,10 +167,6 @@ def bench(
     test_footage = _paths(test_video), _paths(test_track), test_clips, test_tracks
     test = TaskFlags("--test-", test_tasks, test_scenery, *test_footage)
     options = parse_options("--agent-option", agent_option or ())
-    train = TaskFlags("--", tasks, scenery, _paths(video), _paths(track), clips)
-    test = TaskFlags(
-        "--test-", test_tasks, test_scenery, _paths(test_video), _paths(test_track), test_clips
-    )
     looks: dict[str, Any] = {"difficulty": difficulty and difficulty.lower()}
     looks.update(background=background, distractors=distractors, shake=shake)
     running: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "animate": animate or ()}

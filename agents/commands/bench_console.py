@@ -97,6 +97,7 @@ def _print(*shown: tables.Table) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for heading in (*own.names, *own.headings):
             side: Any = "left" if heading in own.names else "right"
+            heading = heading if fits else heading.replace("-", "-\n")
             table.add_column(printable(heading), justify=side, overflow="fold")
         for line in own.lines:
             cells = (str(cell) if fits else "\n".join(filter(None, cell)) for cell in line.cells)

@@ -158,10 +158,9 @@ def _text(own: Standing, baselines: Sequence[Standing], suite: Suite) -> str:
         named = tables.Cell(worst["task"], tables.ratio_text(worst["score"]))
         cells = [tables.share(out_of_view_share(split.episodes)), named]
         failures.append(tables.Line(0, [name], cells))
-    pairs = [tables.Line(0, [p], [tables.cell(d, signed=True)]) for p, d in own.differences.items()]
     shown = [
         tables.detail_table([own, *baselines]),
         tables.Table.of(["split"], ["regret out of view", "worst task"], failures),
-        tables.Table.of(["pair"], ["difference"], pairs),
+        tables.difference_table([own]),
     ]
     return "".join(f"{table.text()}\n\n" for table in shown if table.lines)

@@ -132,13 +132,13 @@ def detail_table(rows: Sequence[Standing]) -> Table:
 
 def difference_table(rows: Sequence[Standing]) -> Table:
     """The paired differences between splits, for the agents that have any but zero."""
-    pairs = list(dict.fromkeys(pair for row in rows for pair in row.differences))
     lines = [
-        Line(place, names_of(row.names), [cell(row.differences.get(p), signed=True) for p in pairs])
+        Line(place, [*names_of(row.names), pair], [cell(found, signed=True)])
         for place, row in enumerate(rows)
         if any(found.value or any(found.interval or ()) for found in row.differences.values())
+        for pair, found in row.differences.items()
     ]
-    return Table.of(_NAMES, pairs, lines)
+    return Table.of([*_NAMES, "split"], ["paired difference"], lines)
 
 
 def names_of(names: Names) -> list[str]:
