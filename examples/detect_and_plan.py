@@ -4,7 +4,7 @@ Real footage has faint targets, clutter and a moving camera, and there is too li
 a policy from. So this agent learns only to see, from the targets' true positions. It knows the
 env's moves and cost, plays from pictures alone, and needs PyTorch.
 
-    dragonfly-track bench --suite visual-v1 --data DIR --train-on real \
+    dragonfly-track bench --suite visual-v2 --data DIR --train-on real \
         --agents examples.detect_and_plan:DetectAndPlan
 """
 
@@ -149,6 +149,9 @@ class DetectAndPlan:
             raise InputError("DetectAndPlan needs the default scene: 6 gray frames of 64×64.")
         torch.manual_seed(seed)
         self.env, self.batches, self.speed = env, batches, speed
+        # The game's clock is no part of the footage, so its two rows are blanked.
+        self.footage = np.ones((64, 1), np.uint8)
+        self.footage[:2] = not getattr(observer_of(env).source, "clock", False)
         self.rng = np.random.default_rng(seed)
         self.detector = Detector().eval()
         self.start_episode()
@@ -174,6 +177,7 @@ class DetectAndPlan:
 
     @torch.no_grad()
     def act(self, observation: np.ndarray, info: Any = None) -> int:
+        observation = observation * self.footage
         # A move off the video's edge is blocked, and then the picture is the one foreseen.
         if not np.array_equal(observation[0], self.next_frame):
             self.filter.follow(self.move)
@@ -216,4 +220,5 @@ class DetectAndPlan:
             state = np.abs(offsets[:, 2] + self.rng.normal(0, 1.2, 2)).sum(axis=1).argmin()
             places.append((scenarios[index], stage, int(state)))
             targets.append(offsets[state])
-        return observer_of(self.env).gather(places) / np.float32(255), np.array(targets)
+        scenes = observer_of(self.env).gather(places) * self.footage
+        return scenes / np.float32(255), np.array(targets)
