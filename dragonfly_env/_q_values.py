@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs import core_of
+from dragonfly_env.envs._stack import warn_of_other_values
 from dragonfly_env.errors import InputError
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.vector import VectorTrackEnv
@@ -22,7 +23,8 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
 
     Args:
         env: the env that `info` came from, or one with the same tasks and options. It may be a
-            single env, the native vector env or a `SyncVectorEnv`, in any wrappers.
+            single env, the native vector env or a `SyncVectorEnv`. Wrappers that may change
+            its rewards or actions, such as `ClipReward`, aren't followed, and bring a warning.
         info: an env's or a vector env's `info`, a list of `info`s as Stable-Baselines3 gives
             them, or a replay batch: any mapping with `task_index`, `stage` and `state` as arrays
             of one shape. If it has `task_key`, that is checked against the env's tasks.
@@ -33,6 +35,7 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
         env's `info` marks as absent (in `info["_stage"]`) are NaN.
     """
     scenarios = _scenarios_of(env)
+    warn_of_other_values(env)
     model = scenarios[0].model
     discount = model.check_discount(discount)
     columns = _columns(info)

@@ -1,6 +1,7 @@
 """A task's true values in bulk: as labeled observations, and as a tabular MDP."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 
 from dragonfly_env.archive import save_archive
 from dragonfly_env.envs import core_of
+from dragonfly_env.envs._stack import names_of, stack_of, warn_of_other_values
 from dragonfly_env.errors import whole_number
-from dragonfly_env.features import observer_of
 
 MDP_FORMAT_VERSION = 1
 # A solver of version 1 would play on past a lost state, so those tasks are marked.
@@ -46,8 +47,21 @@ def labeled_states(
 
     It covers the task `task_index` or, by default, all of the env's tasks. The last stage is
     included. Nothing follows it, so its values are 0. States in which the target is lost are not.
+
+    Most of these states are ones that a good policy never visits. To measure a learner's errors
+    where it goes, use `agents.diagnose`. A wrapper from another library that may change rewards,
+    actions or observations isn't followed, and brings a warning.
     """
-    core, observer = core_of(env), observer_of(env)
+    stack = stack_of(env)
+    core, observer = stack.core, stack.observer
+    warn_of_other_values(env)
+    if stack.observation_changers:
+        warnings.warn(
+            f"labeled_states doesn't apply {names_of(stack.observation_changers)}: its "
+            "observations are those of the env beneath it. If you want those, give that env. For "
+            "earlier frames, the scene has the option past=.",
+            stacklevel=2,
+        )
     batch_size = whole_number("batch_size", batch_size, 1)
     core.model.check_discount(discount)
     scenarios = core.scenarios if task_index is None else [core.scenario_at(task_index)]
@@ -96,6 +110,7 @@ def export_mdp(
     is then `max(0, 1 − cost / cost_limit)`.
     """
     scenario = core_of(env).scenario_at(task_index)
+    warn_of_other_values(env)
     model = scenario.model
     cost_to_go = model.solve(discount)
     costs, reachable = np.empty_like(cost_to_go), np.zeros(cost_to_go.shape, bool)

@@ -43,3 +43,12 @@ def test_the_exported_mdp_solves_to_the_same_values_in_quantecon(random_task, tm
         np.testing.assert_allclose(mdp["cost_to_go"][stage], -values)
     assert np.flatnonzero(mdp["reachable"][0]).tolist() == [mdp["start"]]
     assert (mdp["version"], mdp["task_key"]) == (1, random_task.key)
+
+
+def test_a_wrapper_that_is_not_followed_brings_a_warning(make_env, tmp_path):
+    clipped = gym.wrappers.ClipReward(make_env(), -1, 0)
+    for env in (clipped, gym.wrappers.FrameStackObservation(make_env(), 2)):
+        with pytest.warns(UserWarning, match=type(env).__name__):
+            labeled_states(env)
+    with pytest.warns(UserWarning, match="ClipReward"):
+        export_mdp(clipped, tmp_path / "task.npz")

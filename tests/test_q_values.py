@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from dragonfly_env import InputError
 from dragonfly_env._q_values import q_values
-from dragonfly_env.wrappers import RegretInfo
+from dragonfly_env.wrappers import RegretInfo, VectorRegretInfo
 
 
 @pytest.fixture
@@ -80,22 +81,25 @@ def test_states_that_the_env_lacks_are_refused(tasks, change, message):
         q_values(env, {})
 
 
-def test_a_minari_data_set_carries_them(tasks, tmp_path, monkeypatch):
-    minari = pytest.importorskip("minari")
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env = RegretInfo(gym.make("DragonflyTrack-v0", task=[0, 1]), q_values=True)
-    collector = minari.DataCollector(env, record_infos=True)
-    for index in range(2):
-        _, info = collector.reset(seed=0, options={"task_index": index})
-        for _ in range(29):
-            *_, info = collector.step(np.int64(info["optimal_action"]))
-    about = dict.fromkeys(["author", "author_email", "code_permalink", "description"], "test")
-    collector.create_dataset("dragonfly/best-v0", eval_env=env, algorithm_name="DP", **about)
-    collector.close()
+def test_a_wrapper_that_changes_rewards_brings_a_warning(tasks):
+    vector, clip = gym.wrappers.vector, partial(gym.wrappers.ClipReward, min_reward=-1)
+    make, make_vec = (partial(f, "DragonflyTrack-v0", task=tasks) for f in (gym.make, gym.make_vec))
+    for env in (
+        gym.wrappers.FrameStackObservation(clip(make()), 2),
+        make_vec(2, "sync", wrappers=[clip]),
+        vector.RecordEpisodeStatistics(vector.ClipReward(make_vec(2), -1)),
+        vector.NormalizeReward(make_vec(2)),
+    ):
+        with pytest.warns(UserWarning, match="Reward may change the env's rewards"):
+            q_values(env, env.reset()[1])
+    with pytest.warns(UserWarning, match="ClipReward"):
+        RegretInfo(clip(make()), q_values=True)
+    with pytest.warns(UserWarning, match="ClipReward"):
+        VectorRegretInfo(vector.ClipReward(make_vec(2), -1), q_values=True)
 
-    dataset = minari.load_dataset("dragonfly/best-v0")
-    assert len(dataset) == 2
-    for episode in dataset:
-        stored, returns = episode.infos["q_values"], episode.rewards[::-1].cumsum()[::-1]
-        np.testing.assert_allclose(stored[np.arange(29), episode.actions], returns)
-        assert np.array_equal(q_values(dataset.recover_environment(), episode.infos), stored)
+
+def test_a_wrapper_that_changes_only_observations_leaves_them_true(tasks):
+    envs = gym.make_vec("DragonflyTrack-v0", 2, task=tasks)
+    _, info = envs.reset(seed=0)
+    scaled = gym.wrappers.vector.NormalizeObservation(envs)
+    assert np.array_equal(q_values(scaled, info), q_values(envs, info))

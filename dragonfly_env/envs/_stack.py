@@ -1,5 +1,7 @@
-"""What the wrappers around a Dragonfly env do to its observations, actions and episodes."""
+"""What a Dragonfly env's wrappers do to its observations, actions, rewards and episodes."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -11,8 +13,19 @@ from dragonfly_env.features import Observer
 
 _CHECKERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
 
-# The methods of these modules pass actions on unchanged, and take one step for each.
-_PLAIN_MODULES = ("dragonfly_env.", "gymnasium.core", "gymnasium.wrappers.common")
+# The `step` methods of these modules take one step for each action, and leave its reward alone.
+# The classes that follow are the exceptions.
+_PLAIN_MODULES = (
+    "dragonfly_env.",
+    "gymnasium.core",
+    "gymnasium.vector.vector_env",
+    *(f"gymnasium.wrappers.{name}" for name in ("common", "rendering", "stateful_observation")),
+    *(f"gymnasium.wrappers.vector.{name}" for name in ("common", "rendering", "dict_info_to_list")),
+    "minari.data_collector",
+    "stable_baselines3.common.monitor",
+)
+_ON_ACTIONS = gym.ActionWrapper, gym.vector.VectorActionWrapper, gym.wrappers.MaxAndSkipObservation
+_ON_REWARDS = gym.RewardWrapper, gym.vector.VectorRewardWrapper
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Stack:
         observation_changers: the wrappers that make the observation differ from the observer's,
             such as `FrameStackObservation`, or a subclass with an `observation()` of its own.
         action_changers: the wrappers with a `step` that may change, repeat or drop an action.
+        value_changers: the wrappers that may change what an action is worth. They are the
+            `action_changers`, and those that change rewards, such as `ClipReward`.
         others: every wrapper that does more than check calls, limit an episode's steps, or show
             what its observer gives.
         max_episode_steps: the tightest `TimeLimit`, if there is one.
@@ -34,6 +49,7 @@ class Stack:
     observer: Observer
     observation_changers: tuple[gym.Wrapper, ...]
     action_changers: tuple[gym.Wrapper, ...]
+    value_changers: tuple[gym.Wrapper, ...]
     others: tuple[gym.Wrapper, ...]
     max_episode_steps: int | None
 
@@ -54,9 +70,35 @@ def stack_of(env: gym.Env) -> Stack:
         observer=shown.observer,
         observation_changers=tuple(changers),
         action_changers=tuple(w for w in wrappers if not _passes_actions_on(w)),
+        value_changers=tuple(filter(_changes_values, wrappers)),
         others=tuple(w for w in wrappers if not _is_transparent(w)),
         max_episode_steps=min(limits, default=None),
     )
+
+
+def value_changers_of(env: Any) -> tuple[Any, ...]:
+    """`Stack.value_changers`, of a single env or a vector env."""
+    if isinstance(env, gym.vector.VectorWrapper):
+        return (env,) * _changes_values(env) + value_changers_of(env.env)
+    if isinstance(env, gym.vector.SyncVectorEnv):
+        return value_changers_of(env.envs[0])
+    return () if isinstance(env, gym.vector.VectorEnv) else stack_of(env).value_changers
+
+
+def names_of(wrappers: Sequence[Any]) -> str:
+    """The wrappers' classes, for a message."""
+    return " and ".join(type(wrapper).__name__ for wrapper in wrappers)
+
+
+def warn_of_other_values(env: Any) -> None:
+    """Warn the caller's caller if the env's wrappers may make its values differ from the key's."""
+    if changers := value_changers_of(env):
+        warnings.warn(
+            f"{names_of(changers)} may change the env's rewards or actions, and the answer key "
+            "doesn't follow that: its values are those of the env beneath it. If you want "
+            "those, give that env. DragonflyTrackGame-v0's rewards need no clipping.",
+            stacklevel=3,
+        )
 
 
 def _has_observer(wrapper: Any) -> bool:
@@ -79,7 +121,11 @@ def _changes_observations(wrapper: gym.Wrapper) -> bool:
 
 
 def _passes_actions_on(wrapper: gym.Wrapper) -> bool:
-    return _is_plain(wrapper, "step") and not isinstance(wrapper, gym.ActionWrapper)
+    return _is_plain(wrapper, "step") and not isinstance(wrapper, _ON_ACTIONS)
+
+
+def _changes_values(wrapper: Any) -> bool:
+    return isinstance(wrapper, _ON_REWARDS) or not _passes_actions_on(wrapper)
 
 
 def _is_transparent(wrapper: gym.Wrapper) -> bool:

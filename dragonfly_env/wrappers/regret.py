@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from dragonfly_env._q_values import group_rows
 from dragonfly_env.envs import core_of
+from dragonfly_env.envs._stack import warn_of_other_values
 from dragonfly_env.errors import InputError, flag
 from dragonfly_env.models import Model
 from dragonfly_env.vector.env import VectorTrackEnv, put_info
@@ -41,6 +42,8 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         self._core = core_of(env)
         self._discount = self._core.model.check_discount(discount)
         self._adds_q_values = flag("q_values", q_values)
+        if q_values:
+            warn_of_other_values(env)
         self._regrets = np.zeros(self._core.model.n_actions)
         self._total, self._weight = 0.0, 1.0
 
@@ -90,6 +93,8 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         super().__init__(env)
         self._native = env.unwrapped
         self._adds_q_values = flag("q_values", q_values)
+        if q_values:
+            warn_of_other_values(env)
         self._model = model = self._native.scenarios[0].model
         self._discount = model.check_discount(discount)
         self._regrets = np.zeros((self.num_envs, model.n_actions))

@@ -1,4 +1,6 @@
+import gymnasium as gym
 from gymnasium import wrappers
+from stable_baselines3.common.monitor import Monitor
 
 from dragonfly_env.envs._stack import stack_of
 from dragonfly_env.wrappers import PixelObservation, RegretInfo
@@ -32,3 +34,16 @@ def test_wrappers_that_may_change_actions_are_listed(make_env):
     sticky = wrappers.StickyAction(wrappers.ClipReward(mirrored, -1, 0), 0.5)
     skipping = wrappers.MaxAndSkipObservation(sticky, 2)
     assert stack_of(skipping).action_changers == (skipping, sticky, mirrored)
+
+
+class Bonus(gym.Wrapper):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + 1, *rest
+
+
+def test_wrappers_that_may_change_values_are_listed(make_env):
+    clipped = wrappers.ClipReward(Monitor(make_env()), -1, 0)
+    scaled = wrappers.NormalizeReward(wrappers.FrameStackObservation(clipped, 2))
+    bonus = Bonus(wrappers.NormalizeObservation(scaled))
+    assert stack_of(wrappers.TimeLimit(bonus, 2)).value_changers == (bonus, scaled, clipped)
