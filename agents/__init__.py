@@ -7,6 +7,9 @@ tasks with correlated inputs", which is called "the paper" throughout.
 
 from agents._fitted_q import FittedQ
 from agents._protocols import Learner, MarkovAgent, RecurrentAgent, StepLearner
+from agents._values.datasets import record_dataset
+from agents._values.diagnosis import Diagnosis, diagnose
+from agents._values.policy_values import PolicyValues, policy_values
 from agents.constant_velocity import ConstantVelocity
 from agents.evaluation import Result, evaluate
 from agents.exact_dp import ExactDP
@@ -21,6 +24,7 @@ from agents.rollout import Rollout
 __all__ = [
     "Agent",
     "ConstantVelocity",
+    "Diagnosis",
     "ExactDP",
     "FittedQ",
     "Greedy",
@@ -30,12 +34,16 @@ __all__ = [
     "MarkovAgent",
     "NeuroDP",
     "Planner",
+    "PolicyValues",
     "RandomAgent",
     "RecurrentAgent",
     "Result",
     "Rollout",
     "StepLearner",
     "ValuePlanner",
+    "diagnose",
     "evaluate",
     "holdout",
+    "policy_values",
+    "record_dataset",
 ]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import gymnasium as gym
 import numpy as np
 
-from agents._adapter import adapt
+from agents._adapter import Adapter, adapt
 from agents.planner import Agent
 from dragonfly_env import InputError
-from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.envs._stack import Stack, names_of, stack_of
+from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
 
 
@@ -22,11 +23,7 @@ class Policy:
         self.is_repeatable = self._adapter.depends_on_state_only
         self._observer = stack.observer
         self._chosen: dict[tuple[int, int], int] = {}
-        if self._adapter.reads_observations and stack.observation_changers:
-            raise InputError(
-                "the agent can't be simulated: a wrapper changes the observation after "
-                "Dragonfly's own. Give the env without that wrapper, and apply it inside act()."
-            )
+        _check_observable(self._adapter, stack)
 
     def actions(
         self, stage: int, states: np.ndarray, chances: np.ndarray | None = None
@@ -163,13 +160,30 @@ def _distributions(
     chances: np.ndarray = np.ones(1)
     while True:
         yield stage, states, chances
-        actions = policy.actions(stage, states)
-        flow = (chances[:, np.newaxis] * model.probabilities[states, actions]).ravel()
-        reached = model.successors[states, actions].ravel()[flow > 0]
-        states, places = np.unique(reached, return_inverse=True)
+        states, chances = _advance(model, states, policy.actions(stage, states), chances)
         stage += 1
         goes_on = ~model.is_lost(stage, states)
-        states, chances = states[goes_on], np.bincount(places, flow[flow > 0])[goes_on]
+        states, chances = states[goes_on], chances[goes_on]
+
+
+def _advance(
+    model: Model, states: np.ndarray, actions: np.ndarray, chances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The next states and their chances, given the chance of each pair of a state and an action."""
+    flow = (chances[..., np.newaxis] * model.probabilities[states, actions]).ravel()
+    reached = model.successors[states, actions].ravel()[flow > 0]
+    following, places = np.unique(reached, return_inverse=True)
+    return following, np.bincount(places, flow[flow > 0])
+
+
+def _check_observable(adapter: Adapter, stack: Stack) -> None:
+    """Refuse an agent that would be shown other observations in a simulation than in the env."""
+    if adapter.reads_observations and stack.observation_changers:
+        raise InputError(
+            f"the agent can't be simulated: {names_of(stack.observation_changers)} changes the "
+            "observation after Dragonfly's own wrapper. Give the env without it, and apply it "
+            "inside the agent. For earlier frames, the scene has the option past=."
+        )
 
 
 def shows_plain_observations(env: gym.Env) -> bool:

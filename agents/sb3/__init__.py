@@ -3,8 +3,8 @@
 try:
     from agents.sb3._scene import SceneExtractor
     from agents.sb3.agent import SB3Agent
-    from agents.sb3.callback import RegretCallback
+    from agents.sb3.callback import DiagnosisCallback, RegretCallback
 except ModuleNotFoundError as error:
     raise ImportError("this needs Stable-Baselines3: install dragonfly-env[sb3]") from error
 
-__all__ = ["RegretCallback", "SB3Agent", "SceneExtractor"]
+__all__ = ["DiagnosisCallback", "RegretCallback", "SB3Agent", "SceneExtractor"]

@@ -1,8 +1,14 @@
-"""Exact regret in Stable-Baselines3's log."""
+"""Exact regret and exact value errors in Stable-Baselines3's log."""
 
+from collections.abc import Sequence
+from functools import partial
+
+import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
+from agents._values.diagnosis import Diagnosis, diagnose
 from dragonfly_env import InputError
+from dragonfly_env.errors import whole_number
 
 
 class RegretCallback(BaseCallback):
@@ -29,3 +35,56 @@ class RegretCallback(BaseCallback):
                 latest = [regret for _, regret in self.episodes[-self._window :]]
                 self.logger.record("rollout/ep_regret_mean", sum(latest) / len(latest))
         return True
+
+
+class DiagnosisCallback(BaseCallback):
+    """Logs the figures of `diagnose` during training, as `diagnosis/bias` and so on.
+
+    It measures when training starts, at every `every` env steps, and when training ends. The churn
+    is that since the measurement before.
+
+    Args:
+        env: one env with the tasks to measure on, and the observations that the model trains on.
+            It is never stepped.
+        every: the env steps between measurements.
+        weights: as for `diagnose`.
+        task_indices: as for `diagnose`. The time that a measurement takes grows with their number.
+
+    Attributes:
+        history: a row for each measurement, with its figures and the env steps so far, as `steps`.
+        latest: the last `Diagnosis`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        *,
+        every: int = 10_000,
+        weights: str = "occupancy",
+        task_indices: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__()
+        self._every = whole_number("every", every, 1)
+        self._diagnose = partial(diagnose, env, weights=weights, task_indices=task_indices)
+        self.history: list[dict[str, float]] = []
+        self.latest: Diagnosis | None = None
+
+    def _on_training_start(self) -> None:
+        self._measure()
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps // self._every > self.history[-1]["steps"] // self._every:
+            self._measure()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._measure()
+
+    def _measure(self) -> None:
+        self.latest = self._diagnose(self.model, earlier=self.latest)
+        figures, steps = self.latest.as_dict(), self.model.num_timesteps
+        self.history.append({"steps": steps, **figures})
+        for name, figure in figures.items():
+            self.logger.record(f"diagnosis/{name}", figure)
+        self.logger.record("time/total_timesteps", steps, exclude="tensorboard")
+        self.logger.dump(steps)

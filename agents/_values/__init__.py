@@ -1,0 +1,1 @@
+"""The true values of any policy, and a learner's errors against them."""

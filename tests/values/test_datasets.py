@@ -1,0 +1,130 @@
+import sys
+import tracemalloc
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from agents import Lookahead, record_dataset
+from dragonfly_env import InputError, q_values
+
+minari = pytest.importorskip("minari", minversion="0.5.4")
+pytestmark = [
+    pytest.mark.slow,
+    # A checkout on the path has no record of being installed.
+    pytest.mark.filterwarnings("ignore:Package dragonfly-env is not installed"),
+]
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    return tmp_path
+
+
+def record(name="dragonfly/test-v0", **options):
+    return record_dataset(name, **{"split": "blank-validation", "steps": 40, **options})
+
+
+def stay(scenes):
+    return np.full(len(scenes), 4)
+
+
+def test_the_recovered_env_replays_it_exactly_and_it_is_small(root):
+    dataset = record(split="plain-validation", quality="mixed", steps=150)
+    env = dataset.recover_environment()
+    planner, noises = Lookahead(env, depth=5), set()
+    for episode in dataset:
+        infos = episode.infos
+        observation, info = env.reset(options={"task_index": infos["task_index"][0]})
+        for step, action in enumerate(episode.actions):
+            assert np.array_equal(observation, episode.observations[step])
+            assert np.array_equal(q_values(env, info), infos["q_values"][step])
+            noise = 5 * infos["action_probabilities"][0].min()
+            expected = noise / 5 + (1 - noise) * np.eye(5)[planner.act(observation, info)]
+            np.testing.assert_allclose(infos["action_probabilities"][step], expected)
+            observation, *outcome, _, info = env.step(action)
+            assert outcome == [episode.rewards[step], episode.terminations[step]]
+        assert np.array_equal(observation, episode.observations[-1])
+        assert np.array_equal(q_values(env, infos), infos["q_values"])
+        assert episode.terminations[-1] != episode.truncations[-1]
+        noises.add(round(noise, 6))
+    assert noises == {1, 0.3, 0.02}
+    assert dataset.total_steps == sum(map(len, dataset)) == 150
+    assert sum(file.stat().st_size for file in root.rglob("*")) < 150 * 10_000
+    assert list(minari.list_local_datasets()) == ["dragonfly/test-v0"]
+    assert minari.namespace.list_local_namespaces() == ["dragonfly"]
+
+
+def test_actions_follow_the_stored_probabilities_and_the_seed():
+    def policy(scenes):
+        return np.tile([0.1, 0.1, 0, 0, 0.8], (len(scenes), 1))
+
+    first, again, other = (
+        np.concatenate([e.actions for e in record(f"a-v{i}", policy=policy, steps=100, seed=seed)])
+        for i, seed in enumerate([0, 0, 1])
+    )
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    np.testing.assert_allclose(np.bincount(first) / 100, [0.1, 0.1, 0, 0, 0.8], atol=0.1)
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_failure_leaves_nothing(root, failure):
+    calls = iter(range(30, -1, -1))
+
+    def policy(scenes):
+        if not next(calls):
+            assert minari.list_local_datasets() == {}
+            raise failure
+        return stay(scenes)
+
+    with pytest.raises(failure):
+        record(policy=policy)
+    assert list(root.iterdir()) == []
+
+
+def test_an_id_is_never_overwritten_even_if_it_is_taken_meanwhile(root):
+    def policy(scenes):
+        if len(scenes) == 1 and not minari.list_local_datasets():
+            record(steps=3)
+        return stay(scenes)
+
+    for options in ({"policy": policy}, {}):
+        with pytest.raises(InputError, match="exists"):
+            record(**options)
+    assert minari.load_dataset("dragonfly/test-v0").total_steps == 3
+    assert [path.name for path in root.iterdir()] == ["dragonfly"]
+
+
+def test_memory_does_not_grow_with_the_steps():
+    record("warm-v0", policy=stay, steps=400)
+    tracemalloc.start()
+    record(policy=stay, steps=400)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 250 * 6 * 64 * 64  # Far fewer scenes than were recorded.
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "no-version"}, "dataset_id must be"),
+        ({"name": "../up-v0"}, "dataset_id must be"),
+        ({"quality": "good"}, "quality must be one of"),
+        ({"quality": "expert", "policy": stay}, "not both"),
+        ({"steps": 0}, "steps must be"),
+        ({"split": "train"}, "no split 'train'"),
+        ({"policy": lambda x: [gym.spaces.Discrete(5).sample() for _ in x]}, "its probabilities"),
+    ],
+)
+def test_bad_arguments_are_refused(root, options, message):
+    with pytest.raises(InputError, match=message):
+        record(**options)
+    assert list(root.iterdir()) == []
+
+
+def test_the_error_without_minari_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "minari", None)
+    with pytest.raises(ImportError, match=r"dragonfly-env\[offline\]"):
+        record()
