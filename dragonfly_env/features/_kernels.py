@@ -1,13 +1,18 @@
 """Shrinking a frame, and cutting a scene out of shrunk frames. Importing this loads Numba."""
 
 import math
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 
+from dragonfly_env.codes.simd import intrinsic
 from dragonfly_env.compiled import kernel
 
-_copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
+BLOCK = 32
+"""`cut` moves this many bytes at once, so it may read that far before a chunk or past it."""
+
 # A little over a half, so that a tie goes the same way whatever the rounding error.
 _HALF = 0.5 + 1e-6
 
@@ -53,34 +58,85 @@ def _add_line(sums: np.ndarray, line: np.ndarray, share: float) -> None:
 
 
 @kernel
-def cut(scenes: np.ndarray, jobs: np.ndarray, past: int, tick: int) -> None:
-    """Copy windows of chunks into black `scenes`, `(n, frames, channels, size, size)`.
+def cut(
+    scenes: np.ndarray,
+    layouts: np.ndarray,
+    stages: np.ndarray,
+    states: np.ndarray,
+    past: int,
+    tick: int,
+) -> None:
+    """Copy a window of one chunk into each of `scenes`, `(n, frames, channels, size, size)`.
 
-    Each job is a row of 13 numbers: the scene's place, its first frame, and the tracker's state;
-    then a `Chunk.layout`; then the lattice, as its origin's `x` and `y` in the shrunk frames, its
-    spacing there and its columns. Chunks come by address, since handing Numba one array for each
-    scene would take longer than the copy. The caller must keep them alive.
+    Frames that the chunk lacks are left as they are. Chunks come by address, since handing Numba
+    one array for each scene would take longer than the copy. The caller must keep them alive.
+
+    Args:
+        layouts: 10 numbers for each scene. They are a `Chunk.layout`, and then the lattice: its
+            origin's `x` and `y` in the shrunk frames, its spacing there and its columns.
+        tick: the pixels of the clock's bar for each step left, or 0 for no clock.
     """
     _, count, channels, size, _ = scenes.shape
-    for job in jobs:
-        row, first, state = int(job[0]), int(job[1]), int(job[2])
-        address, start, length, last = int(job[3]), int(job[4]), int(job[5]), int(job[6])
-        rows, columns = int(job[7]), int(job[8])
-        down, across = divmod(state, int(job[12]))
-        left = math.floor(job[9] + across * job[11] - size / 2 + _HALF)
-        top = math.floor(job[10] + down * job[11] - size / 2 + _HALF)
-        x, y = max(left, 0), max(top, 0)
-        width, height = min(left + size, columns) - x, min(top + size, rows) - y
+    is_inside, bar = np.empty(size, np.uint8), np.empty(size, np.uint8)
+    for row in range(len(scenes)):
+        job = layouts[10 * row :]
+        address, start, length, last = int(job[0]), int(job[1]), int(job[2]), int(job[3])
+        rows, columns = int(job[4]), int(job[5])
+        if not length:
+            continue
+        down, across = divmod(states[row], int(job[9]))
+        left = math.floor(job[6] + across * job[8] - size / 2 + _HALF)
+        top = math.floor(job[7] + down * job[8] - size / 2 + _HALF)
+        for x in range(size):
+            is_inside[x] = 255 * (0 <= left + x < columns)
+            bar[x] = 255 * (x < tick * (last - stages[row]))
         for place in range(count):
-            frame = min(max(first + place, 0), last) - start
-            if not 0 <= frame < length or width <= 0:
-                continue
-            for channel in range(channels):
-                source = address + ((frame * channels + channel) * rows + y) * columns + x
-                plane = (row * count + place) * channels + channel
-                goal = np.intp(scenes.ctypes.data) + (plane * size + y - top) * size + x - left
-                for line in range(height):
-                    _copy(goal + line * size, source + line * columns, width)  # type: ignore[arg-type]
-        if tick:
-            scenes[row, :, :, :2] = 0
-            scenes[row, :, :, :2, : tick * (last - first - past)] = 255
+            frame = min(max(stages[row] - past + place, 0), last) - start
+            for channel in range(channels if 0 <= frame < length else 0):
+                plane = scenes[row, place, channel]
+                source = address + (frame * channels + channel) * rows * columns
+                _cut_plane(plane, source, rows, columns, top, left, is_inside)
+                for line in range(min(size, 2) if tick else 0):
+                    for x in range(size):
+                        plane[line, x] = bar[x]
+
+
+@kernel(inline="always")
+def _cut_plane(
+    plane: np.ndarray, source: int, rows: int, columns: int, top: int, left: int, mask: np.ndarray
+) -> None:
+    """`plane[y, x] = frame[top + y, left + x]` where that is inside the frame, and else 0."""
+    size, goal, masks = len(plane), np.intp(plane.ctypes.data), np.intp(mask.ctypes.data)
+    first, stop = min(max(-top, 0), size), min(max(rows - top, 0), size)
+    flat = plane.reshape(-1)
+    flat[: first * size] = 0
+    flat[stop * size :] = 0
+    source += top * columns + left
+    width = BLOCK if size >= BLOCK else 1
+    for block in range(0, size, width):
+        x = min(block, size - width)  # The last block overlaps the one before.
+        if left + x + width <= 0 or left + x >= columns:
+            plane[first:stop, x : x + width] = 0
+        elif width == BLOCK:
+            for y in range(first, stop):
+                _copy_block(goal + y * size + x, source + y * columns + x, masks + x)
+        else:
+            for y in range(first, stop):
+                _copy_byte(goal + y * size + x, source + y * columns + x, masks + x)
+
+
+def _masked_copy(width: int) -> Any:
+    """A function of three addresses: `goal[:width] = source[:width] & mask[:width]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, addresses: Any) -> Any:
+        pointer = ir.VectorType(ir.IntType(8), width).as_pointer()
+        goal, source, mask = (builder.inttoptr(address, pointer) for address in addresses)
+        masked = builder.and_(builder.load(source, align=1), builder.load(mask, align=1))
+        builder.store(masked, goal, align=1)
+        return context.get_dummy_value()
+
+    signature = types.none(types.intp, types.intp, types.intp)
+    return intrinsic(lambda context, goal, source, mask: (signature, generate))
+
+
+_copy_block, _copy_byte = _masked_copy(BLOCK), _masked_copy(1)

@@ -1,7 +1,9 @@
 """Feature sources that show the tracker's surroundings, in this frame and the frames to come."""
 
 import math
-from collections.abc import Hashable, Sequence
+import struct
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +13,14 @@ import numpy as np
 from dragonfly_env.codes.threads import default_threads
 from dragonfly_env.errors import InputError, flag, real_number, whole_number
 from dragonfly_env.features._encoding import CachedEncoding, Encoder
-from dragonfly_env.features._thumbnails import Thumbnails, batch_key, group, scene_cache, store
+from dragonfly_env.features._thumbnails import (
+    Thumbnails,
+    _kernels,
+    batch_key,
+    group,
+    scene_cache,
+    store,
+)
 from dragonfly_env.features.source import FeatureSource, Place
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
@@ -22,6 +31,9 @@ _MAX_PAST = 1000
 _MAX_BYTES = 2**26
 _TASKS_KEPT = 2**14
 _CLOCK_STEPS = 32
+# What `cut` needs to know of a scene. All zeros stand for a scene that is cut already.
+_LAYOUT = struct.Struct("10d")
+_NOT_WHOLE = (lambda: None, bytes(_LAYOUT.size))
 
 
 class SceneSource(FeatureSource):
@@ -56,42 +68,62 @@ class SceneSource(FeatureSource):
             f"scene size={size} span={span:g} past={past} frames={self.frames} color={self.color}"
         ) + " clock" * self.clock
         self._known: dict[Hashable, tuple[Thumbnails, tuple[float, ...]]] = {}
+        # The tasks that are one chunk, for as long as `scene_cache` keeps it.
+        self._whole: dict[Hashable, tuple[Callable[[], Any], bytes]] = {}
         for task in scenarios.sample_tasks:
             self._thumbnails(task)  # It refuses frames that would be enlarged too far.
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_whole": {}}
+
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        return self.gather([(scenario, stage, state)])[0]
+        return self._gather_columns((scenario,), np.array([stage]), np.array([state]))[0]
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
-        from dragonfly_env.features._kernels import cut
+        stages, states = (np.array([place[i] for place in places], np.int64) for i in (1, 2))
+        return self._scenes([place[0] for place in places], stages, states)
 
-        size, count, past, known = self.size, self.frames, self.past, self._known
-        scenes = np.zeros((len(places), count, 3 if self.color else 1, size, size), np.uint8)
-        jobs: list[float] = []
-        chunks: list[Any] = []
+    def _gather_columns(
+        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
+    ) -> np.ndarray:
+        if type(self).gather is not SceneSource.gather:  # A subclass may change the scenes there.
+            return super()._gather_columns(scenarios, stages, states)
+        return self._scenes(scenarios, stages, states)
 
-        def finish_jobs() -> None:
-            cut(scenes, np.fromiter(jobs, float, len(jobs)).reshape(-1, 13), past, self._tick)
-            jobs.clear()
-            chunks.clear()
+    def _scenes(
+        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
+    ) -> np.ndarray:
+        shape = (len(scenarios), self.frames, 3 if self.color else 1, self.size, self.size)
+        scenes, whole, chunks, layouts = np.empty(shape, np.uint8), self._whole, [], []
+        for scenario in scenarios:
+            reference, layout = whole.get(scenario.regions_key, _NOT_WHOLE)
+            if (chunk := reference()) is None:
+                row, layout = slice(len(layouts), len(layouts) + 1), _NOT_WHOLE[1]
+                self._load_and_cut(scenes[row], scenario, stages[row], states[row])
+            chunks.append(chunk)  # It must live until it is cut, whatever the cache drops.
+            layouts.append(layout)
+        self._cut(scenes, b"".join(layouts), stages, states)
+        return scenes.reshape(len(scenarios), *self.space.shape)
 
-        for row, (scenario, stage, state) in enumerate(places):
-            thumbnails, lattice = known.get(scenario.regions_key) or self._meet(scenario)
-            first, length = stage - past, thumbnails.chunk_length
-            numbers: Sequence[int] = (0,)
-            if length < thumbnails.count:
-                last = min(first + count, thumbnails.count) - 1
-                numbers = range(max(first, 0) // length, last // length + 1)
-            for number in numbers:
-                chunk: Any = scene_cache.get((thumbnails.name, number))
-                if chunk is None:
-                    finish_jobs()  # So that the cache is free to drop their chunks.
-                    others = self._groups.get(batch_key(thumbnails.footage), [])
-                    chunk = thumbnails.load(number, others)
-                chunks.append(chunk)
-                jobs += (row, first, state) + chunk.layout + lattice  # noqa: RUF005
-        finish_jobs()
-        return scenes.reshape(len(places), *self.space.shape)
+    def _load_and_cut(
+        self, scene: np.ndarray, scenario: Scenario, stage: np.ndarray, state: np.ndarray
+    ) -> None:
+        """Cut one scene from each chunk that it spans."""
+        thumbnails, lattice = self._known.get(scenario.regions_key) or self._meet(scenario)
+        ends = stage.item() - self.past, stage.item() - self.past + self.frames - 1
+        length = thumbnails.chunk_length
+        first, last = (min(max(end, 0), thumbnails.count - 1) // length for end in ends)
+        for number in range(first, last + 1):
+            chunk: Any = scene_cache.get((thumbnails.name, number))
+            if chunk is None:
+                chunk = thumbnails.load(number, self._groups.get(batch_key(thumbnails.footage), []))
+            layout = _LAYOUT.pack(*chunk.layout, *lattice)
+            self._cut(scene, layout, stage, state)
+        if length == thumbnails.count:
+            self._whole[scenario.regions_key] = weakref.ref(chunk), layout
+
+    def _cut(self, scenes: np.ndarray, layouts: bytes, stages: Any, states: Any) -> None:
+        _kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self._tick)
 
     def prepare(self, workers: int | None = None) -> None:
         """Fill the disk cache for all of the env's tasks."""
@@ -118,6 +150,7 @@ class SceneSource(FeatureSource):
         scaled = [length / thumbnails.factor for length in (left + x, top + y, lattice.spacing)]
         if len(self._known) >= _TASKS_KEPT:
             self._known.clear()
+            self._whole.clear()
         self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
         return known
 

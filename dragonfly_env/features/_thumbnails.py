@@ -3,7 +3,10 @@
 The scene is cut from these, so no frame is ever kept at full size.
 """
 
+import importlib
+import logging
 import math
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
@@ -26,6 +29,10 @@ _VERSION = 2
 _CHUNK_BYTES = 2**23
 _MAX_FRAME_BYTES = 2**27
 _BATCH_TASKS = 32
+_PASSES_KEPT = 16
+
+# Paused passes over long footage, by process, name and the next chunk that each will make.
+_passes: dict[tuple[int, str, int], Iterator[Any]] = {}
 
 
 class Chunk(np.ndarray):
@@ -66,6 +73,7 @@ class Thumbnails:
                 f"this scene would enlarge frames of {width}×{height} to {self.columns}×"
                 f"{self.rows}. Give a smaller size, a larger span or a larger region_size."
             )
+        self.nbytes = self.count * frame_bytes
         self.chunk_length = min(self.count, max(1, _CHUNK_BYTES // frame_bytes))
         self.name = f"{footage.key} {factor!r} {left!r} {top!r} {color}"
 
@@ -74,22 +82,51 @@ class Thumbnails:
         return digest("thumbnails", _VERSION, self.name, self.chunk_length, chunk, _versions())
 
     def load(self, number: int, others: Iterable["Thumbnails"]) -> Chunk:
-        """A chunk from the disk cache, or else a new one. Then the rest of this footage goes to the
-        caches on the way, and so do those of `others` that the disk lacks."""
+        """A chunk from the disk cache, or else a new one."""
         frames = disk_cache.get(self.key(number))
         if frames is None:
-            missing = [each for each in others if each.name != self.name and not each.is_stored()]
-            batch = [self, *missing[: _BATCH_TASKS - 1]]
-            total = sum(each.count for each in batch)
-            for owner, made, whole in progress(_make(batch), "Preparing scenes", total):
-                if owner is self and made == number:
-                    frames = whole
-                elif whole is not None:
-                    owner._keep(made, whole)
+            fits = self.nbytes <= scene_cache.max_bytes / 2
+            frames = self._make_all(number, others) if fits else self._make_up_to(number)
         return self._keep(number, frames)
 
-    def _keep(self, number: int, frames: Any) -> Chunk:
-        chunk: Chunk = np.ascontiguousarray(frames).view(Chunk)
+    def _make_all(self, number: int, others: Iterable["Thumbnails"]) -> np.ndarray:
+        """Make a chunk. The rest of this footage goes to the caches on the way, and so do as many
+        of `others` as fit in memory, if the disk lacks them."""
+        batch, room = [self], scene_cache.max_bytes / 2 - self.nbytes
+        for other in others:
+            is_wanted = len(batch) < _BATCH_TASKS and other.name != self.name
+            if is_wanted and other.nbytes <= room and not other.is_stored():
+                batch.append(other)
+                room -= other.nbytes
+        total = sum(each.count for each in batch)
+        for owner, made, whole in progress(_make(batch), "Preparing scenes", total):
+            if whole is not None and owner is self and made == number:
+                frames = whole
+            elif whole is not None:
+                owner._keep(made, whole)
+        return frames
+
+    def _make_up_to(self, number: int) -> np.ndarray:
+        """Make a chunk of footage that is too long for memory, and pause there. An episode then
+        costs one pass, even if the disk keeps nothing."""
+        # A forked process must not share its parent's open video.
+        place = os.getpid(), self.name
+        paused = (_passes.pop((*place, start), None) for start in range(number, 0, -1))
+        making = next(filter(None, paused), None) or _make([self])
+        frames = next(whole for _, made, whole in making if made == number and whole is not None)
+        if (number + 1) * self.chunk_length < self.count:
+            _passes[(*place, number + 1)] = making
+            for oldest in list(_passes)[:-_PASSES_KEPT]:
+                _passes.pop(oldest, None)
+        if self.key(number) not in disk_cache:
+            _advise_more_room()
+        return frames
+
+    def _keep(self, number: int, frames: np.ndarray) -> Chunk:
+        block = _kernels().BLOCK
+        padded = np.zeros(frames.size + 2 * block, np.uint8)
+        chunk: Chunk = padded[block:-block].reshape(frames.shape).view(Chunk)
+        chunk[:] = frames
         start = number * self.chunk_length
         chunk.layout = (chunk.ctypes.data, start, len(chunk), self.count - 1, *chunk.shape[2:])
         scene_cache.put((self.name, number), chunk)
@@ -145,8 +182,6 @@ def _store(batch: Sequence[Thumbnails]) -> None:
 
 def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.ndarray | None]]:
     """For each frame, yield its owner, its chunk's number, and the chunk if that is now whole."""
-    from dragonfly_env.features._kernels import shrink
-
     stages, chunks = [0] * len(batch), {}
     for place, frame in _stream(batch):
         owner = batch[place]
@@ -154,7 +189,7 @@ def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.nda
         if row == 0:
             length = min(owner.chunk_length, owner.count - stages[place])
             chunks[place] = np.empty((length, *owner.frame_shape), np.uint8)
-        shrink(frame, owner.factor, owner.margins, chunks[place][row])
+        _kernels().shrink(frame, owner.factor, owner.margins, chunks[place][row])
         stages[place] += 1
         whole = chunks.pop(place) if row + 1 == len(chunks[place]) else None
         if whole is not None:
@@ -179,6 +214,20 @@ def _stream(batch: Sequence[Thumbnails]) -> Iterator[tuple[int, np.ndarray]]:
     frames = Clip(first.source, numbers, downscale=first.downscale).stream(color=color)
     for number, frame in zip(numbers, frames, strict=True):
         yield from ((place, frame) for place in users[number])
+
+
+@cache
+def _kernels() -> Any:
+    """Imported at first use, since Numba is slow to load."""
+    return importlib.import_module("dragonfly_env.features._kernels")
+
+
+@cache
+def _advise_more_room() -> None:
+    logging.getLogger(__name__).warning(
+        "A task's scenes fit in neither the memory cache nor the disk cache, so each episode reads "
+        "its video again. Raise DRAGONFLY_CACHE_GIB, or dragonfly_env.scene_cache.max_bytes."
+    )
 
 
 @cache

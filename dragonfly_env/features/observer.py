@@ -43,6 +43,14 @@ class Observer:
         features = self.source.gather(places)
         return self._join(features, self._states.gather(places)) if self._append else features
 
+    def _gather_columns(self, *columns: Any) -> Any:
+        features = self.source._gather_columns(*columns)
+        return (
+            self._join(features, self._states._gather_columns(*columns))
+            if self._append
+            else features
+        )
+
     def _join(self, features: np.ndarray, state_observation: np.ndarray) -> dict[str, np.ndarray]:
         if self._append == "stage":
             return {"region": features, "stage": state_observation[..., :1].copy()}

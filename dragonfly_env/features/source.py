@@ -50,6 +50,12 @@ class FeatureSource(ABC):
             features[row] = self.one(*place)
         return features
 
+    def _gather_columns(
+        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
+    ) -> np.ndarray:
+        """`gather` for the vector env, which holds its places as columns."""
+        return self.gather(list(zip(scenarios, stages.tolist(), states.tolist(), strict=True)))
+
     def batch(self, scenario: Scenario, stage: int, states: Any) -> np.ndarray:
         """Return the stacked features of `states` at one stage."""
         return self.gather([(scenario, stage, state) for state in np.asarray(states).tolist()])

@@ -113,9 +113,10 @@ class Episodes:
             terms -= self._first._widen(states["terms"].take(self._state_rows, 0))
             terms /= self._scales
             return terms if envs is None else terms[envs]
-        stage, state = self._stages_and_states()
-        places = list(zip(self._playing, stage.tolist(), state.tolist(), strict=True))
-        return self._observer.gather(places if envs is None else [places[env] for env in envs])
+        playing, (stage, state) = self._playing, self._stages_and_states()
+        if envs is not None:
+            playing, stage, state = [playing[env] for env in envs], stage[envs], state[envs]
+        return self._observer._gather_columns(playing, stage, state)
 
     def _stages_and_states(self) -> tuple[np.ndarray, np.ndarray]:
         tasks = self._tables.tasks.columns

@@ -17,11 +17,13 @@ from dragonfly_env import (
     load_task,
     scene_cache,
 )
-from dragonfly_env.features import _thumbnails
+from dragonfly_env.features import SceneSource, _thumbnails
+from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import (
     FeatureObservation,
     NoiseObservation,
     PixelObservation,
+    RegionObservation,
     SceneObservation,
 )
 
@@ -49,6 +51,7 @@ def crop_and_resize(frame, left, top, side, size):
     [
         *[(10, 8, 4, False), (3, 12, 2, False), (7, 9, 3, True)],  # A move is whole pixels.
         *[(7, 8, 3, False), (11, 5, 2, True), (9, 6, 8, True)],
+        *[(5, 32, 8, False), (3, 45, 15, True), (4, 70, 5, False)],  # Cut in blocks of 32.
     ],
 )
 def test_the_scene_is_a_crop_and_resize_of_the_frames(make_task, region_size, size, span, color):
@@ -161,6 +164,44 @@ def test_a_video_in_chunks_gives_the_same_and_no_whole_frame_is_kept(
     monkeypatch.undo()
     in_memory = [Task(t.frames, t.targets, region_size=t.region_size) for t in video_tasks]
     assert np.array_equal(chunked, all_scenes(in_memory))
+
+
+@pytest.mark.parametrize("num_envs", [1, 3])
+def test_with_no_room_in_either_cache_an_episode_costs_one_pass(
+    video_tasks, empty_caches, monkeypatch, caplog, num_envs
+):
+    def play():
+        envs = gym.make_vec(SCENE, num_envs, task=video_tasks[0], size=16, preview=1)
+        scenes = [envs.reset(seed=0)[0]]
+        for env in range(1, num_envs):
+            mask = np.arange(num_envs) == env
+            scenes.append(envs.reset(options={"stage": 6 * env, "reset_mask": mask})[0])
+        return scenes + [envs.step([4] * num_envs)[0] for _ in range(19 if num_envs == 1 else 7)]
+
+    monkeypatch.setenv("DRAGONFLY_CACHE_GIB", "0")
+    expected, shrunk, stream = play(), [], _thumbnails._stream
+    scene_cache.clear()
+    _thumbnails._advise_more_room.cache_clear()
+    monkeypatch.setattr(_thumbnails, "_CHUNK_BYTES", 300)
+    monkeypatch.setattr(scene_cache, "max_bytes", 1400 * num_envs)
+    monkeypatch.setattr(
+        _thumbnails, "_stream", lambda b: (shrunk.append(0) or f for f in stream(b))
+    )
+    assert np.array_equal(play(), expected)
+    assert 20 <= len(shrunk) <= 20 * num_envs
+    assert caplog.text.count("DRAGONFLY_CACHE_GIB") == 1
+
+
+def test_a_subclass_that_changes_the_scenes_is_followed(make_task):
+    class Inverted(SceneSource):
+        def gather(self, places):
+            return 255 - super().gather(places)
+
+    plain = gym.make(SCENE, task=make_task(), size=16)
+    source = Inverted(plain.unwrapped.scenarios, size=16, span=8, past=0, color=False)
+    env = RegionObservation(plain.unwrapped, source)
+    for seen in env.reset()[0], VectorTrackEnv(env, num_envs=2).reset()[0][1]:
+        assert np.array_equal(seen, 255 - plain.reset()[0])
 
 
 def test_the_disk_serves_a_second_process_and_damage_is_mended(
