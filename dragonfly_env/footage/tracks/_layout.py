@@ -13,7 +13,7 @@ from dragonfly_env.footage.tracks._owners import Crowd, number_names
 from dragonfly_env.footage.tracks._plausibility import move_apart
 from dragonfly_env.footage.tracks._selection import Spare, listing
 from dragonfly_env.footage.tracks.cells import is_missing, readings, rough_number
-from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
+from dragonfly_env.footage.tracks.columns import Columns
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.headings import Position
 from dragonfly_env.footage.tracks.record import Objects, Track, group_rows, object_name
@@ -156,10 +156,10 @@ class _Reader:
 
     def _count_from(self, place: int) -> tuple[int, str] | None:
         """Frames that come before their own start count from it, as ezTrack's do."""
-        cells = self._columns.cells[place]
-        starts = np.nan_to_num(list(map(rough_number, cells))).clip(0, MAX_NUMBER).astype(np.int64)
-        if self._frames is None or not (self._frames < starts).any():
+        rough_starts = list(map(rough_number, self._columns.cells[place]))
+        if self._frames is None or not (self._frames < rough_starts).any():
             return None
+        starts = self._columns.frames(place)
         self._frames = self._frames + starts - starts.min()
         return int(starts.min()), f"the frames count from {self._name(place)[:80]!r}"
 

@@ -90,14 +90,16 @@ class Headings:
     """A header's cells, by their meaning.
 
     Args:
-        is_flag: whether the column at a place holds only true and false.
+        are_flags: whether the columns at some places hold only true and false.
 
     Attributes:
         names: each cell without its case, punctuation, unit, or words such as "position".
     """
 
-    def __init__(self, cells: list[str], is_flag: Callable[[int], bool] = lambda _: False) -> None:
-        self._is_flag = is_flag
+    def __init__(
+        self, cells: list[str], are_flags: Callable[[list[int]], bool] = lambda _: False
+    ) -> None:
+        self._are_flags = are_flags
         words = [_telling_words(cell) for cell in cells]
         in_pixels = {own for own, cell in zip(words, cells, strict=True) if not foreign_unit(cell)}
         # Where a column is there in pixels and in another unit, only the pixels count.
@@ -170,7 +172,7 @@ class Headings:
     def _unnamed(self) -> Position | None:
         size = [i for aliases in _SIZE for i, name in enumerate(self.names) if name in aliases]
         near, far = self._find(_NEAR_CORNER), self._find(_FAR_CORNER)
-        if self._find(_POINT) and all(map(self._is_flag, near + far)):
+        if self._find(_POINT) and self._are_flags(near + far):
             near = []  # They say in which region the target is, as ezTrack's left and right do.
         if center := self._find(_CENTER):
             return replace(self.position_at(center), size=size, is_center=True)

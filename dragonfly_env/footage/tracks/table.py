@@ -97,11 +97,12 @@ class Table:
         start = self._title_rows(header)[-1].line
         rows = [row.cells for row in self.head if row.line > start and not self.is_comment(row)]
 
-        def is_flag(place: int) -> bool:
-            cells = [own[place] for own in rows if place < len(own) and not is_missing(own[place])]
-            return bool(cells) and all(truth(cell) in (0, 1) for cell in cells)
+        def are_flags(places: list[int]) -> bool:
+            cells = {cell for own in rows for place in places for cell in own[place : place + 1]}
+            values = [truth(cell) for cell in cells if not is_missing(cell)]
+            return bool(values) and set(values) <= {0, 1}
 
-        return Headings(header.cells, is_flag)
+        return Headings(header.cells, are_flags)
 
     def advice(self, header: Row | None = None) -> str:
         """How a refusal about the columns ends: with the header, the first rows and the longest."""

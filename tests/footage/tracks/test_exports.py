@@ -110,6 +110,11 @@ def test_eztracks_frames_count_from_its_start_frame(runs, options, load):
     assert task.targets[:, 0].tolist() == list(range(80, 110))
 
 
+def test_a_row_with_no_start_frame_is_not_guessed_at(load):
+    with pytest.raises(InputError, match="line 2: '' is not a frame number"):
+        load(eztrack(range(20, 50)).replace("20.0", "", 1), 60)
+
+
 def test_a_start_frame_moves_no_frames_that_are_the_videos_already(load):
     assert load(eztrack(range(20, 50)), 30).frame_numbers[0] == 0
     assert load("start_frame,frame,x,y\n5,5,30,40\n5,6,32,44\n", 20).frame_numbers[0] == 5
@@ -117,7 +122,7 @@ def test_a_start_frame_moves_no_frames_that_are_the_videos_already(load):
 
 @pytest.mark.parametrize(("yes", "no"), [("True", "False"), ("1", "0"), ("1.0", "")])
 def test_eztracks_regions_are_no_box(yes, no, load):
-    rows = [f"30,40,{yes},{no},{no},{yes}", f"32,44,{no},{yes},{yes},{no}"]
+    rows = [f"30,40,{yes},{no},{no},{yes}", f"32,44,{no},{no},{yes},{no}"]
     assert load("\n".join(["X,Y,left,right,top,bottom", *rows]), 2).targets.tolist() == POINTS
 
 
