@@ -93,8 +93,8 @@ def _check_guessed_boxes(
     if 1 / 4 < share < 1 and (overhang > 0).any(axis=1).mean() > 1 / 2:
         raise InputError(
             f"{path} has no header, and its boxes would cover {share:.0%} of the frame and mostly "
-            "reach outside it. They may be two objects, or two corners. If they are right, name "
-            "their format."
+            "reach outside it. They may be two objects, or two corners. If they are right, give "
+            "format='otb' for x,y,w,h or format='mot' for MOT's rows."
         )
 
 

@@ -31,7 +31,7 @@ def _sharing_images(clips: Sequence[LabeledClip]) -> Iterator[tuple[int, int]]:
     """Sequences with several images in common. A single one may be a black frame or a title."""
     holders: dict[int, int] = {}
     for index, clip in enumerate(clips):
-        checksums = set(clip.pairing.clip.source.checksums)
+        checksums = set(clip.pairing.clip.source._checksums)
         shared = Counter(holders.setdefault(checksum, index) for checksum in checksums)
         yield from ((other, index) for other, count in shared.items() if count > 1)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks.cells import is_number, rough_number, truth, words_of
+from dragonfly_env.footage.tracks.cells import _truth, is_number, rough_number, words_of
 from dragonfly_env.footage.tracks.columns import Columns
 from dragonfly_env.footage.tracks.record import Track
 
@@ -88,7 +88,7 @@ def unseen_value(name: str) -> bool | None:
 
 def without_flagged(track: Track, columns: Columns, place: int, name: str) -> Track:
     """Remove the rows that a column such as `visible` or `missing` marks as not seen."""
-    meanings = {cell: truth(cell) for cell in set(columns.cells[place])}
+    meanings = {cell: _truth(cell) for cell in set(columns.cells[place])}
     values = np.array([meanings[cell] for cell in columns.cells[place]], float)
     if ((values > 0) & (values < 1)).any() or np.isnan(values).all():
         # MOT's visibility is the share that shows, and a hidden object's box is still right.

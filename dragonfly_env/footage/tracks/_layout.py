@@ -48,7 +48,7 @@ class Layout:
     @property
     def position_places(self) -> set[int]:
         """The columns of all the positions."""
-        return {i for own in (self.positions | self.spares).values() for i in own.places}
+        return {i for own in (self.positions | self.spares).values() for i in own._places}
 
 
 def read_objects(file: TrackFile, layout: Layout) -> Objects:
@@ -59,14 +59,14 @@ def read_objects(file: TrackFile, layout: Layout) -> Objects:
 class _Reader:
     def __init__(self, file: TrackFile, layout: Layout) -> None:
         self._file, self._layout, self._header = file, layout, layout.header
-        self._headings = headings = file.table.headings(layout.header)
+        self._headings = headings = file.table._headings(layout.header)
         self._first = next(iter(layout.positions.values()))
         names = layout.owners
         if names is None:
             names = headings.owners + headings.likely_owners + headings.labels
         order = layout.frames or layout.clocks
         starts = [i for i, name in enumerate(headings.names) if name == "startframe"][:1]
-        self._columns = self._read([*self._first.places, *order, *names, *starts])
+        self._columns = self._read([*self._first._places, *order, *names, *starts])
         self._frames = self._frame_numbers()
         self._offset = self._count_from(starts[0]) if starts else None
         self._unused_flags = [
@@ -151,7 +151,7 @@ class _Reader:
         if any((other != numbers[0]).any() for other in numbers[1:]):
             names = listing([self._name(place) for place in self._layout.frames])
             problem = f"the header must name the frame at most once, and {names} differ"
-            raise self._file.table.refusal(problem, self._header)
+            raise self._file.table._refusal(problem, self._header)
         return numbers[0] if numbers else None
 
     def _count_from(self, place: int) -> tuple[int, str] | None:
@@ -173,7 +173,7 @@ class _Reader:
         return replace(track, notes=(*track.notes, *self._unused_flags)).doubting(doubt)
 
     def _all_rows(self, position: Position) -> Track:
-        places, columns = position.places, self._columns
+        places, columns = position._places, self._columns
         if not set(places) <= set(columns.cells):
             columns = self._read(places)
         point, size, far_corner = position.point, position.size, position.far_corner
@@ -196,9 +196,9 @@ class _Reader:
             y_axis=None if unit else "down",
             gives_corner=not position.is_center,
             default_offset=self._offset,
-            advice=self._file.table.advice(self._header),
+            advice=self._file.table._advice(self._header),
         ).without(is_absent)
-        track = track.doubting(columns.uneven if self._header.filled else "")
+        track = track.doubting(columns._uneven if self._header.filled else "")
         for place in position.visibility:
             track = without_flagged(track, columns, place, self._name(place))
         if far_corner and (is_inverted := (values[:, 2:] < 0).any(axis=1) & ~is_absent).any():

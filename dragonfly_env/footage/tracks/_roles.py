@@ -78,8 +78,10 @@ def layout_from(table: Table, roles: Roles) -> Layout:
     places = {role: _place(table, header, column) for role, column in roles.items()}
     taken = [place for own in places.values() for place in own]
     if len(set(taken)) < len(taken):
-        raise InputError(f"columns gives a column of {table.path} two roles.{table.advice(header)}")
-    headings = table.headings(header)
+        raise InputError(
+            f"columns gives a column of {table.path} two roles.{table._advice(header)}"
+        )
+    headings = table._headings(header)
 
     def role(name: str, usual: list[int]) -> list[int]:
         return places.get(name, [place for place in usual if place not in taken])
@@ -94,7 +96,7 @@ def layout_from(table: Table, roles: Roles) -> Layout:
         shape = {"size": pair("w", "h"), "far_corner": pair("x2", "y2")}
         positions, spares = {"": replace(own, is_center=bool(pair("cx")), **shape)}, {}
     if not positions:
-        raise table.refusal("no columns are named x and y", header)
+        raise table._refusal("no columns are named x and y", header)
 
     def completed(found: dict[str, Position]) -> dict[str, Position]:
         return {
@@ -131,7 +133,7 @@ def _header(table: Table, roles: Roles) -> Row:
 
     first = next(filter(is_data, chain(rows, table.rows(0))), None)
     if first is None:
-        raise InputError(f"{table.path} has no numbers in the given columns.{table.advice()}")
+        raise InputError(f"{table.path} has no numbers in the given columns.{table._advice()}")
     width = max(len(row.cells) for row in [first, *rows] if row.line >= first.line)
     above, lengths = [r for r in rows if r.line < first.line], Counter(len(r.filled) for r in rows)
     fewest_names = max(2, len(first.filled) - 1)
@@ -139,7 +141,7 @@ def _header(table: Table, roles: Roles) -> Row:
     while above and above[-1].is_data and lengths[len(above[-1].filled)] > 1:
         first = above.pop()
     is_named = above and len(above[-1].filled) >= fewest_names
-    return above[-1] if is_named else table.blank_header(first, width)
+    return above[-1] if is_named else table._blank_header(first, width)
 
 
 def _find(header: Row, name: str) -> list[int]:
@@ -156,4 +158,4 @@ def _place(table: Table, header: Row, column: str | int | None) -> list[int]:
         return found
     count = f"{len(found)} columns named" if len(found) > 1 else "no column"
     listed = f" Its header is {', '.join(header.filled)[:200]!r}." if header.filled else ""
-    raise InputError(f"{table.path} has {count} {column!r}.{listed}{table.advice(header)}")
+    raise InputError(f"{table.path} has {count} {column!r}.{listed}{table._advice(header)}")

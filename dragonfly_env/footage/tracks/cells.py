@@ -65,7 +65,7 @@ def rough_number(cell: str) -> float:
     return next(iter(readings(cell).values()), math.nan)
 
 
-def truth(cell: str) -> float:
+def _truth(cell: str) -> float:
     """As `rough_number`, but true is 1 and false is 0."""
     return _TRUTHS.get(cell.strip().casefold(), rough_number(cell))
 

@@ -27,7 +27,7 @@ class Columns:
     lines: list[int]
     cells: dict[int, list[str]]
     is_blank: np.ndarray
-    uneven: str = ""  # A sentence on the first row whose length is wrong.
+    _uneven: str = ""  # A sentence on the first row whose length is wrong.
 
     def text(self, column: int) -> list[str]:
         """A column's cells, trimmed."""

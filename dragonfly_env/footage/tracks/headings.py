@@ -81,7 +81,7 @@ class Position:
     visibility: list[int] = field(default_factory=list)
 
     @property
-    def places(self) -> list[int]:
+    def _places(self) -> list[int]:
         """All its columns."""
         return [*self.point, *self.size, *self.far_corner, *self.confidence, *self.visibility]
 

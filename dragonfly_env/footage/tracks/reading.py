@@ -62,7 +62,7 @@ def _opened(
     if not format and reader.evidence >= Evidence.ROW_PATTERN and not reader.is_official(file.path):
         caution = (
             f" But first check what the file holds: it has no header, and was read as "
-            f"{reader.title} by its numbers alone.{file.table.advice()}"
+            f"{reader.title} by its numbers alone.{file.table._advice()}"
         )
     with _ending_with(caution):
         objects = _read_columns(file, roles, format) if roles else reader.read(file)
@@ -88,7 +88,7 @@ def _recognize(file: TrackFile) -> Format:
     found = next((format for format in all_formats() if format.recognizes(file)), None)
     if found is None:
         width = len(file.table.bare_columns)
-        raise file.table.refusal(f"it has {f'rows of {width}' if width else 'no rows of'} numbers")
+        raise file.table._refusal(f"it has {f'rows of {width}' if width else 'no rows of'} numbers")
     if not found.is_official(file.path) and (doubt := found.doubt(file)):
-        raise file.table.refusal(f"it has no header, and doesn't look like {found.title}: {doubt}")
+        raise file.table._refusal(f"it has no header, and doesn't look like {found.title}: {doubt}")
     return found

@@ -14,13 +14,13 @@ import numpy as np
 from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks._advice import advise
 from dragonfly_env.footage.tracks.cells import (
+    _truth,
     foreign_unit,
     is_missing,
     is_number,
     is_unit,
     plain_name,
     rough_number,
-    truth,
 )
 from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
 from dragonfly_env.footage.tracks.headings import Headings
@@ -92,19 +92,19 @@ class Table:
             raise InputError(f"{self.path} has no header with {wanted}. Leave format= out.")
         return header
 
-    def headings(self, header: Row) -> Headings:
+    def _headings(self, header: Row) -> Headings:
         """What the columns under `header` mean."""
         start = self._title_rows(header)[-1].line
         rows = [row.cells for row in self.head if row.line > start and not self.is_comment(row)]
 
         def are_flags(places: list[int]) -> bool:
             cells = {cell for own in rows for place in places for cell in own[place : place + 1]}
-            values = [truth(cell) for cell in cells if not is_missing(cell)]
+            values = [_truth(cell) for cell in cells if not is_missing(cell)]
             return bool(values) and set(values) <= {0, 1}
 
         return Headings(header.cells, are_flags)
 
-    def advice(self, header: Row | None = None) -> str:
+    def _advice(self, header: Row | None = None) -> str:
         """How a refusal about the columns ends: with the header, the first rows and the longest."""
         rows = self.bare_rows or [row for row in self.head if not self.is_comment(row)]
         above = [row for row in self.head if rows and row.line < rows[0].line][-1:]
@@ -112,9 +112,9 @@ class Table:
         shown += [max(shown + rows, key=lambda row: len(row.filled))] if rows else []
         return advise(list({row.line: row.cells for row in shown}.values()))
 
-    def refusal(self, reason: str, header: Row | None = None) -> InputError:
+    def _refusal(self, reason: str, header: Row | None = None) -> InputError:
         """The one refusal of a table whose layout is unknown."""
-        return InputError(f"{self.path} has no known layout: {reason}.{self.advice(header)}")
+        return InputError(f"{self.path} has no known layout: {reason}.{self._advice(header)}")
 
     @cached_property
     def usual_header(self) -> Row | None:
@@ -210,11 +210,11 @@ class Table:
         """The first columns of a file with no header, whose rows must have one of `widths`."""
         span = self.bare_columns
         if len(span) not in widths:
-            raise self.refusal(f"it has rows of {len(span)} numbers, and not of {wanted}")
-        header = self.blank_header(self.bare_rows[0], span.stop)
+            raise self._refusal(f"it has rows of {len(span)} numbers, and not of {wanted}")
+        header = self._blank_header(self.bare_rows[0], span.stop)
         return self.below(header, span[:7], keep_blank=keep_blank)
 
-    def blank_header(self, first: Row, width: int) -> Row:
+    def _blank_header(self, first: Row, width: int) -> Row:
         """A stand-in for the header of a table that has none, and that starts with `first`."""
         return Row(max((r.line for r in self.head if r.line < first.line), default=0), [""] * width)
 

@@ -39,13 +39,13 @@ class Source(ABC):
         damage: a sentence on the frames that seem to be missing, if any do.
         first_lost: the frame at which some seem to be missing, so that later ones are misnumbered.
         digest: a hash of the files' content.
-        checksums: a short hash of each file, by which two folders find the images that they share.
         decoding: names a way of decoding whose pixels differ from the usual way's.
     """
 
     count: int
     height: int
     width: int
+    digest: str
     fps: float | None = None
     times: np.ndarray | None = None
     names: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Source(ABC):
         self.path = path
         self.files = tuple(files)
         self._stamps = [stamp(file) for file in files]
-        self.digest, self.checksums = self._hash()
+        self.digest, self._checksums = self._hash()
         self.survey()
 
     @abstractmethod
@@ -135,6 +135,7 @@ class Source(ABC):
         return np.rint(scaled).astype(np.uint8, order="C")
 
     def _hash(self) -> tuple[str, tuple[int, ...]]:
+        """The digest, and a checksum of each file, by which two folders find shared images."""
         state, checksums = hashlib.sha256(), []
         for file in self.files:
             with file.open("rb") as stream:

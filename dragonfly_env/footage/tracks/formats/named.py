@@ -20,7 +20,7 @@ def recognizes(file: TrackFile) -> bool:
             is_header = len(row.filled) >= width
         if is_header:
             names = ", ".join(row.filled)[:200]
-            raise table.refusal(f"no columns are named x and y among {names!r}", row)
+            raise table._refusal(f"no columns are named x and y among {names!r}", row)
     return False
 
 
@@ -28,14 +28,14 @@ def read(file: TrackFile) -> Objects:
     table, header = file.table, file.table.usual_header
     if header is None:
         return bare.read(file)
-    headings = table.headings(header)
+    headings = table._headings(header)
     positions, names = headings.positions(), headings.names
     for position in positions.values():
         x, y = position.point
         is_repeated = max(names.count(names[x]), names.count(names[y])) > 1
         if len(position.size) not in (0, 2) or is_repeated:
             problem = "the header must name x and y at most once each, and both w and h or neither"
-            raise table.refusal(problem, header)
+            raise table._refusal(problem, header)
     spares = headings.spare_positions()
     return read_objects(file, Layout(header, positions, headings.frames, headings.clocks, spares))
 
