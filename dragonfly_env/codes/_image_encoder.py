@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 from dragonfly_env.cache import GIB, ArrayCache
 from dragonfly_env.codes import motion
 from dragonfly_env.codes._image_models import image_model
-from dragonfly_env.codes._motion_code import _LUMA, _by_color
+from dragonfly_env.codes._layouts import Shape
+from dragonfly_env.codes._model_check import Reader, check_model
+from dragonfly_env.codes._motion_code import _by_color
 from dragonfly_env.codes.arrays import finite_array, gray_levels
 from dragonfly_env.errors import InputError, flag, one_of, whole_number
 from dragonfly_env.hashing import digest
@@ -26,6 +28,10 @@ _TEST_SIDE = 64
 class ImageEncoder:
     """An encoder for the scene that runs an ordinary image model on each frame.
 
+    It first checks the model: the same picture must give the same map twice, and a spot that moves
+    must change the map where the spot is. That finds the map in the model's output, or else an
+    `InputError` names the fix. Of a classifier, it takes the last map before the pooling.
+
     Args:
         model: a function or a torch module. A function gets one float32 NumPy picture in [0, 1],
             `(rows, columns)` or `(rows, columns, 3)`. A module, such as one from timm or
@@ -37,12 +43,13 @@ class ImageEncoder:
             `"after"` subtracts the median of the frames' features, and gives a map of where they
             differ from it, as `MotionEnergy` does for pixels. `"before"` subtracts the background
             from the pixels, and `"never"` leaves it. Both then give the model's own features.
-        size: the side to which frames are resized. By default they keep theirs, unless the model
-            states a fixed size or a patch size.
+        size: the side to which frames are resized. By default they keep theirs, rounded up to whole
+            patches, unless the model takes only the size that it was built for.
         rgb: whether the model takes three channels or one. By default a module gets what its first
             convolution takes, and a function gets the frames as they are.
         mean: pictures are given as `(picture − mean) / std`. By default a function gets them
-            unchanged, a timm model with its own constants, and other modules with ImageNet's.
+            unchanged, a model of timm or transformers with its own constants, and other modules
+            with ImageNet's.
         std: one number or one for each color, as `mean` is.
         max_features: the most features of a scene. To fit, maps are pooled to a coarser grid, and
             their channels are mixed by one fixed random projection, the same in every cell.
@@ -74,6 +81,7 @@ class ImageEncoder:
         self._rgb = self._model.rgb if rgb is None else flag("rgb", rgb)
         self._max_features = whole_number("max_features", max_features, 1)
         self._cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
+        self._readers: dict[tuple[int, int], Reader] = {}
         self._color = False
         self._weights_key = ""
 
@@ -122,12 +130,20 @@ class ImageEncoder:
         return stacked.reshape(*frames.shape[:2], *stacked.shape[1:])
 
     def _run_model(self, pictures: np.ndarray) -> np.ndarray:
-        if self._rgb is False and pictures.shape[1] == 3:
-            pictures = np.einsum("ncyx,c->nyx", pictures, _LUMA)[:, np.newaxis]
-        pictures = _resize(pictures, self._size or self._model.side_for(pictures.shape[-1]))
-        if self._rgb and pictures.shape[1] == 1:
-            pictures = pictures.repeat(3, axis=1)
-        return self._model(pictures)
+        _, channels, _, side = pictures.shape
+        if (channels, side) not in self._readers:
+            # Only "after" needs a function's output to be a picture. It may be a spectrum, say.
+            trusts_function = self.remove_shared != "after"
+            reader = self._check(channels, (side, side), trusts_function=trusts_function)
+            self._readers[channels, side] = reader
+        return self._readers[channels, side](pictures)
+
+    def _check(self, channels: int, shape: Shape, **options: Any) -> Reader:
+        """`check_model` under this encoder's options, for frames with these channels and shape."""
+        if self._rgb is not None:
+            channels = 3 if self._rgb else 1
+        shapes = [(self._size, self._size)] if self._size else self._model.shapes_for(shape)
+        return check_model(self._model, channels, shapes, **options)
 
     def _features(self, maps: np.ndarray) -> np.ndarray:
         count, frames, channels, side, _ = maps.shape
@@ -157,17 +173,6 @@ def _median(maps: np.ndarray) -> np.ndarray:
             ordered[low : low + 2] = np.minimum(*pair), np.maximum(*pair)
     middle = len(ordered) // 2
     return (ordered[middle] + ordered[-middle - 1]) / 2
-
-
-def _resize(pictures: np.ndarray, side: int) -> np.ndarray:
-    if pictures.shape[2:] == (side, side):
-        return pictures
-    import cv2
-
-    method = cv2.INTER_AREA if side < pictures.shape[-1] else cv2.INTER_LINEAR
-    planes = pictures.reshape(-1, *pictures.shape[2:])
-    resized = [cv2.resize(plane, (side, side), interpolation=method) for plane in planes]
-    return np.reshape(resized, (*pictures.shape[:2], side, side))
 
 
 @lru_cache(maxsize=4)

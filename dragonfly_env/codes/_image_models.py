@@ -1,28 +1,32 @@
-"""Calling an image model in the way that its library expects, and reading what it returns."""
+"""Calling an image model in the way that its library expects. `_model_check` reads the result."""
 
+import copy
 import inspect
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dragonfly_env.codes._layouts import Shape
 from dragonfly_env.errors import InputError
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_USUAL_SIDE, _USUAL_STRIDE = 224, 32
 _PICTURES_AT_ONCE = 64
 
 
-def image_model(model: Any, layer: str | None, mean: Any, std: Any) -> "FunctionModel | TorchModel":
+def image_model(model: Any, layer: str | None, mean: Any, std: Any) -> "ImageModel":
     """The caller that suits `model`."""
     if not callable(model) or isinstance(model, type):
         raise InputError(f"model must be a function of a picture or a torch module, not {model!r}")
     # Whoever has a torch module has imported torch, so this never imports it.
     torch, owner = sys.modules.get("torch"), getattr(model, "__self__", model)
     if torch is not None and isinstance(owner, torch.nn.Module):
-        return TorchModel(owner, model, layer, mean, std)
+        return TorchModel(owner, None if model is owner else model, layer, mean, std)
     if layer is not None:
         raise InputError(f"layer names a part of a torch module, and {model!r} is not one")
     return FunctionModel(model, 0 if mean is None else mean, 1 if std is None else std)
@@ -32,85 +36,138 @@ class FunctionModel:
     """A function of one NumPy picture, `(rows, columns)` or `(rows, columns, 3)`."""
 
     rgb: bool | None = None
+    layer: str | None = None
 
     def __init__(self, function: Callable[[np.ndarray], Any], mean: Any, std: Any) -> None:
-        self._function, self._mean, self._std = function, mean, std
+        self._function, self.mean, self.std = function, mean, std
 
-    def side_for(self, side: int) -> int:
-        """The side of the pictures that the model takes, for frames of this side."""
-        return side
+    def shapes_for(self, shape: Shape) -> list[Shape]:
+        """The shapes of picture to try, in order, for frames of this shape."""
+        return [shape]
 
-    def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        """Maps `(n, channels, rows, columns)`, from pictures in the same layout."""
-        pictures = np.moveaxis(_standardize(pictures, self._mean, self._std), 1, -1)
+    def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
+        """Its one output, for pictures `(n, channels, rows, columns)`."""
+        pictures = np.moveaxis(_standardize(pictures, self.mean, self.std), 1, -1)
         pictures = np.ascontiguousarray(pictures if pictures.shape[-1] == 3 else pictures[..., 0])
-        outputs = np.stack([np.asarray(self._function(p), np.float32) for p in pictures])
-        if outputs.ndim > 2 and outputs.shape[1] == outputs.shape[2]:
-            return np.moveaxis(outputs.reshape(*outputs.shape[:3], -1), -1, 1)
-        return _as_maps(outputs)
+        return [np.stack([np.asarray(self._function(p), np.float32) for p in pictures])]
+
+
+class Step(NamedTuple):
+    """What one layer did to a picture. The shapes leave out the batch."""
+
+    name: str
+    layer: Any
+    input: tuple[int, ...]
+    output: tuple[int, ...]
 
 
 class TorchModel:
-    """A torch module, or one of its methods. It knows the conventions of timm and transformers."""
+    """A torch module, or one of its methods. It knows the conventions of timm and transformers.
 
-    def __init__(self, module: Any, call: Any, layer: str | None, mean: Any, std: Any) -> None:
-        self._module, self._layer = module, layer
-        if layer is not None and layer not in dict(module.named_modules()):
-            parts = ", ".join(name for name, _ in module.named_children())
-            raise InputError(f"the model has no layer {layer!r}. Its top layers are {parts}.")
-        # A timm model's `forward` ends in class scores, which have lost the position.
-        is_whole = call is module and layer is None
-        self._call = getattr(module, "forward_features", module) if is_whole else call
-        named = inspect.signature(module.forward if self._call is module else self._call).parameters
-        self._keywords = dict.fromkeys(named.keys() & {"interpolate_pos_encoding"}, True)
+    Attributes:
+        module: the module that it calls, which may lie inside the one that it was given.
+        layer: the name in `module` of the layer whose output it takes, if any.
+        is_whole: whether the user named neither a method nor a layer.
+    """
 
-        channels = (part.in_channels for part in module.modules() if hasattr(part, "in_channels"))
-        self.rgb: bool | None = next(channels, 3) != 1
-        stated = getattr(module, "pretrained_cfg", None) or {}
-        self._mean = stated.get("mean", _IMAGENET[0]) if mean is None else mean
-        self._std = stated.get("std", _IMAGENET[1]) if std is None else std
-        self._has_fixed_size = stated.get("fixed_input_size", False)
+    def __init__(self, module: Any, method: Any, layer: str | None, mean: Any, std: Any) -> None:
+        nested = [module] if method else list(_unwrapped(module))
+        self.module, self.layer = (nested[-1], None) if layer is None else _locate(layer, nested)
+        self._method = method
+        self.is_whole = method is None and layer is None
+        parts = list(self.module.modules())
+        self.rgb: bool | None = next(_stated(parts, "in_channels"), 3) != 1
+        self.mean, self.std = mean, std
+        if mean is None or std is None:
+            own_mean, own_std = _own_constants([*nested, *parts])
+            self.mean, self.std = (
+                own_mean if mean is None else mean,
+                own_std if std is None else std,
+            )
 
-    def side_for(self, side: int) -> int:
-        """The side of the pictures that the model takes, for frames of this side."""
-        module = self._module
-        if self._has_fixed_size:
-            built_for = getattr(getattr(module, "patch_embed", None), "img_size", None)
-            return int((built_for or module.pretrained_cfg["input_size"])[-1])
-        patch = getattr(getattr(module, "config", module), "patch_size", 1)
-        return math.ceil(side / patch) * patch if isinstance(patch, int) else side
+    def at(self, layer: str | None) -> "TorchModel":
+        """The same model, stopped at this layer, or at its end."""
+        model = copy.copy(self)
+        model.layer, model.is_whole = layer, False
+        return model
 
-    def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        """Maps `(n, channels, rows, columns)`, from pictures in the same layout."""
+    def shapes_for(self, shape: Shape) -> list[Shape]:
+        """The shapes of picture to try, in order, for frames of this shape."""
+        parts = list(self.module.modules())
+        timm, config = next(_stated(parts, "pretrained_cfg"), {}), getattr(self.module, "config", 0)
+        sizes = [*_stated(parts, "img_size"), *_stated([config], "image_size")]
+        size = [*sizes, timm.get("input_size", _USUAL_SIDE)][0]
+        rows, columns = (size, size) if isinstance(size, int) else tuple(size)[-2:]
+        if timm.get("fixed_input_size"):
+            return [(rows, columns)]
+        patch = getattr(config or self.module, "patch_size", 1)
+        larger = max(shape[0], rows), max(shape[1], columns)
+        shapes = [_round_up(shape, patch if isinstance(patch, int) else 1)]
+        return list(dict.fromkeys([*shapes, _round_up(larger, _USUAL_STRIDE), (rows, columns)]))
+
+    def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
+        """Its outputs for pictures `(n, channels, rows, columns)`, the likeliest map first."""
+        hooks = {} if self.layer is None else {self.layer: _stop}
+        batches = np.split(pictures, range(_PICTURES_AT_ONCE, len(pictures), _PICTURES_AT_ONCE))
+        outputs = [
+            [tensor.float().cpu().numpy() for tensor in _tensors(self._run(some, hooks), len(some))]
+            for some in batches
+        ]
+        if not outputs[0]:
+            raise InputError("the model's output holds no tensor with a row for each picture")
+        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+
+    def trace(self, pictures: np.ndarray) -> list[Step]:
+        """The layers, in the order in which they finish. TorchScript shows none."""
         import torch
 
-        inputs = torch.from_numpy(_standardize(pictures, self._mean, self._std))
-        inputs = inputs.to(next(self._module.parameters(), inputs))
+        steps: dict[str, Step] = {}
+        layers = self.module.named_modules()
+        names = {
+            part: name for name, part in layers if not isinstance(part, torch.jit.ScriptModule)
+        }
+
+        def note(layer: Any, inputs: Any, output: Any) -> None:
+            given, made = (_tensors(side, len(pictures)) for side in (inputs, output))
+            shapes = (tuple(side[0].shape[1:]) if side else () for side in (given, made))
+            steps.setdefault(names[layer], Step(names[layer], layer, *shapes))
+
+        self._run(pictures, dict.fromkeys(filter(None, names.values()), note))
+        return list(steps.values())
+
+    def _run(self, pictures: np.ndarray, hooks: Mapping[str, Callable[..., None]]) -> Any:
+        """Run in evaluation mode with hooks on these layers, and leave the module as it was."""
+        import torch
+
+        module = self.module
+        inputs = torch.from_numpy(_standardize(pictures, self.mean, self.std))
+        inputs = inputs.to(next(module.parameters(), inputs))
+        # A timm model's `forward` ends in class scores, which have lost the position.
+        own = getattr(module, "forward_features", module) if self.is_whole else module
+        call = self._method or own
+        before = [(vars(part), vars(part).copy()) for part in module.modules()]
         with torch.no_grad(), ExitStack() as undo:
-            for part in self._module.modules():
+            for part in module.modules():
                 if part.training:
                     undo.callback(setattr, part, "training", True)
                     part.training = False
-            if self._layer is not None:
-                hook = self._module.get_submodule(self._layer).register_forward_hook(_stop)
-                undo.callback(hook.remove)
-            outputs = [self._run(batch) for batch in inputs.split(_PICTURES_AT_ONCE)]
-        features = torch.cat(outputs).float().cpu().numpy()
-        return _as_maps(_token_grid(features) if features.ndim == 3 else features)
+            for name, hook in hooks.items():
+                undo.callback(module.get_submodule(name).register_forward_hook(hook).remove)
+            try:
+                output = call(inputs, **_keywords(module, call, inputs, undo))
+            except _LayerReached as reached:
+                return reached.args[0]
+            except Exception:
+                # Swin shrinks its windows to a small picture for good, and then fails on it.
+                for attributes, old in before:
+                    attributes.update(old)
+                raise
+        if self.layer is not None:
+            raise InputError(f"the model never runs its layer {self.layer!r}: name another")
+        return output
 
-    def _run(self, batch: Any) -> Any:
-        try:
-            output = self._call(batch, **self._keywords)
-        except _LayerReached as reached:
-            output = reached.args[0]
-        else:
-            if self._layer is not None:
-                raise InputError(f"the model never runs its layer {self._layer!r}: name another")
-        tensors = list(_tensors(getattr(output, "last_hidden_state", output)))
-        if not tensors:
-            raise InputError(f"the model returned a {type(output).__name__} with no tensor in it")
-        # A map says more than a pooled vector does. Of several maps, the last is the deepest.
-        return max(reversed(tensors), key=lambda tensor: tensor.ndim)
+
+ImageModel = FunctionModel | TorchModel
 
 
 class _LayerReached(Exception):
@@ -121,12 +178,106 @@ def _stop(module: Any, inputs: Any, output: Any) -> None:
     raise _LayerReached(output)
 
 
-def _tensors(output: Any) -> Iterator[Any]:
-    if isinstance(output, Mapping | list | tuple):
-        for part in output.values() if isinstance(output, Mapping) else output:
-            yield from _tensors(part)
-    elif hasattr(output, "ndim"):
-        yield output
+def _unwrapped(module: Any) -> Iterator[Any]:
+    """The module, and then each one inside it that is all that a picture needs."""
+    from torch import nn
+
+    yield module
+    kind = getattr(getattr(module, "config", None), "model_type", None)
+    is_inner = {
+        "module": isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel),
+        "_orig_mod": True,  # Made by `torch.compile`.
+        "timm_model": kind == "timm_wrapper",
+        "vision_model": kind is not None,
+        "encoder": kind == "vision-encoder-decoder",
+    }
+    for name, child in module.named_children():
+        if is_inner.get(name):
+            yield from _unwrapped(child)
+            return
+
+
+def _locate(layer: str, nested: list[Any]) -> tuple[Any, str]:
+    """The innermost module that holds the layer, and the layer's name there."""
+    named = [dict(module.named_modules()) for module in nested]
+    wanted = next((parts[layer] for parts in named if layer in parts), None)
+    for module, parts in zip(nested[::-1], named[::-1], strict=True):
+        for name, part in parts.items():
+            if part is wanted:
+                return module, name
+    top = ", ".join(name for name, _ in nested[-1].named_children())
+    raise InputError(f"the model has no layer {layer!r}. Its top layers are {top}.")
+
+
+def _stated(parts: list[Any], name: str) -> Iterator[Any]:
+    return filter(None, (getattr(part, name, None) for part in parts))
+
+
+def _own_constants(parts: list[Any]) -> tuple[Any, Any]:
+    """The mean and standard deviation that the model was trained with, or else ImageNet's."""
+    # A transformers model may hold a timm backbone, and then has the last word.
+    for part in parts:
+        if timm := getattr(part, "pretrained_cfg", None):
+            return timm.get("mean", _IMAGENET[0]), timm.get("std", _IMAGENET[1])
+        if getattr(part, "name_or_path", "") and not hasattr(part, "timm_model"):
+            return _processor_constants(part.name_or_path)
+    return _IMAGENET
+
+
+def _processor_constants(name: str) -> tuple[Any, Any]:
+    # Unlike `AutoImageProcessor`, this only reads a JSON file, and needs no torchvision.
+    from transformers.image_processing_base import ImageProcessingMixin
+
+    try:
+        stated, _ = ImageProcessingMixin.get_image_processor_dict(name)
+    except OSError:
+        stated = {}
+    scale = 255 * stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 255
+    if not stated.get("do_normalize", True):
+        return 0, 1 / scale
+    if not (stated.get("image_mean") and stated.get("image_std")):
+        warnings.warn(
+            f"{name} states no image_mean and image_std in a preprocessor_config.json, so it gets "
+            "ImageNet's. If it was trained with others, give ImageEncoder mean= and std=.",
+            stacklevel=6,
+        )
+        return _IMAGENET
+    return np.divide(stated["image_mean"], scale), np.divide(stated["image_std"], scale)
+
+
+def _keywords(module: Any, call: Any, inputs: Any, undo: ExitStack) -> dict[str, Any]:
+    """What a transformers model needs to see a whole picture of any size."""
+    import torch
+
+    try:
+        named = inspect.signature(module.forward if call is module else call).parameters
+    except ValueError:  # TorchScript's methods have no signature.
+        return {}
+    keywords = dict.fromkeys(named.keys() & {"interpolate_pos_encoding"}, True)
+    config: Any = getattr(module, "config", None)
+    if getattr(config, "model_type", None) == "vit_mae" and "noise" in named:
+        # It drops and shuffles patches even in evaluation mode, in the order of `noise`.
+        undo.callback(setattr, config, "mask_ratio", config.mask_ratio)
+        config.mask_ratio = 0.0
+        patches = math.prod(side // config.patch_size for side in inputs.shape[2:])
+        order = torch.arange(patches, device=inputs.device)
+        return keywords | {"noise": order.expand(len(inputs), -1)}
+    return keywords
+
+
+def _tensors(output: Any, count: int) -> list[Any]:
+    """The tensors of an output that have a row for each picture, the likeliest map first."""
+
+    def leaves(part: Any) -> Iterator[Any]:
+        if isinstance(part, Mapping | list | tuple):
+            for each in part.values() if isinstance(part, Mapping) else part:
+                yield from leaves(each)
+        elif getattr(part, "ndim", 0) and len(part) == count:
+            yield part
+
+    backward = [*leaves(getattr(output, "last_hidden_state", output))][::-1]
+    # A map says more than a pooled vector does. Of several maps, the last is the deepest.
+    return sorted(backward, key=lambda tensor: -tensor.ndim)
 
 
 def _standardize(pictures: np.ndarray, mean: Any, std: Any) -> np.ndarray:
@@ -137,27 +288,5 @@ def _standardize(pictures: np.ndarray, mean: Any, std: Any) -> np.ndarray:
     return (pictures - mean) / std
 
 
-def _token_grid(tokens: np.ndarray) -> np.ndarray:
-    """A vision transformer's `(n, tokens, channels)` as maps. Its class tokens come first."""
-    count, length, channels = tokens.shape
-    if length == channels:
-        raise InputError(
-            f"the model's output of shape (n, {length}, {length}) could be tokens or a map. "
-            "Return it as (n, channels, rows, columns)."
-        )
-    side = math.isqrt(length)
-    return tokens[:, -side * side :].swapaxes(1, 2).reshape(count, channels, side, side)
-
-
-def _as_maps(outputs: np.ndarray) -> np.ndarray:
-    """A vector is a map of one cell. Pictures are square, so a map's two equal axes are space."""
-    if outputs.ndim == 2 and outputs.size:
-        return outputs[:, :, np.newaxis, np.newaxis]
-    if outputs.ndim == 4 and outputs.shape[2] == outputs.shape[3]:
-        return outputs
-    if outputs.ndim == 4 and outputs.shape[1] == outputs.shape[2]:
-        return np.moveaxis(outputs, -1, 1)
-    raise InputError(
-        "the model must give a vector or a square feature map for each picture, and it gave "
-        f"shape {outputs.shape[1:]}"
-    )
+def _round_up(shape: Shape, unit: int) -> Shape:
+    return math.ceil(shape[0] / unit) * unit, math.ceil(shape[1] / unit) * unit

@@ -50,6 +50,7 @@ class Output(OrderedDict):
         lambda x: x,
         lambda x: x.permute(0, 2, 3, 1),
         tokens,
+        lambda x: x.flatten(2).mT,
         lambda x: [2 * x, x],
         lambda x: {"map": x, "pooled": x.mean((2, 3))},
         lambda x: Output(last_hidden_state=x, pooler_output=x.mean((2, 3), keepdim=True)),
@@ -122,9 +123,11 @@ def test_a_large_map_is_cut_down_and_keeps_position():
 def test_a_frame_is_encoded_once_until_the_model_changes():
     seen, weight = [], [1]
     encoder = plain(lambda picture: seen.append(1) or weight[0] * picture)
+    encoder.for_scene(color=False)(SCENES[:1])
+    seen.clear()  # The model has been checked by now.
     encoder.for_scene(color=False)(SCENES)
     again = encoder.for_scene(color=False)(SCENES[:, ::-1])
-    assert len(seen) == 12 + 2  # Each `for_scene` tries one picture.
+    assert len(seen) == 8 + 2  # Each `for_scene` tries one picture.
     np.testing.assert_array_equal(again, SCENES[:, ::-1].reshape(3, -1))
     weight[0] = 2
     np.testing.assert_array_equal(encoder.for_scene(color=False)(SCENES), 2 * SCENES.reshape(3, -1))
@@ -146,7 +149,6 @@ def test_the_commands_give_it_the_scene(make_env, tmp_path, monkeypatch):
         (np.ravel, {"layer": "a"}, "is not one"),
         (nn.Sequential(nn.ReLU()), {"layer": "a"}, "top layers are 0"),
         (Returning(_modules={"idle": nn.ReLU()}), {"layer": "idle"}, "never runs"),
-        (Returning(lambda x: x[:, 0]), {}, "tokens or a map"),
         (Returning(str), {}, "no tensor"),
         (np.diff, {}, r"square feature map .* \(8, 7\)"),
         (np.sum, {}, "a vector or"),
