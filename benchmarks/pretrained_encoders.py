@@ -1,94 +1,94 @@
-"""The table of encoders in docs/representations.md: `python -m benchmarks.pretrained_encoders`.
+"""The table of encoders: `python -m benchmarks.pretrained_encoders --data DIR`.
 
-It needs `pip install torch timm transformers`, and downloads two models from Hugging Face.
+It needs the `encoders` extra, and downloads five models from Hugging Face. A run that was stopped
+goes on from the disk cache.
 """
 
-import copy
 import time
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import typer
 
-from agents.probe import score
+from agents._bootstrap import bootstrap
+from agents.commands._lists import parse_names
+from agents.probe import EncoderScore, rank_encoders
+from agents.probe._encoders.encoder import TWIN
 from agents.probe._scoring import show_estimate
-from dragonfly_env import load_suite
-from dragonfly_env.codes import ImageEncoder, MotionEnergy
+from agents.probe._splitting import clusters_of, varied_first
+from dragonfly_env import Task, load_suite
 
-CODES = ("motion", "motion-whitened", "motion-overcomplete", "motion-learned", "scene-pooled")
-_CACHE_BYTES = 2**31
-
-Rows = Iterator[tuple[str, Any]]
-
-
-def codes() -> Rows:
-    """The library's own codes, and the control."""
-    return ((f"`{name}`", name) for name in (*CODES, "noise"))
-
-
-def coarse() -> Rows:
-    """Motion energy with as few features as DINOv2's map gives."""
-    yield "`MotionEnergy(grid=5)`", MotionEnergy(grid=5)
-
-
-def gradient() -> Rows:
-    """A cheap model of pictures, with each way of removing what the frames share."""
-    for when in ("after", "before", "never"):
-        yield f"gradient, {when}", ImageEncoder(_gradient, remove_shared=when)
+NETWORKS = (
+    "timm/resnet18.a1_in1k",
+    "microsoft/resnet-50",
+    "facebook/dinov2-small",
+    "facebook/detr-resnet-50",
+    "microsoft/swin-tiny-patch4-window7-224",
+)
+CODES = ("centered", "gabor", "sparse", "overcomplete", "learned")
+# Each pair differs in one step of the paper's argument.
+PAIRS = (
+    ("centered", "pixels"),
+    ("gabor", "centered"),
+    ("overcomplete", "gabor"),
+    ("overcomplete", "sparse"),
+    ("learned", "overcomplete"),
+    ("overcomplete", "centered"),
+    ("learned", "gabor"),
+)
 
 
-def resnet() -> Rows:
-    """ResNet-18's second stage, which is 8×8 for a frame of the scene, and its last, 2×2."""
-    import timm
-
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    yield from _with_and_without("ResNet-18, layer2", model, layer="layer2")
-    yield from _with_and_without("ResNet-18, last layer", model)
-
-
-def dinov2() -> Rows:
-    """DINOv2-small's 5×5 patch tokens."""
-    from transformers import AutoModel
-
-    yield from _with_and_without("DINOv2-small", AutoModel.from_pretrained("facebook/dinov2-small"))
+def splits(data: Path | None) -> Iterator[tuple[str, list[Task], list[Task]]]:
+    """Each split's name, and the tasks that `probe` takes for it with these sizes."""
+    suite = load_suite("visual-v2", data)
+    yield "wild-test", suite["wild-train"][:40], suite["wild-test"][:30]
+    if data is not None:
+        yield "real-test", varied_first(suite["real-train"]), varied_first(suite["real-test"])
 
 
-def _gradient(picture: np.ndarray) -> np.ndarray:
-    return np.stack(np.gradient(picture), axis=-1)
+def report(scores: Mapping[str, EncoderScore], test: list[Task]) -> None:
+    """Print the scores, the agreement between the draws, and the codes' paired differences."""
+    counts = next(iter(scores.values())).labeled_frames
+    _row("encoder", "score", "found", *counts[:-1], "each draw", "input", "map", "true cell")
+    _row(*["---"] * (len(counts) + 6))
+    for name, each in scores.items():
+        fewer = (f"{score:.2f}" for score in each.scores[:-1].mean(axis=(1, 2)))
+        draws = " ".join(f"{score:.2f}" for score in each.scores[-1].mean(axis=1))
+        estimates = map(show_estimate, (each.score, each.found))
+        sizes = each.input_shape, f"{each.map_shape} {each.layer or ''}"
+        _row(name, *estimates, *fewer, draws, *sizes, f"{each.true_cell:.2f}")
+
+    print("\nPairs whose order differs between draws, without the twins:")
+    ranked = [each for name, each in scores.items() if not name.endswith(TWIN)]
+    for better, worse in combinations(ranked, 2):
+        if (np.mean(better.scores[-1] - worse.scores[-1], axis=1) < 0).any():
+            print(f"  {better.name} and {worse.name}")
+
+    print("\nPaired differences, in score and in the share found:")
+    for first, second in (pair for pair in PAIRS if scores.keys() >= set(pair)):
+        one, other = scores[first], scores[second]
+        gains = one.scores - other.scores, one.shares_found - other.shares_found
+        estimates = (show_estimate(bootstrap(g[-1], clusters=clusters_of(test))) for g in gains)
+        _row(f"{first} − {second}", *estimates)
 
 
-def _with_and_without(name: str, model: Any, **options: Any) -> Rows:
-    encoder = ImageEncoder(model, cache_bytes=_CACHE_BYTES, **options)
-    yield f"{name}, after", encoder
-    # A copy shares the cache of the model's outputs, so this row runs the model on few new frames.
-    plain = copy.copy(encoder)
-    plain.remove_shared = "never"
-    yield f"{name}, never", plain
-
-
-PARTS = {part.__name__: part for part in (codes, coarse, gradient, resnet, dinov2)}
+def _row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main(
-    parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}.")] = None,
-    train_size: int = 16,
-    test_size: int = 20,
-    seed: int = 0,
+    data: Annotated[Path | None, typer.Option(help="The folder of the real clips.")] = None,
+    encoders: str = ",".join(NETWORKS + CODES),
 ) -> None:
-    """Print each encoder's scores in Markdown, all on the same tasks of the standard suite."""
-    if unknown := set(parts or ()) - PARTS.keys():
-        raise typer.BadParameter(f"{min(unknown)!r} is none of {', '.join(PARTS)}")
-    suite = load_suite()
-    train, test = suite["train"][:train_size], suite["validation"][:test_size]
-    print(f"| encoder | cost / optimum | offset error | features | CPU s |\n{'| --- ' * 5}|")
-    for part in parts or PARTS:
-        for name, encoder in PARTS[part]():
-            start = time.process_time()
-            found = score(encoder, train, test, seed=seed)
-            cells = [name, show_estimate(found.cost), show_estimate(found.offset_error)]
-            cells += [f"{found.features:,}", f"{time.process_time() - start:.0f}"]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    """Print each split's table in Markdown. The networks run in bfloat16."""
+    for split, train, test in splits(data):
+        start = time.process_time()
+        scores = rank_encoders(parse_names("--encoders", encoders), train, test, bfloat16=True)
+        print(f"\n{split}, in {time.process_time() - start:.0f} CPU seconds\n")
+        report(scores, test)
 
 
 if __name__ == "__main__":

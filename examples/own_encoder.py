@@ -1,6 +1,6 @@
-"""Your own encoders, of the scene and of the tracker's region. From the checkout's top folder:
+"""Your own encoders, of whole frames and of the tracker's region. From the checkout's top folder:
 
-dragonfly-track probe --representations motion,examples.own_encoder:scene_gradient
+dragonfly-track probe --encoders examples.own_encoder:contrast
 dragonfly-track bench --agents neuro-dp --representations centered,examples.own_encoder:edges
 """
 
@@ -16,8 +16,14 @@ def edges(regions: np.ndarray) -> np.ndarray:
 
 
 def gradient(picture: np.ndarray) -> np.ndarray:
-    """Maps one gray picture `(rows, columns)` to a feature map `(rows, columns, 2)`."""
-    return np.stack(np.gradient(picture), axis=-1)
+    """Maps a picture to a feature map of its size, with two channels for each color."""
+    return np.dstack(np.gradient(picture, axis=(0, 1)))
+
+
+def contrast(picture: np.ndarray) -> np.ndarray:
+    """Maps an RGB picture to the strength of its edges, in each color and in their differences."""
+    return np.abs(gradient(np.dstack([picture, picture - np.roll(picture, 1, axis=2)])))
 
 
 scene_gradient = ImageEncoder(gradient)
+"""An observation for agents: `bench --representations examples.own_encoder:scene_gradient`."""

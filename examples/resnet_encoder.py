@@ -1,6 +1,6 @@
-"""Score a pretrained ResNet-18 as an encoder of the scene, beside motion energy and noise.
+"""Which stage of a pretrained ResNet shows best where the target is?
 
-Needs `pip install torch transformers`, and downloads the model from huggingface.co.
+Needs the `encoders` extra, and downloads the model from huggingface.co.
 Run it with `python examples/resnet_encoder.py`.
 """
 
@@ -9,27 +9,26 @@ from typing import Any
 
 import typer
 
-from agents.probe import score
+from agents.probe import rank_encoders
 from dragonfly_env import Task, load_suite
 from dragonfly_env.codes import ImageEncoder
 
 
-def compare(network: Any, layer: str, train: Sequence[Task], test: Sequence[Task]) -> None:
-    """Print the scores of one of the network's layers, and of the two references."""
-    encoders = {"ResNet": ImageEncoder(network, layer=layer), "motion": "motion", "noise": "noise"}
-    for name, encoder in encoders.items():
-        print(f"{name}: {score(encoder, train, test)}")
+def compare(network: Any, layers: str, train: Sequence[Task], test: Sequence[Task]) -> None:
+    """Print the score of each layer in a list such as `"layer2,layer3"`, and of the controls."""
+    encoders = {layer: ImageEncoder(network, layer=layer) for layer in layers.split(",")}
+    for name, result in rank_encoders(encoders, train, test).items():
+        print(f"{name}: score {result.score.value:.2f}, found {result.found.value:.2f}")
 
 
-def main(model: str = "microsoft/resnet-18", tasks: int = 16) -> None:
-    """Fit on the suite's first training tasks, and score on as many validation tasks."""
-    from transformers import ResNetModel
+def main(model: str = "microsoft/resnet-50", tasks: int = 16) -> None:
+    """Fit on the game's first wild training tasks, and score on as many validation tasks."""
+    from transformers import AutoModel
 
-    suite = load_suite()
-    # The second stage's map has a cell for each region. The last stage's is only 2×2.
-    layer = "encoder.stages.1"
-    network = ResNetModel.from_pretrained(model)
-    compare(network, layer, suite["train"][:tasks], suite["validation"][:tasks])
+    suite = load_suite("visual-v2")
+    train, test = suite["wild-train"][:tasks], suite["wild-validation"][:tasks]
+    layers = "encoder.stages.1,encoder.stages.2,encoder.stages.3"
+    compare(AutoModel.from_pretrained(model), layers, train, test)
 
 
 if __name__ == "__main__":

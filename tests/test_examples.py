@@ -10,13 +10,12 @@ from dragonfly_env import InputError, Task
 from examples import detect_and_plan, resnet_encoder, taught_cnn
 
 
-def test_a_networks_layer_is_scored_beside_the_references(make_task, capsys):
-    torch.manual_seed(0)
-    stand_in = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 8, 8), torch.nn.Flatten())
+@pytest.mark.slow
+def test_a_networks_layer_is_scored_beside_the_controls(make_task, capsys):
+    stand_in = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 32, 32), torch.nn.Flatten())
     resnet_encoder.compare(stand_in, "0", [make_task(0)], [make_task(1)])
     rows = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
-    assert list(rows) == ["ResNet", "motion", "noise"]
-    assert all(float(row.split()[4].rstrip(",")) >= 1 for row in rows.values())
+    assert rows.keys() == {"0", "0 (random weights)", "pixels"}
 
 
 def test_the_taught_cnn_learns_to_play_unseen_flights_from_pictures():

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from agents.commands._lists import parse_numbers
-from agents.commands._tasks import TaskFlags, _folder
+from agents.commands._lists import parse_names, parse_numbers
+from agents.commands._tasks import TaskFlags, _folder, refuse
 from agents.commands.options import TaskOptions
 from agents.probe import Sample, split_by_clip
+from agents.probe._encoders.ranking import SUITE
 from agents.probe._scoring import TEST_SIZE, TRAIN_SIZE
+from agents.probe._splitting import varied_first
 from dragonfly_env import InputError, Task, load_suite, load_task
-from dragonfly_env.errors import whole_number
+from dragonfly_env.errors import one_of, whole_number
+
+ENCODER_TEST_SIZE = 20
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,7 @@ class ProbeTasks:
         self, train_size: int | None, test_size: int | None
     ) -> tuple[str, list[Task], list[Task]]:
         """The training tasks and the test tasks, after a sentence that describes them."""
-        train_size = whole_number("--train-size", _or(train_size, TRAIN_SIZE), 1)
-        test_size = whole_number("--test-size", _or(test_size, TEST_SIZE), 1)
+        train_size, test_size = _sizes(train_size, test_size, TEST_SIZE)
         if self.clips is not None:
             train, test = split_by_clip(self._own, seed=self.seed)
             train, test = train[:train_size], test[:test_size]
@@ -83,6 +86,31 @@ class ProbeTasks:
         )
         return subject, train, test
 
+    def encoder_splits(
+        self, names: str | None, data: Path | None, train_size: int | None, test_size: int | None
+    ) -> dict[str, tuple[str, list[Task], list[Task]]]:
+        """What `split` gives, for `--clips` or for each of the game's splits that is named."""
+        train_size, test_size = _sizes(train_size, test_size, ENCODER_TEST_SIZE)
+        reason = "can't be given with --encoders, which needs --splits or a folder of --clips"
+        refuse(reason, video=self.video, tasks=self.builtin)
+        if self.clips is not None:
+            refuse("can't be given with --clips", splits=names, data=data)
+            return {"clips": self.split(train_size, test_size)}
+        suite, chosen = load_suite(SUITE, data), {}
+        scored = [name for name, split in suite.splits.items() if split.role != "train"]
+        for name in parse_names("--splits", names or "wild-validation" + ",real-test" * bool(data)):
+            split = suite.splits[one_of("--splits", name, scored)]
+            if name not in suite:
+                raise InputError(f"{name} needs --data, the folder of the real clips")
+            order, fitted_on = varied_first if split.clips else list, f"{split.look}-train"
+            train, test = order(suite[fitted_on])[:train_size], order(suite[name])[:test_size]
+            subject = (
+                f"Fitted on {_count(len(train), 'task')} of {suite.name}'s {fitted_on}, and scored "
+                f"on {len(test)} of {name}."
+            )
+            chosen[name] = subject, train, test
+        return chosen
+
     @cached_property
     def _own(self) -> list[Task]:
         if self.video is not None:
@@ -91,8 +119,11 @@ class ProbeTasks:
         return [named.task for named in _folder(flags, self.options)]
 
 
-def _or(size: int | None, default: int) -> int:
-    return default if size is None else size
+def _sizes(train: int | None, test: int | None, default_test: int) -> tuple[int, int]:
+    return (
+        whole_number("--train-size", TRAIN_SIZE if train is None else train, 1),
+        whole_number("--test-size", default_test if test is None else test, 1),
+    )
 
 
 def _count(number: int, noun: str) -> str:

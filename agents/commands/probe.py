@@ -1,7 +1,6 @@
 """`dragonfly-track probe`: rank encoders, and measure the statistics of their features."""
 
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,34 +8,41 @@ from typing import Annotated
 
 import gymnasium as gym
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from agents._outputs import lock_folder, protect_inputs, replace_together
 from agents.commands._lists import files_named_by, parse_names
-from agents.commands._probe_tasks import ProbeTasks
+from agents.commands._probe_console import print_table, showing_warnings
+from agents.commands._probe_encoders import rank_and_report
+from agents.commands._probe_tasks import ENCODER_TEST_SIZE, ProbeTasks
 from agents.commands._tasks import refuse
 from agents.commands.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.commands.terminal import printable, show
 from agents.probe import Measurement, Sample, measure, score
+from agents.probe._encoders.codes import FRAME_CODES
+from agents.probe._encoders.ranking import SIZE
 from agents.probe._ranking import CSV_COLUMNS, Ranking
-from agents.probe._scoring import TEST_SIZE, TRAIN_SIZE, coded_envs
+from agents.probe._scoring import NO_MODEL, TEST_SIZE, TRAIN_SIZE, coded_envs
 from agents.probe.codes import CODES
 from agents.probe.measuring import check_name, columns_for
 from agents.representations import REPRESENTATIONS, find_representation
 from agents.spreadsheet import write_csv
-from dragonfly_env import ConvergenceWarning, Task
+from dragonfly_env import Task
 from dragonfly_env._files import user_path
 from dragonfly_env.wrappers import SceneObservation
 
+_DEFAULT_REGIONS = 500
+_CODES = ", ".join(FRAME_CODES)
 _NAMES = ", ".join(REPRESENTATIONS)
-_NEXT_COMMAND = "dragonfly-track probe --representations motion,scene-pooled --out probe"
+_NEXT_COMMAND = "dragonfly-track probe --encoders gabor,facebook/dinov2-small --out probe"
+_DEFAULT_REPRESENTATIONS = "pixels,centered,whitened,sparse,overcomplete,noise"
 
 
 def _option(metavar: str, description: str) -> typer.models.OptionInfo:
     return typer.Option(metavar=metavar, help=description)
+
+
+def _flag(metavar: str | None, description: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, metavar=metavar, help=description, rich_help_panel="Encoders")
 
 
 @with_task_options
@@ -49,8 +55,8 @@ def probe(
     ] = None,
     representations: Annotated[
         str, _option("A,B", f"Any of {_NAMES}, a saved dictionary (.npz), or module:encoder.")
-    ] = "pixels,centered,whitened,sparse,overcomplete,noise",
-    regions: Annotated[int, _option("N", "How many regions to sample.")] = 500,
+    ] = _DEFAULT_REPRESENTATIONS,
+    regions: Annotated[int, _option("N", "How many regions to sample.")] = _DEFAULT_REGIONS,
     seed: Annotated[int, _option("N", "Seeds the samples and any learning.")] = 0,
     out: Annotated[
         Path | None, _option("DIR", "Write probe.html, probe.csv and the codes made here.")
@@ -63,7 +69,11 @@ def probe(
         int | None, _option("N", f"The most tasks to fit on. Default: {TRAIN_SIZE}.")
     ] = None,
     test_size: Annotated[
-        int | None, _option("N", f"The most tasks to score on. Default: {TEST_SIZE}.")
+        int | None,
+        _option(
+            "N",
+            f"The most tasks to score on. Default: {TEST_SIZE} (encoders: {ENCODER_TEST_SIZE}).",
+        ),
     ] = None,
     score_regions: Annotated[
         bool,
@@ -73,25 +83,65 @@ def probe(
     tracks: Annotated[
         Path | None, _option("DIR", "The tracks of --clips, if they are kept apart.")
     ] = None,
+    encoders: Annotated[
+        str | None,
+        _flag("A,B", f"A hub's id, a model's folder, module:name, or one of {_CODES}."),
+    ] = None,
+    splits: Annotated[
+        str | None,
+        _flag("A,B", "Splits of visual-v2. Default: wild-validation, and real-test with --data."),
+    ] = None,
+    data: Annotated[Path | None, _flag("DIR", "The folder of the suite's real clips.")] = None,
+    labeled_frames: Annotated[
+        str | None, _flag("LIST", "How many frames to fit readouts on. Default: 1,4,16,64.")
+    ] = None,
+    size: Annotated[
+        int | None, _flag("PIXELS", f"The longer side of the frames. Default: {SIZE}.")
+    ] = None,
+    bfloat16: Annotated[
+        bool, _flag(None, "Run networks in half precision, which may be faster.", "--bfloat16")
+    ] = False,
     task_options: TaskOptions,
 ) -> None:
-    """Rank encoders on unseen tasks, or measure the statistics of their features.
+    """Rank image encoders, or measure representations.
 
-    A representation of the scene, such as motion or your ImageEncoder, gets two scores: a linear
-    agent's cost over the optimum, and the error of a linear readout of the target's offset. They
-    come from the standard suite's tasks, from --clips, or from playing your --video.
+    With --encoders, a linear readout of each frozen encoder is fitted on a few labeled frames, and
+    a fixed planner plays the game on where it puts the target. Pixels, and each network with random
+    weights, are scored too.
 
-    A representation of the tracker's region, such as sparse, gets statistics of its features, on
-    built-in tasks, a video or a folder of photographs. These need no track.
+    With --representations, a code of the scene, such as motion, is scored by how well a linear
+    agent plays on it. A code of the tracker's region, such as sparse, gets statistics of its
+    features, on built-in tasks, a video or a folder of photographs.
 
-    Example: dragonfly-track probe --representations motion,my_model:encoder --out probe
+    Example: dragonfly-track probe --encoders facebook/dinov2-small,my_model:encoder --out probe
     """
+    footage = ProbeTasks(video, track, clips, tasks, task_options, seed, tracks)
+    if encoders is not None:
+        refuse(
+            "can't be given with --encoders: run the two apart",
+            representations=None
+            if representations == _DEFAULT_REPRESENTATIONS
+            else representations,
+            regions=None if regions == _DEFAULT_REGIONS else regions,
+            score_regions=score_regions or None,
+        )
+        chosen = footage.encoder_splits(splits, data, train_size, test_size)
+        rank_and_report(encoders, chosen, out, labeled_frames, size, bfloat16, seed)
+        return
+    refuse(
+        "can only be given with --encoders",
+        splits=splits,
+        data=data,
+        labeled_frames=labeled_frames,
+        size=size,
+        bfloat16=bfloat16 or None,
+    )
+
     names = parse_names("--representations", representations)
     if out is not None:
         out = user_path("--out", out)
         files = ["probe.csv", "probe.html", *filter(None, map(_code_file, names))]
         protect_inputs([out / file for file in files], [video, track, *files_named_by(names)])
-    footage = ProbeTasks(video, track, clips, tasks, task_options, seed, tracks)
     of_regions = [name for name in names if not _shows_scene(name)]
     scored = [name for name in names if score_regions or name not in of_regions]
 
@@ -103,7 +153,8 @@ def probe(
     else:
         refuse("is for representations of the region, and none was named", tasks=tasks)
     if scored:
-        scored += ["noise"] * ("noise" not in map(str.lower, scored))
+        given = [name.lower() for name in scored]
+        scored += [control for control in _controls(scored) if control not in given]
         split, train, test = footage.split(train_size, test_size)
         for name in scored:
             coded_envs(name, train, test, seed=None)
@@ -122,7 +173,13 @@ def probe(
 
 def _shows_scene(name: str) -> bool:
     """Only representations of the scene ask for a preview."""
-    return find_representation(name).preview is not None
+    return name.lower() == NO_MODEL or find_representation(name).preview is not None
+
+
+def _controls(names: Sequence[str]) -> list[str]:
+    """Noise, and beside a user's own encoder of scenes, the same steps with no model in them."""
+    is_own = any(":" in name and _shows_scene(name) for name in names)
+    return [*[NO_MODEL] * is_own, "noise"]
 
 
 def _rank(
@@ -138,13 +195,10 @@ def _rank(
     scores = []
     for count, name in enumerate(names, 1):
         typer.echo(f"Scoring {printable(name)} ({count} of {len(names)})", err=True)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ConvergenceWarning)
+        with showing_warnings(f"{name}: "):
             scores.append((name, score(name, train, test, seed=seed)))
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
-            show("Warning", f"{name}: {message}")
     ranking = Ranking(printable(subject), scores)
-    _print_table(ranking.meanings, ranking.rows())
+    print_table("representation", ranking.meanings, ranking.rows())
     typer.echo(f"{ranking.legend}\n")
     return ranking
 
@@ -164,21 +218,12 @@ def _measure(source: str, sample: Sample, names: Sequence[str]) -> tuple[str, li
         typer.echo(f"Measuring {printable(name)} ({count} of {len(names)})", err=True)
         measurements.append(measure(sample, name))
     columns = columns_for(sample)
-    _print_table(
+    print_table(
+        "representation",
         [column.title.replace(" ", "\n") for column in columns],
         [(row.name, [c.show(row.values[c.key]) for c in columns]) for row in measurements],
     )
     return printable(subject), measurements
-
-
-def _print_table(titles: Iterable[str], rows: Iterable[tuple[str, Sequence[str]]]) -> None:
-    table = Table("representation", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in titles:
-        table.add_column(title, justify="right")
-    for name, cells in rows:
-        table.add_row(Text(printable(name)), *map(Text, cells))
-    # Wider than any table: a long line may wrap in the terminal, but no number is cut short.
-    Console(width=1000).print(table)
 
 
 def _write(

@@ -15,7 +15,9 @@ class Ranking:
 
     legend = (
         "Lower is better. Brackets hold 95% intervals over the test tasks, for one fit. The "
-        "features of noise are random, so it shows what an encoder scores if it sees nothing."
+        "features of noise are random, so it shows the score of seeing nothing. These scores don't "
+        "rank image models: ImageEncoder only tracks where a model's features change, which works "
+        "as well on plain pixels (no-model). To rank them, use probe --encoders."
     )
 
     def __init__(self, subject: str, scores: Iterable[tuple[str, Score]]) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from agents.probe._encoders.figures import curves, examples
+from agents.probe._encoders.report import LEGEND, MEANINGS, Standings
 from agents.probe._ranking import Ranking
 from agents.probe._readout_figures import readout_guesses, sample_inputs
 from agents.probe.figures import portrait, spectra
@@ -36,20 +38,38 @@ def write_page(
             "readouts": [_data_url(readout_guesses(found)) for _, found in ranking.scores],
         }
     if sample is not None:
+        columns = columns_for(sample)
         parts |= {
-            "columns": columns_for(sample),
+            "meanings": {column.title: column.meaning for column in columns},
+            "rows": [(m.name, [c.show(m.values[c.key]) for c in columns]) for m in measurements],
             "measurements": measurements,
             "spectra": _data_url(spectra(sample.pictures, measurements)),
             "portraits": [_data_url(portrait(measurement)) for measurement in measurements],
         }
+    _render(path, "page.html", subject=subject, **parts)
+
+
+def _write_encoders_page(path: Path, standings: Sequence[Standings]) -> None:
+    _render(
+        path,
+        "_encoders/page.html",
+        standings=standings,
+        meanings=MEANINGS,
+        legend=LEGEND,
+        curves=_data_url(curves(standings)),
+        examples=lambda split, score: _data_url(examples(split, score), "jpeg"),
+    )
+
+
+def _render(path: Path, template: str, **parts: Any) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True
     )
-    page = templates.get_template("page.html").render(subject=subject, **parts)
+    page = templates.get_template(template).render(**parts)
     write_bytes(path, page.encode(errors="backslashreplace"))
 
 
-def _data_url(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130)
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+def _data_url(figure: Figure, kind: str = "png") -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format=kind, dpi=130)
+    return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,8 +1,11 @@
 import csv
+import json
+import sys
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from skimage import data
 
 from dragonfly_env.codes import SparseCode
@@ -33,6 +36,7 @@ def rows_of(path):
         return {row.pop("representation"): row for row in csv.DictReader(file)}
 
 
+@pytest.mark.slow
 def test_photographs_of_any_size_need_no_track(command, photographs, tmp_path):
     (tmp_path / "probe_encoder.py").write_text(ENCODER)
     names = "overcomplete, PCA,probe_encoder:halver"
@@ -48,6 +52,7 @@ def test_photographs_of_any_size_need_no_track(command, photographs, tmp_path):
     page = (tmp_path / "out" / "probe.html").read_text(encoding="utf-8")
     assert page.count("data:image/png") == 4
     assert "&lt;b&gt;photos" in page
+    assert "The atoms are" in page
 
 
 def test_a_track_adds_the_value_error_and_names_stay_text(command, ball, tmp_path):
@@ -59,6 +64,7 @@ def test_a_track_adds_the_value_error_and_names_stay_text(command, ball, tmp_pat
     assert 0 < float(rows["state"][-1]) < 1
 
 
+@pytest.mark.slow
 def test_flat_footage_has_no_capacity(command, tmp_path):
     np.save(tmp_path / "flat.npy", np.full((3, 50, 90), 80, np.uint8))
     status, _, _ = command(
@@ -100,7 +106,8 @@ def test_built_in_tasks_refuse_what_does_not_apply(command, flags):
     assert flags[0] in error
 
 
-def test_clips_are_held_out_and_the_scores_lead(command, tmp_path):
+@pytest.fixture
+def clips(tmp_path):
     (tmp_path / "clips").mkdir()
     for clip in range(6):
         rng = np.random.default_rng(clip)
@@ -110,7 +117,12 @@ def test_clips_are_held_out_and_the_scores_lead(command, tmp_path):
             cv2.circle(frame, target, 3, 255, cv2.FILLED)
         np.save(tmp_path / f"clips/{clip}.npy", frames)
         np.savetxt(tmp_path / f"clips/{clip}.csv", targets, "%d", ",")
-    flags = ["--clips", "clips", "--region-size", 10, "--frame-stride", 1, "--regions", 20]
+    return ["--clips", "clips", "--region-size", 10, "--frame-stride", 1]
+
+
+@pytest.mark.slow
+def test_clips_are_held_out_and_the_scores_lead(command, clips, tmp_path):
+    flags = [*clips, "--regions", 20]
     status, printed, _ = command(
         "probe", *flags, "--representations", "centered,motion", "--out", "."
     )
@@ -126,6 +138,7 @@ def test_clips_are_held_out_and_the_scores_lead(command, tmp_path):
     assert page.count("data:image/png") == 5
 
 
+@pytest.mark.slow
 def test_one_video_is_played_after_a_fit_on_the_suite(command, ball):
     flags = ["--train-size", 1, "--score-regions", "--regions", 9, "--representations"]
     status, printed, _ = command("probe", *ball, *flags, "state")
@@ -133,3 +146,92 @@ def test_one_video_is_played_after_a_fit_on_the_suite(command, ball):
     assert "Fitted on 1 task of visual-v1's train split, and scored on ball.npy" in printed
     status, _, error = command("probe", *ball, *flags, "state,pixels")
     assert (status, "have 110 and 15" in error, "Scoring" in error) == (2, True, False)
+
+
+@pytest.mark.slow
+def test_an_own_encoder_of_scenes_stands_beside_no_model(command, clips, tmp_path):
+    source = "import dragonfly_env.codes as c\nencoder = c.ImageEncoder(lambda picture: picture)"
+    (tmp_path / "plain_model.py").write_text(source)
+    flags = ["--train-size", 1, "--test-size", 1, "--representations", "plain_model:encoder"]
+    _, printed, _ = command("probe", *clips, *flags)
+    rows = {line.split()[0]: line.split()[1:] for line in printed.splitlines() if line.strip()}
+    assert rows["no-model"] == rows["plain_model:encoder"] != rows["noise"]
+
+
+@pytest.fixture
+def vit(tmp_path):
+    """A folder with a small vision transformer, as a model hub has it."""
+    hf = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    model = hf.ViTForImageClassification(hf.ViTConfig(**sizes, num_hidden_layers=1))
+    model.save_pretrained(tmp_path / "=<vit>")
+    constants = json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
+    (tmp_path / "=<vit>" / "preprocessor_config.json").write_text(constants)
+    return tmp_path / "=<vit>"
+
+
+@pytest.mark.slow
+def test_encoders_are_ranked_on_clips_beside_their_controls(command, clips, vit, tmp_path):
+    flags = ["--size", 80, "--labeled-frames", "2,999", "--bfloat16", "--out", "out"]
+    status, printed, _ = command("probe", *clips, "--encoders", f"{vit.name},gabor", *flags)
+    assert status == 0
+    assert "4 tasks from 4 clips in clips, and scored on 2 from 2 other clips" in printed
+    with (tmp_path / "out/probe.csv").open() as file:
+        rows = {row["encoder"]: row for row in csv.DictReader(file)}
+    assert rows.keys() == {"'=<vit>", "'=<vit> (random weights)", "gabor", "pixels"}
+    assert sorted(rows, key=lambda name: -float(rows[name]["score"])) == list(rows)
+    row = rows["'=<vit>"]
+    assert [row[key] for key in ("split", "labeled_frames", "map")] == ["clips", "48", "5x5x8"]
+    assert float(rows["gabor"]["found"]) > 0.8
+    assert len((tmp_path / "out/curve.csv").read_text().splitlines()) == 1 + 2 * 4
+    page = (tmp_path / "out/probe.html").read_text(encoding="utf-8")
+    assert "&lt;vit&gt; (random weights)" in page
+    assert page.count("data:image/") == 1 + 4
+
+
+@pytest.mark.slow
+def test_encoders_are_scored_on_wild_validation_by_default(command):
+    flags = ["--train-size", 1, "--test-size", 1, "--size", 64, "--labeled-frames", 2]
+    _, printed, _ = command("probe", "--encoders", "pixels", *flags)
+    assert "1 task of visual-v2's wild-train, and scored on 1 of wild-validation" in printed
+    assert printed.count("64×32") == 1
+
+
+@pytest.mark.slow
+def test_no_code_or_pickle_of_a_model_runs_and_no_weight_is_made_up(command, clips, vit):
+    def refusal(**changes):
+        (vit / "config.json").write_text(json.dumps(config | changes))
+        status, _, error = command("probe", *clips, "--encoders", vit)
+        assert (status, "Scoring" in error) == (2, False)
+        return error
+
+    config = json.loads((vit / "config.json").read_text())
+    assert "its weights lack" in refusal(num_hidden_layers=2)
+    (vit / "own.py").write_text("open('ran', 'w').close()")
+    own = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    assert "code of its own" in refusal(model_type="own", auto_map=own)
+    assert not (vit.parent / "ran").exists()
+    (vit / "model.safetensors").write_text("cut short")
+    assert "can't load it" in refusal()
+    (vit / "model.safetensors").unlink()
+    torch.save({}, vit / "pytorch_model.bin")
+    assert "pickles" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--encoders", "resnet"], "resnet: there is no such encoder"),
+        (["--encoders", "owner/model"], "[encoders]"),
+        (["--encoders", "gabor", "--splits", "wild-train"], "--splits must be one of"),
+        (["--encoders", "gabor", "--splits", "real-test"], "needs --data"),
+        (["--encoders", "gabor", "--representations", "motion"], "run the two apart"),
+        (["--encoders", "gabor", "--tasks", "0"], "--tasks can't be given"),
+        (["--encoders", "gabor", "--labeled-frames", "0"], "at least 1"),
+        (["--size", "224"], "only be given with --encoders"),
+    ],
+)
+def test_flags_that_do_not_suit_encoders_are_refused(command, monkeypatch, flags, message):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    status, _, error = command("probe", *flags)
+    assert (status, message in error) == (2, True)

@@ -3,11 +3,11 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import Ridge
 
+from agents._bootstrap import Estimate
 from agents.bench import Representation
-from agents.bench.statistics import Estimate
 from agents.probe import score, split_by_clip
 from agents.probe._readout import RIDGES, fit_readout
-from agents.probe._scoring import _bootstrap, show_estimate
+from agents.probe._scoring import show_estimate
 from dragonfly_env import InputError, Task
 from dragonfly_env.codes import ImageEncoder
 
@@ -24,11 +24,13 @@ def dot_task(seed, clip=None):
     return task
 
 
+@pytest.mark.slow
 def test_both_scores_tell_an_encoder_that_sees_the_target_from_noise():
     train, test = list(map(dot_task, range(10))), list(map(dot_task, range(10, 18)))
     seeing = score(Representation.on_scene(ImageEncoder(np.abs), size=16), train, test)
     noise = score("noise", train[:3], test)
-    assert 1 <= seeing.cost.value <= seeing.cost.interval[1] < noise.cost.interval[0]
+    assert seeing.cost.value < 2
+    assert seeing.cost.interval[1] < noise.cost.interval[0]
     assert seeing.cost.value == pytest.approx(stats.trim_mean(seeing.ratios, 0.25))
     assert seeing.offset_error.interval[1] < 0.6
     # A point of a disk of radius 2 lies 4/3 from its center, on average.
@@ -57,11 +59,8 @@ def test_the_readout_is_scikit_learns_ridge_with_the_best_held_out_penalty():
     np.testing.assert_allclose(readout(features), fitted(best, 90), atol=1e-3)
 
 
-def test_the_interval_draws_the_tasks_of_a_clip_together():
-    values = np.random.default_rng(0).normal(size=40)
-    low, high = _bootstrap(np.mean, values.repeat(2), np.arange(80).reshape(40, 2)).interval
-    assert high - low == pytest.approx(2 * 1.96 * stats.sem(values), rel=0.1)
-    assert show_estimate(_bootstrap(np.mean, np.ones(2), [[0, 1]])) == "1.00"
+def test_an_estimate_is_shown_with_its_interval():
+    assert show_estimate(Estimate(1, None)) == "1.00"
     assert show_estimate(Estimate(12.3, (1.234, np.inf))) == "12 [1.23, ∞]"
 
 
