@@ -51,7 +51,6 @@ def crop_and_resize(frame, left, top, side, size):
     [
         *[(10, 8, 4, False), (3, 12, 2, False), (7, 9, 3, True)],  # A move is whole pixels.
         *[(7, 8, 3, False), (11, 5, 2, True), (9, 6, 8, True)],
-        *[(5, 32, 8, False), (3, 45, 15, True), (4, 70, 5, False)],  # Cut in blocks of 32.
     ],
 )
 def test_the_scene_is_a_crop_and_resize_of_the_frames(make_task, region_size, size, span, color):
@@ -71,6 +70,19 @@ def test_the_scene_is_a_crop_and_resize_of_the_frames(make_task, region_size, si
         if color:
             expected = expected.transpose(0, 3, 1, 2).reshape(-1, size, size)
         assert np.abs(env.source.one(scenario, stage, state) - expected).max() <= 0.51
+
+
+@pytest.mark.parametrize("size", [10, 32, 46, 64, 130])
+def test_at_full_resolution_the_scene_is_a_crop_from_every_state(make_task, size):
+    task = make_task(stages=3, width=75, height=41, region_size=4)
+    env = gym.make(SCENE, task=task, preview=1, size=size, span=size / 4)
+    scenario, padded = (
+        env.unwrapped.scenario,
+        np.pad(task.frames[1:], [(0, 0), *[(size, size)] * 2]),
+    )
+    corners = scenario.centers + size // 2
+    expected = [padded[:, y : y + size, x : x + size] for x, y in corners]
+    assert np.array_equal(env.source.batch(scenario, 1, range(len(corners))), expected)
 
 
 @pytest.mark.parametrize(
