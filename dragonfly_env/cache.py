@@ -1,9 +1,9 @@
-"""A cache of arrays that is bounded in bytes."""
+"""The one least-recently-used cache, which is bounded in bytes."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -12,34 +12,62 @@ GIB = 2**30
 # What Python spends on an entry's key, array header and links. Small features are mostly this.
 _ENTRY_OVERHEAD = 400
 
+T = TypeVar("T")
 
-class ArrayCache:
-    """A least-recently-used cache of arrays, which holds at most `max_bytes`.
 
-    A copied or unpickled cache starts empty. With `keep_newest`, the latest array stays even if it
-    alone is larger than the bound.
-    """
-
+class _LRUCache(Generic[T]):
     def __init__(self, max_bytes: int, keep_newest: bool = False) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
         self._keep_newest = keep_newest
-        self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
-        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        # Re-entrant, since the garbage collector may call `discard` while it is held.
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
-        return len(self._arrays)
+        return len(self._entries)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArrayCache, (self.max_bytes, self._keep_newest)
+        return type(self), (self.max_bytes, self._keep_newest)
 
-    def get(self, key: Hashable) -> np.ndarray | None:
-        """Return the read-only array stored under `key`, or None."""
+    def get(self, key: Hashable) -> T | None:
+        """Return what is stored under `key`, or None."""
         try:
-            self._arrays.move_to_end(key)
-            return self._arrays[key]
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
         except KeyError:
             return None
+
+    def keep(self, key: Hashable, value: T, nbytes: int) -> T:
+        """Store `value`, unless another thread has stored one meanwhile. Return the one stored."""
+        entry = value, nbytes
+        with self._lock:
+            if (kept := self._entries.setdefault(key, entry)) is entry:
+                self.nbytes += nbytes
+            while self.nbytes > self.max_bytes and len(self._entries) > self._keep_newest:
+                _, (_, freed) = self._entries.popitem(last=False)
+                self.nbytes -= freed
+        return kept[0]
+
+    def discard(self, key: Hashable) -> None:
+        """Drop what is stored under `key`, if anything is."""
+        with self._lock:
+            _, freed = self._entries.pop(key, (None, 0))
+            self.nbytes -= freed
+
+    def clear(self) -> None:
+        """Drop everything."""
+        with self._lock:
+            self._entries.clear()
+            self.nbytes = 0
+
+
+class ArrayCache(_LRUCache[np.ndarray]):
+    """A least-recently-used cache of read-only arrays, which holds at most `max_bytes`.
+
+    A copied or unpickled cache starts empty. With `keep_newest`, the latest array stays even if it
+    alone is larger than the bound.
+    """
 
     def put(self, key: Hashable, array: np.ndarray) -> np.ndarray:
         """Store `array` without copying it, make it read-only, and return it.
@@ -47,17 +75,5 @@ class ArrayCache:
         Don't store a view: it would keep its whole base array in memory, uncounted.
         """
         array.flags.writeable = False
-        with self._lock:
-            if key not in self._arrays:
-                self._arrays[key] = array
-                self.nbytes += array.nbytes + _ENTRY_OVERHEAD
-            while self.nbytes > self.max_bytes and len(self._arrays) > self._keep_newest:
-                _, oldest = self._arrays.popitem(last=False)
-                self.nbytes -= oldest.nbytes + _ENTRY_OVERHEAD
+        self.keep(key, array, array.nbytes + _ENTRY_OVERHEAD)
         return array
-
-    def clear(self) -> None:
-        """Drop every array."""
-        with self._lock:
-            self._arrays.clear()
-            self.nbytes = 0

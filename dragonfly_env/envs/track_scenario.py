@@ -1,7 +1,5 @@
 """The scenarios of `DragonflyTrack-v0`, and an env's list of them."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dragonfly_env.cache import _LRUCache
 from dragonfly_env.errors import InputError, whole_number
 from dragonfly_env.models import TrackingModel
 from dragonfly_env.models.model import pick
@@ -21,7 +20,6 @@ _MAX_SCENARIO_BYTES = 2**29
 # Among more tasks than this, one seldom comes up again, so far fewer are kept.
 _MANY_TASKS = 20_000
 _MAX_BYTES_AMONG_MANY = 2**26
-_KEEPING = threading.Lock()
 
 # Up to this preview, it is cheap and faster to store a state's position once for each target.
 _SHORT_PREVIEW = 8
@@ -153,8 +151,8 @@ class TrackScenarios(Sequence[TrackScenario]):
         self._tasks = _as_list(tasks)
         self._builtin_options = builtin_options
         self._options = options
-        self._posed: OrderedDict[int, TrackScenario] = OrderedDict()
-        self._nbytes = 0
+        limit = _MAX_SCENARIO_BYTES if len(self) <= _MANY_TASKS else _MAX_BYTES_AMONG_MANY
+        self._posed = _LRUCache[TrackScenario](limit, keep_newest=True)
 
         distinct = self._tasks[:1] if isinstance(self._tasks, range) else self._tasks
         samples = [task for task in distinct if isinstance(task, Task)]
@@ -173,27 +171,15 @@ class TrackScenarios(Sequence[TrackScenario]):
                 if isinstance(task, Task) and task.target_outcomes[0].tolist() != [[*task.start]]:
                     TrackScenario(task, index, **options)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_posed": OrderedDict(), "_nbytes": 0}
-
     def __len__(self) -> int:
         return len(self._tasks)
 
     def __getitem__(self, index: Any) -> Any:
-        try:
-            self._posed.move_to_end(index)
-            return self._posed[index]
-        except KeyError:
-            index = range(len(self))[index]
+        if (scenario := self._posed.get(index)) is not None:
+            return scenario
+        index = range(len(self))[index]
         scenario = TrackScenario(self.task_at(index), index, **self._options)
-        limit = _MAX_SCENARIO_BYTES if len(self) <= _MANY_TASKS else _MAX_BYTES_AMONG_MANY
-        with _KEEPING:
-            # Another thread may have made it meanwhile.
-            if (kept := self._posed.setdefault(index, scenario)) is scenario:
-                self._nbytes += _nbytes(scenario)
-            while self._nbytes > limit and len(self._posed) > 1:
-                self._nbytes -= _nbytes(self._posed.popitem(last=False)[1])
-        return kept
+        return self._posed.keep(index, scenario, _nbytes(scenario))
 
     def task_at(self, index: int) -> Task:
         """The task at this place in the list. No scenario or model is built for it."""

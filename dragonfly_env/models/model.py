@@ -63,10 +63,6 @@ class Model(ABC):
         self.n_actions: int = successors.shape[1]
         self.is_deterministic: bool = successors.shape[2] == 1
         self._reached = {0: np.packbits(np.arange(self.n_states) == start)}
-        self._solutions: dict[float, np.ndarray] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_solutions": {}}
 
     @abstractmethod
     def cost(self, stage: int, states: Any) -> np.ndarray:
