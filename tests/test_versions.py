@@ -2,7 +2,10 @@
 takes a new env id or format version."""
 
 import csv
+import json
 import shutil
+import sys
+import zipfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,22 +13,27 @@ import numpy as np
 import pytest
 import typer
 
+import agents
 from agents import FittedQ, Greedy, NeuroDP, evaluate
 from agents.bench import Benchmark, builtin_tasks, sweep
 from agents.cli import app
 from dragonfly_env import Scenario, Task
 from dragonfly_env.codes import GaborCode, SparseCode
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
+from tests.fixtures import recipes
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 # A flag that takes a value ends in "=", and one that must be given in "=!".
 FOOTAGE_FLAGS = """--region-size= --frame-stride= --first-frame= --stop-frame= --select= --format=
-    --y-axis= --frame-offset= --scale= --min-confidence= --max-gap= --downscale= --max-bytes="""
+    --y-axis= --frame-offset= --scale= --min-confidence= --max-gap= --downscale= --max-bytes=
+    --columns= --origin= --missing="""
 FLAGS = {
     "bench": """--agents= --representations= --seeds= --steps= --view= --preview= --out= --jobs=
         --scheduler= --tasks= --test-tasks= --difficulty= --background= --video= --track=
-        --starts=""",
+        --starts= --test-video= --test-track= --clips= --test-clips= --scenery= --test-scenery=
+        --distractors= --shake= --color --env= --env-option= --discount= --suite= --data=
+        --train-on= --splits= --quick --animate=""",
     "inspect": "--video=! --track=! --out=",
     "plan": "--video=! --track=! --out=! --agent= --depth= --representation= --videos= --overwrite",
     "probe": "--video= --track= --tasks= --representations= --regions= --seed= --out=",
@@ -127,6 +135,64 @@ def test_a_version_1_results_folder_opens_and_resumes(tmp_path):
     with (folder / "results.csv").open(encoding="utf-8") as file:
         costs = {row["agent"]: row["cost"] for row in csv.DictReader(file)}
     assert costs == {"greedy": "116848", "neuro-dp": "77688"}
+
+
+@pytest.fixture
+def stored(release, tmp_path, monkeypatch):
+    """Enters a folder with what a release wrote from `recipes`."""
+    with zipfile.ZipFile(FIXTURES / f"{release}.zip") as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    yield json.loads(Path("expected.json").read_text())
+    sys.modules.pop("released", None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("release", "count"), [("b48f0b8", 15), ("d5fc097", 23)])
+def test_every_kind_of_saved_agent_and_dictionary_does_what_it_did(stored, count):
+    found = {}
+    for file in stored:
+        kind, _, name = file.removesuffix(".npz").rpartition(" ")
+        env = (recipes.ENVS | recipes.SCENES)[name]() if kind else None
+        made = getattr(agents, kind).load(file, env) if kind else SparseCode.load(file)
+        found[file] = pytest.approx(recipes.figures(made, env), rel=0.02)
+    assert (found, len(found)) == (stored, count)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        *(("b48f0b8", name) for name in recipes.FOLDERS),
+        *(("d5fc097", name) for name in recipes.FOLDERS | recipes.LATER_FOLDERS),
+    ],
+)
+def test_every_kind_of_results_folder_resumes_with_the_same_figures(stored, name):
+    def figures(file, *columns):
+        with (folder / file).open(encoding="utf-8") as stream:
+            return {tuple(map(row.get, columns)) for row in csv.DictReader(stream)}
+
+    folder, plan = Path(f"results {name}"), (recipes.FOLDERS | recipes.LATER_FOLDERS)[name]
+    tables = [("results.csv", "agent", "representation", "task", "seed", "cost")]
+    tables += [("scores.csv", "agent", "split", "score")] * (name == "suite")
+    before = [figures(*table) for table in tables]
+    benchmark = Benchmark(plan(), out=folder, keep_earlier=True)
+    assert {run.agent for run in benchmark.pending} == (
+        {"stay", "random"} if name == "suite" else set()
+    )
+    assert benchmark.write(report=False) is None
+    assert [figures(*table) for table in tables] == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["d5fc097"])
+def test_visual_v1_is_played_and_scored_as_it_was(stored):
+    runs = [run for run in recipes.on_the_suite() if run.agent in ("lookahead", "released:Agent")]
+    costs = [
+        [(row["task"], row["cost"], row["optimal_cost"]) for row in results.rows()]
+        for results in (Benchmark(runs, out="results suite").results, Benchmark(runs).run())
+    ]
+    assert (costs[0], len(costs[0])) == (costs[1], 30)
 
 
 @pytest.mark.parametrize("definition", ["instance", "class", "property"])

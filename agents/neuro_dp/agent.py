@@ -230,12 +230,13 @@ class NeuroDP(ValuePlanner):
             raise InputError(f"{path} doesn't suit this env: {error}") from error
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
-        own = {"features": agent.source.fingerprint, "rules": agent._core.scenario.rules}
-        for name, description in own.items():
-            if str(saved[name]) != description:
+        # The first release identified an encoder in another way, under the same format version.
+        features = agent.source.fingerprint, agent.source.legacy_fingerprint
+        for name, known in {"features": features, "rules": (agent._core.scenario.rules,)}.items():
+            if str(saved[name]) not in known:
                 raise InputError(
                     f"{path} was trained with other {name} ({saved[name]}) than this env has "
-                    f"({description}). Make the env as it was for training."
+                    f"({known[0]}). Make the env as it was for training."
                 )
         stages = len(saved["weights"])
         if (saved["weights"].shape, saved["offsets"].shape) != (
