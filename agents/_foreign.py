@@ -23,12 +23,11 @@ class Predictor:
     def __init__(self, model: Any) -> None:
         self._model, self._normalizer = model, _normalizer_of(model)
         self._predict = getattr(model, "predict", model)
-        parameters = (
-            inspect.signature(self._predict).parameters if self._predict is not model else {}
-        )
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        names = "state", "episode_start", "deterministic"
-        self._keywords = [name for name in names if takes_any or name in parameters]
+        parameters = [*inspect.signature(self._predict).parameters.values()]
+        named = [each.name for each in parameters[1:]]
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        offered = ("state", "episode_start", "deterministic") if hasattr(model, "predict") else ()
+        self._keywords = [name for name in offered if takes_any or name in named]
         self._has_worked = False
         self.start_episode()
 

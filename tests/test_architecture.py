@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import inspect
 from pathlib import Path
@@ -29,6 +30,21 @@ RANKS |= {
     "agents.cli": 24,
     "benchmarks": 25,
 }
+# The same for the parts of agents.bench, from planning through running and scoring to reporting.
+BENCH_LAYERS = [
+    ["tasks", "records", "statistics", "meters", "isolation", "registry"],
+    ["_planning"],
+    ["runs", "_running"],
+    ["running", "store"],
+    ["processes", "cluster"],
+    ["results"],
+    ["_scoring"],
+    ["table", "plots"],
+    ["_reporting"],
+    ["report"],
+    ["benchmark"],
+    ["__init__"],
+]
 PUBLIC_PACKAGES = [
     "agents",
     "agents.bench",
@@ -50,19 +66,43 @@ def imports(path):
         if isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"
             yield node.module
+            for alias in node.names:
+                if (ROOT / node.module.replace(".", "/") / f"{alias.name}.py").exists():
+                    yield f"{node.module}.{alias.name}"
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("package", ["dragonfly_env", "agents"])
-def test_imports_run_one_way(package):
-    edges = [
+@pytest.fixture(scope="module")
+def edges():
+    """Each module of the two packages with each module that it imports, even within a function."""
+    found = [
         (".".join(path.relative_to(ROOT).with_suffix("").parts), imported)
+        for package in ("dragonfly_env", "agents")
         for path in (ROOT / package).rglob("*.py")
         for imported in imports(path)
     ]
-    assert len(edges) > 100
+    assert len(found) > 1000
+    return found
+
+
+def test_imports_run_one_way(edges):
     assert [edge for edge in edges if rank(edge[1]) > rank(edge[0])] == []
+
+
+def test_imports_run_one_way_within_the_benchmark(edges):
+    ranks = {f"agents.bench.{name}": r for r, layer in enumerate(BENCH_LAYERS) for name in layer}
+    inside = [edge for edge in edges if all(name.startswith("agents.bench.") for name in edge)]
+    parts = [[".".join(name.split(".")[:3]) for name in edge] for edge in inside]
+    assert {name for edge in parts for name in edge} == set(ranks)
+    assert [edge for edge in parts if ranks[edge[1]] > ranks[edge[0]]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle(edges):
+    order = graphlib.TopologicalSorter()
+    for module, imported in edges:
+        order.add(module, imported)
+    order.prepare()  # It raises CycleError, which lists the circle.
 
 
 def test_every_part_of_the_library_has_a_layer():

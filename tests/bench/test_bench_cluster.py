@@ -76,8 +76,9 @@ def cluster(tmp_path_factory, start, wait_for):
     assert not (home / "strays.txt").exists()
 
 
+@pytest.mark.slow
 def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
-    cluster, bench, clip, write_module, wait_for, untimed, monkeypatch
+    cluster, bench, clip, write_module, wait_for, untimed, monkeypatch, no_report
 ):
     address, workers, home = cluster("first", "second")
     write_module("helper", "ACTIONS = [4, 3, 2, 1, 0]")
@@ -109,6 +110,25 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     assert untimed("here") == untimed("jobs") == untimed("dask")
 
 
+@pytest.mark.slow
+def test_an_adaptive_cluster_is_asked_for_workers(cluster, bench, clip, wait_for):
+    from distributed import Client
+
+    address, *_ = cluster()
+
+    def start_a_worker_once_it_is_wanted():
+        with Client(address, set_as_default=False) as client:
+            try:
+                return wait_for(lambda: client.sync(client.scheduler.adaptive_target))
+            finally:
+                cluster("late")
+
+    with ThreadPoolExecutor(1) as adaptive:
+        wanted = adaptive.submit(start_a_worker_once_it_is_wanted)
+        assert bench(*clip, "--agents", "greedy", "--scheduler", address).status == 0
+        assert wanted.result() == 1
+
+
 def test_a_task_that_is_sent_needs_no_file(clip):
     frames = np.load("clip.npy")
     (named,) = clip_tasks("clip.npy", "track.txt", region_size=10)
@@ -133,7 +153,10 @@ def test_a_built_in_task_is_sent_as_its_background_alone(clip):
     )
 
 
-def test_a_run_that_kills_its_workers_fails_alone(clip, write_module, cluster, bench, read_rows):
+@pytest.mark.slow
+def test_a_run_that_kills_its_workers_fails_alone(
+    clip, write_module, cluster, bench, read_rows, no_report
+):
     source = """
         import os
         from agents import Greedy

@@ -12,6 +12,8 @@ from agents.bench.registry import IMAGES
 from agents.cli import main
 from dragonfly_env import load_task
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 
 def test_by_default_the_planners_run_once_and_neuro_dp_on_each_image(bench, clip, read_rows):
     ended = bench(*clip, "--out", "out")

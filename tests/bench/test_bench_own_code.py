@@ -4,10 +4,13 @@ import shutil
 import sys
 
 import numpy as np
+import pytest
 
 from agents.bench import Benchmark, clip_tasks, sweep
 from dragonfly_env import frame_cache
 from dragonfly_env.codes import GaborCode
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def test_the_example_agent_learns_the_optimum_and_gets_a_curve(bench, clip, checkout, read_rows):

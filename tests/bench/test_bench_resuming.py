@@ -1,8 +1,11 @@
+import importlib
 import json
 import os
 import signal
 import subprocess
 import sys
+import textwrap
+import types
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ import psutil
 import pytest
 
 from agents.bench import Benchmark, clip_tasks, sweep
+from dragonfly_env import InputError
 
 ENCODER = "def encode(regions):\n    return regions[:, {row}]\n"
 AGENT = """
@@ -72,7 +76,7 @@ def test_other_settings_reuse_nothing(finished, change):
     assert pending(**change) == 1
 
 
-@pytest.mark.parametrize("edited", ["pixel", "track", "encoder", "agent"])
+@pytest.mark.parametrize("edited", ["pixel", "track", "encoder", "agent", "fingerprint"])
 def test_edited_files_reuse_and_overwrite_nothing(finished, write_module, edited):
     before = finished.read_bytes()
     if edited == "pixel":
@@ -83,11 +87,87 @@ def test_edited_files_reuse_and_overwrite_nothing(finished, write_module, edited
         Path("track.txt").write_text(Path("track.txt").read_text().replace("45,45", "45,46"))
     elif edited == "encoder":
         write_module("features", ENCODER.format(row=1))
+    elif edited == "fingerprint":
+        sys.modules["mine"].Agent.fingerprint = "other weights"
     else:
         write_module("mine", AGENT.format(action=3))
     assert pending() == 1
     Benchmark(runs_of(), out="out").run()
     assert (len(list(Path("out/runs").iterdir())), finished.read_bytes()) == (2, before)
+
+
+EDITABLE = """
+STEP = 1
+calls = 0
+
+class Agent:
+    reach = 2
+
+    def __init__(self, env, first=3, *, last=5):
+        global calls
+        calls += 1
+
+    def act(self, observation, info):
+        return 4
+"""
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize("edit", ["= 1", "= 2", "=3", "=5", "return 4"])
+def test_a_module_that_was_edited_since_its_import_is_refused_until_it_is_reloaded(
+    clip, write_module, monkeypatch, edit, is_known
+):
+    def key():
+        return runs_of(representations=None)[0].key
+
+    write_module("mine", EDITABLE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    module = importlib.import_module("mine")
+    module.Agent(None)
+    before = is_known and key()
+    Path("mine.py").write_text(EDITABLE.replace(edit, edit[:-1] + "0", 1))
+    with pytest.raises(InputError, match=r"importlib.reload\(mine\)"):
+        key()
+    importlib.reload(module)
+    assert key() != before
+
+
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_an_edit_during_a_benchmark_never_runs_under_the_old_key(clip, write_module, jobs):
+    write_module("mine", AGENT.format(action=4))
+    benchmark = Benchmark(runs_of(representations=None))
+    Path("mine.py").write_text(AGENT.format(action=1))
+    results = benchmark.run(jobs=jobs)
+    if jobs == 1:
+        assert [row["actions"] for row in results.rows()] == [[4] * 10]
+    else:
+        ((_, failure),) = results.failed
+        assert "mine:Agent has changed since the benchmark began" in failure.message
+
+
+def test_a_class_in_a_notebooks_cell_is_keyed_by_its_code(clip, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cell", cell := types.ModuleType("cell"))
+
+    def key(action):
+        exec(AGENT.format(action=action), vars(cell))
+        return runs_of(agents=["cell:Agent"], representations=None)[0].key
+
+    assert key(4) == key(4) != key(3)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        "def __init__(self, env):\n    self.fingerprint = 'weights 3'",
+        "def __init__(self, env):\n    vars(self).update(fingerprint='weights 3')",
+        "@property\ndef fingerprint(self):\n    return 'weights 3'",
+    ],
+)
+def test_a_fingerprint_that_the_key_cant_cover_is_refused(bench, clip, write_module, member):
+    write_module("mine", AGENT.format(action=4) + textwrap.indent(member, "    "))
+    ended = bench(*clip, "--agents", "mine:Agent")
+    assert ended.status != 0
+    assert "not in __init__, and not as a property" in ended.out + ended.err
 
 
 def test_other_hyperparameters_reuse_nothing(clip, monkeypatch):
@@ -98,7 +178,7 @@ def test_other_hyperparameters_reuse_nothing(clip, monkeypatch):
     assert runs_of(agents=["ppo"], representations=None)[0].key != before.key
 
 
-def test_the_tables_of_other_runs_are_shelved(bench, clip, read_rows):
+def test_the_tables_of_other_runs_are_shelved(bench, clip, read_rows, no_report):
     bench(*clip, "--agents", "greedy", "--out", "out")
     assert "moved" not in bench(*clip, "--agents", "greedy,rollout", "--out", "out").out
     before = Path("out/results.csv").read_bytes()
@@ -107,7 +187,7 @@ def test_the_tables_of_other_runs_are_shelved(bench, clip, read_rows):
     assert [row["agent"] for row in read_rows()] == ["exact-dp"]
 
 
-def test_a_users_own_results_file_is_not_overwritten(bench, clip):
+def test_a_users_own_results_file_is_not_overwritten(bench, clip, no_report):
     Path("results.csv").write_text("mine")
     bench(*clip, "--agents", "greedy", "--out", ".")
     assert Path("earlier/1/results.csv").read_text() == "mine"
@@ -121,8 +201,9 @@ def test_a_users_own_results_file_is_not_overwritten(bench, clip):
         ("os._exit(3)", 2, "its process died"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_is_reported_and_the_rest_go_on(
-    bench, clip, write_module, read_rows, fault, jobs, message
+    bench, clip, write_module, read_rows, no_plots, fault, jobs, message
 ):
     source = f"""
         import os, sys
@@ -151,9 +232,10 @@ def test_a_failure_is_reported_and_the_rest_go_on(
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "jobs"), [("SIGINT", 1), ("SIGINT", 2), ("SIGKILL", 2)])
 def test_a_stopped_command_leaves_no_worker_and_resumes(
-    bench, clip, write_module, start, wait_for, read_rows, stop, jobs
+    bench, clip, write_module, start, wait_for, read_rows, no_report, stop, jobs
 ):
     write_module("stalling", STALLING)
     Path("stall").touch()

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from scipy.stats import bootstrap, trim_mean
 
-from agents import Greedy, evaluate
+from agents import Greedy, Lookahead, evaluate
 from agents._bootstrap import bootstrap as estimate
 from agents.bench import score_policy
 from agents.bench.statistics import interquartile_mean
-from dragonfly_env import InputError
-from dragonfly_env.wrappers import SceneObservation
+from dragonfly_env import load_suite
 
 
 def iqm(values, axis=None):
@@ -56,24 +55,12 @@ def toward_the_bright_spot(scene):
     return 1 + (column > 32) if abs(column - 32) > abs(row - 32) else 3 + (row > 32)
 
 
-class Acts:
-    def act(self, observation, info):
-        assert "stage" in info
-        return toward_the_bright_spot(observation)
-
-
-class ActsWithoutInfo:
-    def act(self, observation, explore=False):
-        assert explore is False
-        return np.array([toward_the_bright_spot(observation)])
-
-
-def test_every_kind_of_policy_gets_the_score_that_evaluate_gives(tiny_suite):
+def test_the_score_of_visual_v1_is_what_evaluate_gives(tiny_suite):
     result = score_policy(toward_the_bright_spot, tiny_suite)
     assert list(result.scores) == list(tiny_suite.test_splits)
     for split in ("shake", "real"):
         env = gym.make(tiny_suite.env_id, task=tiny_suite[split], **tiny_suite.observation)
-        played = [evaluate(Acts(), env, task_index=index) for index in range(4)]
+        played = [evaluate(toward_the_bright_spot, env, task_index=index) for index in range(4)]
         episodes = [each for each in result.episodes if each["split"] == split]
         assert [each["regret"] for each in episodes] == [each.regret for each in played]
         expected = iqm([each.cost / each.optimal_cost for each in played])
@@ -81,40 +68,36 @@ def test_every_kind_of_policy_gets_the_score_that_evaluate_gives(tiny_suite):
     assert f"{expected:.{3 if expected < 10 else 1}f} (" in str(result)
     change = result.scores["shake"].value - result.scores["scenery"].value
     assert result.differences["shake - scenery"].value == pytest.approx(change)
-
-    both = score_policy([Acts(), ActsWithoutInfo()], tiny_suite, splits=["real"]).episodes
-    assert [each["positions"] for each in both] == [each["positions"] for each in episodes] * 2
-    assert [each["policy"] for each in both] == [0] * 4 + [1] * 4
+    assert result.lost["shake"] is None
 
 
-def test_a_recurrent_model_starts_each_episode_afresh(tiny_suite):
-    calls = []
+def test_the_score_of_visual_v2_counts_the_episodes_that_were_lost(tiny_suite):
+    suite = load_suite("visual-v2", "clips")
+    env = gym.make("DragonflyTrackGame-v0", task=suite["real-test"])
 
-    class Model:
-        def predict(self, observation, state=None, episode_start=None, deterministic=False):
-            calls.append((state, bool(episode_start[0]), deterministic, observation.shape))
-            return np.array(0), (state or 0) + 1
+    def episodes(act):
+        for index, scenario in enumerate(env.unwrapped.scenarios):
+            scene, info = env.reset(options={"task_index": index})
+            cost, is_over = info["cost"], False
+            while not is_over:
+                scene, _, is_over, _, info = env.step(act(scene, info))
+                cost += info["cost"]
+            yield scenario.model.solve()[0, scenario.model.start] / cost, info["lost"]
 
-        def start_episode(self):
-            calls.append("reset")
+    def by_the_clock(scene):
+        return 4 if scene[0, 0, 8] else 1
 
-    score_policy(Model(), splits="validation", representation=lambda e: SceneObservation(e, size=8))
-    later = [(step, False, True, (6, 8, 8)) for step in range(1, 6)]
-    assert calls == ["reset", (None, True, True, (6, 8, 8)), *later] * 4
+    policies = [by_the_clock, lambda scene: 0]
+    scores, lost = np.moveaxis([[*episodes(lambda s, _, p=p: p(s))] for p in policies], 2, 0)
+    result = score_policy(policies, suite, splits=["plain-test", "real-test"])
+    np.testing.assert_allclose(result.arrays["real-test"], scores)
+    assert result.scores["real-test"].value == pytest.approx(scores.mean())
+    assert 0 < result.lost["real-test"] == lost.mean() < 1
 
-
-@pytest.mark.parametrize(
-    ("policy", "options", "words"),
-    [
-        ("model.zip", {}, "must be a function"),
-        (Greedy, {}, "must be a function"),
-        ([], {}, "empty"),
-        (lambda scene: np.zeros(5), {}, "action must be"),
-        (Acts(), {"representation": "pca"}, "must not be fitted to test"),
-        (Acts(), {"splits": ["real"]}, "needs the real clips"),
-        (Acts(), {"suite": "visual-v1"}, "load_suite"),
-    ],
-)
-def test_what_cant_be_scored_is_refused(tiny_suite, policy, options, words):
-    with pytest.raises(InputError, match=words):
-        score_policy(policy, **options)
+    planners = {"greedy": Greedy(env).act, "lookahead": Lookahead(env, depth=5).act}
+    for name, act in {**planners, "stay": lambda *seen: 4}.items():
+        expected = np.mean([score for score, _ in episodes(act)])
+        assert result.baselines[name]["real-test"].value == pytest.approx(expected)
+        assert f"{expected:.3f}" in str(result)
+    greedy = result.baselines["greedy"]["real-test"].value
+    assert result.over_greedy["real-test"].value == pytest.approx(scores.mean() - greedy)

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import trim_mean
 
 from agents import Lookahead, evaluate
-from agents.bench import Benchmark, suite_sweep
-from dragonfly_env import InputError
+from agents.bench import Benchmark, score_policy, suite_sweep
+from dragonfly_env import InputError, load_suite
 
 MARKS = ["exact-dp", "lookahead", "greedy", "constant-velocity", "stay", "random"]
 SUITE = ["--suite", "visual-v1", "--out", "out"]
@@ -28,6 +28,25 @@ AGENT = """
         def act(self, observation, info):
             return self.action
 """
+TOY = """
+    import numpy as np
+    from dragonfly_env import Suite, Task
+    from dragonfly_env.suite import Score, Split
+
+    def walk(steps):
+        targets = [(5 + 10 * min(stage, steps), 5) for stage in range(4)]
+        return Task(np.zeros((4, 10, 50), np.uint8), targets, region_size=10)
+
+    class Toy(Suite):
+        name, representation, baselines = "toy-v1", "pixels", ("greedy",)
+        env_id, observation = "DragonflyTrackPixels-v0", {"distance": "absolute", "flatten": True}
+        splits = {
+            "learn": Split("train", "flat", tasks=[walk(0)]),
+            "exam": Split("test", "flat", tasks=[walk(1), walk(2), walk(3)]),
+        }
+        score = Score(lambda cost, optimum: cost - optimum, np.max, "the worst regret", False)
+        budgets = {"env_steps": 12}
+"""
 
 
 @pytest.fixture
@@ -37,7 +56,7 @@ def trained(tiny_suite, write_module):
 
 
 def test_an_agent_trains_once_and_is_scored_on_every_split(
-    bench, trained, read_rows, tiny_suite, no_plots
+    bench, trained, read_rows, tiny_suite, no_report
 ):
     ended = bench(*SUITE, "--data", "clips", "--agents", "_mine:Agent")
     assert ended.status == 0, ended
@@ -60,6 +79,95 @@ def test_an_agent_trains_once_and_is_scored_on_every_split(
     scores = {(row["agent"], row["split"]): row["score"] for row in read_rows("out/scores.csv")}
     assert float(scores["_mine:Agent", "real"]) == pytest.approx(score)
     assert f"{score:.{3 if score < 10 else 1}f}" in ended.out
+    methods = [read_rows(f"out/{name}.csv")[-1]["method"] for name in ("scores", "summary")]
+    assert ("over tasks and seeds" in methods[0], "over seeds only" in methods[1]) == (True, True)
+
+
+def test_a_suite_is_one_class_with_an_observation_and_a_score_of_its_own(
+    bench, write_module, tmp_path, monkeypatch, read_rows, no_report
+):
+    monkeypatch.chdir(tmp_path)
+    write_module("_mine", AGENT)
+    write_module("_toy", TOY)
+    flags = ["--agents", "_mine:Agent", "--agent-option", "action=4", "--out", "out"]
+    ended = bench("--suite", "_toy:Toy", *flags)
+    assert "toy-v1. A score is the worst regret" in ended.out
+    assert Path("trained.txt").read_text() == "4 12 1 100\n"
+    # Standing still, against a target that walks three steps: 10 + 20 + 30.
+    scores = [(r["agent"], r["score"]) for r in read_rows("out/scores.csv") if r["split"] == "exam"]
+    assert scores == [("greedy", "0"), ("_mine:Agent", "60")]
+    result = score_policy(lambda pixels: len(pixels) // 25, __import__("_toy").Toy())
+    assert result.arrays["exam"].tolist() == [[30, 50, 60]]
+
+
+def test_a_suite_that_was_changed_doesnt_keep_its_name(tiny_suite):
+    tiny_suite.observation = {**tiny_suite.observation, "size": 8}
+    assert suite_sweep(tiny_suite, splits=["shake"])[0].suite == "visual-v1 (modified)"
+
+
+@pytest.mark.parametrize(
+    ("train_on", "steps", "tasks"), [(None, 100_000, 4), (["real", "Blank"], 400_000, 8)]
+)
+def test_the_game_is_trained_on_for_its_looks_budget(trained, train_on, steps, tasks):
+    suite = load_suite("visual-v2", "clips")
+    run = suite_sweep(suite, agents=["_mine:Agent"], train_on=train_on)[-1]
+    assert (run.settings["steps"], len(run.train), run.env.id) == (steps, tasks, suite.env_id)
+    assert [*dict.fromkeys(named.split for named in run.test)] == [*suite.test_splits]
+
+
+def test_what_an_agent_declares_counts_and_is_shown(trained, write_module):
+    declared = """
+    class Told(Agent):
+        append = "state"
+
+    class Choosy(Agent):
+        representations = ("noise", "motion")
+    """
+    write_module("_mine", AGENT + declared)
+    agents = ["_mine:Told", "_mine:Choosy", "rollout"]
+    runs = suite_sweep(load_suite(), agents=agents, splits=["shake"], options={"action": 2})
+    assert [*dict.fromkeys(run.row for run in runs)][len(MARKS) :] == [
+        ("_mine:Told", "scene", "plain", "action=2, with the state"),
+        ("_mine:Choosy", "noise", "plain", "action=2"),
+        ("_mine:Choosy", "motion", "plain", "action=2"),
+        ("rollout", "none", "", ""),
+    ]
+
+
+def test_a_row_never_mixes_two_versions_or_counts_a_task_twice(
+    bench, trained, read_rows, write_module, no_report
+):
+    def splits_after(splits):
+        bench(*SUITE, "--agents", "_mine:Agent", "--representations", "state", "--splits", splits)
+        scored = [row["split"] for row in read_rows("out/scores.csv") if row["trained_on"]]
+        return scored[1:], sum(bool(row["trained_on"]) for row in read_rows())
+
+    splits_after("scenery,shake")
+    assert splits_after("scenery") == (["scenery", "shake", "shake - scenery"], 8)
+    write_module("_mine", AGENT + "    # Edited.")
+    assert splits_after("shake") == (["shake"], 4)
+
+
+def test_a_trial_is_marked_and_drops_no_row_for_good(bench, trained, read_rows, no_report):
+    def rows():
+        return {(row["suite"], row["agent"]) for row in read_rows("out/scores.csv")}
+
+    bench(*SUITE, "--splits", "shake", "--agents", "_mine:Agent", "--representations", "state")
+    full = rows()
+    bench(*SUITE, "--quick")
+    assert rows() == {("visual-v1 (quick trial)", agent) for agent in MARKS}
+    bench(*SUITE, "--splits", "shake")
+    assert rows() == full > {("visual-v1", "_mine:Agent")}
+    assert len(trained()) == 1
+
+
+@pytest.mark.parametrize("agents", ["_stopped:make", "rollout,_stopped:make"])
+def test_ctrl_c_leaves_the_folder_a_report(bench, tiny_suite, write_module, no_report, agents):
+    write_module("_stopped", "def make(env):\n    raise KeyboardInterrupt")
+    bench(*SUITE, "--splits", "shake")
+    assert bench(*SUITE, "--splits", "shake", "--agents", agents).status == 130
+    # The stand-in for the report holds the number of runs.
+    assert int(Path("out/report.html").read_text()) == len(MARKS) + 2 * ("rollout" in agents)
 
 
 def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
@@ -102,6 +210,10 @@ def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
         ([*SUITE, "--splits", "train"], "can't score on 'train'"),
         ([*SUITE, "--tasks", "3", "--preview", "9"], "--tasks, --preview can't be given"),
         ([*SUITE, "--env-option", "slip=0.1"], "--env-option can't be given"),
+        ([*SUITE, "--agents", "fitted-q", "--agent-option", "ridg=1"], "ridg is not an option"),
+        ([*SUITE, "--agents", "random", "--agent-option", "seed=1"], "gives each agent its seed"),
+        (["--suite", "visual-v2", "--steps", 100_001], "at most 100,000 env steps on blank"),
+        (["--suite", "math:pi"], "must be a subclass of dragonfly_env.Suite"),
         (["--suite", "visual-v9"], "visual-v1"),
         (["--train-on", "shake"], "can only be given with --suite"),
     ],

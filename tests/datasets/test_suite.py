@@ -1,9 +1,11 @@
-"""Published scores depend on the digests here. A change to a task takes a new name: `visual-v2`."""
+"""Published scores depend on the digests here. A change to a task takes a new suite name."""
 
 import json
 import pickle
+from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 from agents import Greedy, Lookahead, evaluate
@@ -19,6 +21,13 @@ PINNED = {
     "distractors": (100, "e8981acf20e630ac7723abacadf34aec"),
     "shake": (100, "43af5e008993257dee5dadc0d3c3bc32"),
 }
+PINNED_V2 = {
+    "blank": "373e42aa414eb1572e774c3160c1924e",
+    "plain": "9a39496281e16dbb0a10b481d21def2c",
+    "distractors": "ae205901b882c39b2225539757908b3a",
+    "shake": "4b12a3484920277e4a99610db84ea202",
+    "wild": "6f8504c18552bf719778935c5f0f8b79",
+}
 PINNED_MANIFEST = "5755c23180f39dcbcd7bc6648692a30a"
 # One clip with a single object, and one whose boxes are linked into several.
 SAMPLE_CLIPS = ("V_BIRD_021", "V_DRONE_045")
@@ -30,6 +39,7 @@ def suite():
     return load_suite("visual-v1")
 
 
+@pytest.mark.slow
 def test_the_builtin_tasks_are_pinned(suite):
     found = {name: (len(ts), digest([task.key for task in ts])) for name, ts in suite.items()}
     assert found == PINNED
@@ -39,6 +49,32 @@ def test_the_builtin_tasks_are_pinned(suite):
     assert suite["shake"][47] == Task.builtin(2047, scenery=207, **suite.looks["shake"])
 
 
+@pytest.mark.slow
+def test_the_tasks_of_visual_v2_are_pinned(suite):
+    game = load_suite("visual-v2")
+    roles = "train", "validation", "test"
+    found = {
+        look: digest([t.key for r in roles for t in game[f"{look}-{r}"]]) for look in game.looks
+    }
+    assert (found, len(game)) == (PINNED_V2, 15)
+    assert (game["plain-train"], game["shake-test"]) == (suite["train"], suite["shake"])
+    assert game["wild-test"][47] == Task.builtin(2047, scenery=207, distractors=3, shake=0.25)
+    assert game["blank-validation"][13] == Task.builtin(1013, scenery=103, clutter=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("look", PINNED_V2)
+def test_one_scene_of_each_look_is_pinned(look):
+    """OpenCV's versions draw a few pixels differently."""
+    game = load_suite("visual-v2")
+    env = gym.make(game.env_id, task=game[f"{look}-test"][0], **game.observation)
+    scene, _ = env.reset(options={"stage": 1})
+    with np.load(Path(__file__).parents[1] / "fixtures" / "visual-v2.npz") as pinned:
+        errors = np.abs(scene[[0, 5]].astype(int) - pinned[look])
+    assert (errors.mean() < 0.2, errors.max() <= 8) == (True, True)
+
+
+@pytest.mark.slow
 def test_paired_splits_share_their_flights_and_no_others_do(suite):
     flights = {name: [task.targets.tobytes() for task in tasks] for name, tasks in suite.items()}
     assert all(flights[name] == flights["flights"] for name in suite.paired_splits)
@@ -85,6 +121,7 @@ def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
     assert neighbors <= {("V_BIRD_", 23), ("V_DRONE_", 26), ("V_DRONE_", 53), ("V_HELICOPTER_", 18)}
 
 
+@pytest.mark.slow
 def test_real_tasks_are_built_as_pinned(data, monkeypatch):
     pytest.importorskip("matio")
     manifest = _real._manifest()
@@ -93,6 +130,7 @@ def test_real_tasks_are_built_as_pinned(data, monkeypatch):
     tasks = suite["real"]
     assert digest([task.key for task in tasks]) == PINNED_SAMPLE
     assert suite.test_splits[-1] == "real"
+    assert load_suite("visual-v2", data / "flights")["real-test"] == tasks
 
     first, stride, stages, region_size = manifest["real"]["V_DRONE_045"]["tasks"][-1]
     options = {"first_frame": first, "stop_frame": first + stride * stages, "frame_stride": stride}
@@ -106,6 +144,7 @@ def test_real_tasks_are_built_as_pinned(data, monkeypatch):
         assert greedy.cost > 1.2 * ahead.optimal_cost
 
 
+@pytest.mark.slow
 def test_a_missing_or_altered_file_is_named(data, tmp_path):
     clips = tmp_path / "Data/Video_V"
     clips.mkdir(parents=True)
