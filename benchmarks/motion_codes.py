@@ -136,7 +136,7 @@ def main(
     seeds: Annotated[int, typer.Option(min=1, max=25)] = 3,
     workers: Annotated[int, typer.Option(min=1)] = os.cpu_count() or 1,
 ) -> None:
-    """Print the table of docs/motion.md."""
+    """Print the table of docs/results.md."""
     out.mkdir(parents=True, exist_ok=True)
     suffix = "-real" if data else ""
     files = {

@@ -1,8 +1,8 @@
-"""The tables of region codes in docs/representations.md.
+"""The tables of region codes in docs/results.md.
 
 Run it as `python -m benchmarks.probe_suite [--data DIR]`. Each representation of the region is
-measured, and then serves neuro-DP with its default, incremental solver. For the table of encoders
-of the scene, see `benchmarks.pretrained_encoders`.
+measured, and then serves neuro-DP with its default, incremental solver. For the table of image
+encoders, see `benchmarks.pretrained_encoders`.
 """
 
 import warnings

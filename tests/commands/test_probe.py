@@ -211,6 +211,7 @@ def test_no_code_or_pickle_of_a_model_runs_and_no_weight_is_made_up(command, cli
     own = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
     assert "code of its own" in refusal(model_type="own", auto_map=own)
     assert not (vit.parent / "ran").exists()
+    assert "pickles" in refusal(transformers_weights="adapter_model.bin")
     (vit / "model.safetensors").write_text("cut short")
     assert "can't load it" in refusal()
     (vit / "model.safetensors").unlink()

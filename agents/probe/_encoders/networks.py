@@ -38,7 +38,7 @@ def load_network(name: str) -> Any:
     except ImportError as error:
         raise InputError(f"{_first_sentence(error)} {_EXTRA}") from error
     except Exception as error:  # A damaged or foreign file may raise anything.
-        if "auto_map" in _config_in(folder):
+        if "auto_map" in _json_in(folder / "config.json"):
             raise InputError(
                 "it needs code of its own, which is never run from a hub. If you trust that code, "
                 "load the model in a file of yours, and give it as module:name."
@@ -92,17 +92,22 @@ def _folder_of(name: str) -> Path:
             raise InputError(
                 f"it is no folder, and the model hub didn't give it: {_first_sentence(error)}"
             ) from error
-    if not any(folder.glob("model*.safetensors")):
+    # transformers would follow either file's pointer to weights in any format.
+    shards = _json_in(folder / "model.safetensors.index.json").get("weight_map")
+    whole = _json_in(folder / "config.json").get("transformers_weights") or "model.safetensors"
+    files = [whole, *shards.values()] if isinstance(shards, dict) else [whole]
+    are_safe = all(str(file).endswith(".safetensors") for file in files)
+    if not (are_safe and any(folder.glob("model*.safetensors"))):
         raise InputError(
-            "it has no model.safetensors, and other formats are pickles, which can run code. If "
-            "you trust its files, load the model in a file of yours, and give it as module:name."
+            "its weights aren't in model.safetensors, and other formats are pickles, which can run "
+            "code. If you trust them, load the model in a file of yours, and give module:name."
         )
     return folder
 
 
-def _config_in(folder: Path) -> Any:
+def _json_in(file: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / "config.json").read_bytes()))
+        return dict(json.loads(file.read_bytes()))
     except (OSError, TypeError, ValueError):
         return {}
 
