@@ -17,6 +17,7 @@ nav:
       - datasets.md
       - agents.md
       - motion.md
+      - encoders.md
       - representations.md
       - benchmark.md
       - beyond.md
