@@ -104,6 +104,8 @@ def layout_that_follows(outputs: np.ndarray, layouts: list[Layout]) -> Layout | 
     It is None if, in each layout, many cells change most when the spot is somewhere else.
     """
     squares = (outputs[1:] - outputs[0]).astype(float) ** 2
+    if not squares.any():  # A detector of one color, say. Only tokens need the test's word.
+        return next((each for each in layouts if outputs.ndim != 3 or not each.channels_last), None)
     matches = {}
     for layout in layouts:
         hits, match = _evidence(layout(squares).sum(axis=1))

@@ -100,7 +100,7 @@ def test_torchscript_is_read_unless_it_hides_the_map():
     [
         (lambda x: x.flip(3), "doesn't follow a spot.*Name another layer"),
         (lambda x: x.mT.flatten(2).mT, "doesn't follow a spot"),
-        (lambda x: 0 * x, "doesn't follow a spot"),
+        (lambda x: 0 * x.flatten(2).mT, "doesn't follow a spot"),
         (lambda x: nn.functional.dropout(x, 0.1), "two different outputs"),
         (lambda x: x - x.mean(dim=0), "two different outputs"),
         (lambda x: x / 0, "isn't finite"),
@@ -115,6 +115,9 @@ def test_a_model_that_fails_the_check_is_refused(form, message):
 def test_a_function_is_checked_where_its_output_must_be_a_picture():
     with pytest.raises(InputError, match="doesn't follow a spot"):
         ImageEncoder(np.flipud).for_scene(color=False)
+    dot = np.zeros((1, 3, 8, 8))
+    dot[0, 1, 2, 5] = 1
+    assert ImageEncoder(lambda picture: picture > 0.99)(dot).argmax() == 64 + 2 * 8 + 5
     colors_first = ImageEncoder(lambda picture: np.stack([picture] * 64))
     scenes = np.random.default_rng(0).random((1, 3, 64, 64))
     np.testing.assert_allclose(colors_first(scenes), ImageEncoder(np.abs)(scenes), atol=1e-4)
