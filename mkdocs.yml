@@ -20,6 +20,7 @@ nav:
       - encoders.md
       - representations.md
       - benchmark.md
+      - results-folder.md
       - beyond.md
       - ecosystem.md
   - Results:

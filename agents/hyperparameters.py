@@ -1,4 +1,4 @@
-"""The settings of Stable-Baselines3's learners, in RL Zoo's form. docs/benchmark.md has the tuning.
+"""The settings of Stable-Baselines3's learners, in RL Zoo's form. docs/agents.md describes them.
 
 `lin_3e-3` is a learning rate that falls linearly to 0, and `normalize` goes to `VecNormalize`.
 One key is Dragonfly's own: in training, a reward below `min_reward` is raised to it.
