@@ -5,7 +5,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -71,15 +71,16 @@ def how_to_wrap(model: Any) -> str:
 def evaluation_mode(agent: Any) -> Iterator[None]:
     """Turn off dropout and batch statistics in the agent's torch modules, and restore each one."""
     torch = sys.modules.get("torch")
-    networks = list(_held(agent, torch.nn.Module, _DEPTH)) if torch else []
-    modes = [(part, part.training) for network in networks for part in network.modules()]
-    for network in networks:
-        network.eval()
+    networks = _held(agent, torch.nn.Module, _DEPTH) if torch else ()
+    # Not by eval(), which an exported module refuses. A frozen one has no mode at all.
+    training = [p for network in networks for p in network.modules() if getattr(p, "training", 0)]
+    for part in training:
+        part.training = False
     try:
         yield
     finally:
-        for part, was_training in modes:  # A module comes before its parts.
-            part.train(was_training)
+        for part in training:
+            part.training = True
 
 
 def _held(holder: Any, kind: type, depth: int) -> Iterator[Any]:
@@ -93,9 +94,13 @@ def _held(holder: Any, kind: type, depth: int) -> Iterator[Any]:
     if inspect.ismethod(holder):
         parts = [holder.__self__]
     elif inspect.isfunction(holder):
-        variables = inspect.getclosurevars(holder)
-        parts = [*variables.nonlocals.values(), *variables.globals.values()]
-        parts += holder.__defaults__ or ()
+        parts = [
+            *map(holder.__globals__.get, holder.__code__.co_names),
+            *(holder.__defaults__ or ()),
+        ]
+        for cell in holder.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                parts.append(cell.cell_contents)
     elif isinstance(holder, functools.partial):
         parts = [holder.func, *holder.args, *holder.keywords.values()]
     elif isinstance(holder, list | tuple | dict):

@@ -86,6 +86,11 @@ class Representation:
         fitting = partial(_fit_on_scene, fit, framing)
         return cls(wrap, ("append",), fitting, _SCENE_PREVIEW, Sight.SCENE)
 
+    @property
+    def shows_scene(self) -> bool:
+        """Whether it shows the scene, or features of it."""
+        return (self.kind or Sight.of(self.wrap(gym.make("DragonflyTrack-v0")))) is Sight.SCENE
+
     def __call__(self, env: gym.Env, **options: Any) -> gym.Env:
         if self.fit is not None:
             fitted = self.fit(env, options.pop("seed", 0))

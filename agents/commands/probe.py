@@ -172,8 +172,7 @@ def probe(
 
 
 def _shows_scene(name: str) -> bool:
-    """Only representations of the scene ask for a preview."""
-    return name.lower() == NO_MODEL or find_representation(name).preview is not None
+    return name.lower() == NO_MODEL or find_representation(name).shows_scene
 
 
 def _controls(names: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import dis
 import inspect
 import sys
+from itertools import pairwise
 from types import CodeType
 from typing import Any
 
@@ -60,7 +61,8 @@ def _fingerprint(name: str, own: Any) -> Any:
     fingerprint = getattr(own, "fingerprint", None)
     steps = (step for function in _functions(own) for step in dis.get_instructions(function))
     is_set_later = isinstance(own, type) and any(
-        (step.opname, step.argval) == ("STORE_ATTR", "fingerprint") for step in steps
+        (load.argval, store.opname, store.argval) == ("self", "STORE_ATTR", "fingerprint")
+        for load, store in pairwise(steps)
     )
     # A property or a method would be digested by its address.
     if is_set_later or " at 0x" in repr(fingerprint):

@@ -10,7 +10,7 @@ from agents.bench._planning.plan import Plan, options_by_agent, tidy
 from agents.bench._planning.run import Run
 from agents.bench.registry import Entry, find_agent
 from agents.bench.tasks import NamedTask
-from agents.representations import REPRESENTATIONS, Sight, find_representation
+from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of
 from dragonfly_env.suite import Suite
@@ -176,7 +176,7 @@ def _representations(entry: Entry, asked: list[str] | None, suite: Suite) -> Seq
         return [NO_FEATURES]
     if asked or entry.suite_representations:
         return asked or entry.suite_representations
-    own = [name for name in entry.representations if find_representation(name).kind is Sight.SCENE]
+    own = [name for name in entry.representations if find_representation(name).shows_scene]
     return own or [suite.representation]
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def with_reference(results: Results) -> list[Standing]:
                 trained_on,
                 ", ".join(filter(None, [variant, "reference"])),
             )
-            rows.append(Standing(names, row.splits, row.given))
+            rows.append(replace(row, names=names))
     return rows
 
 

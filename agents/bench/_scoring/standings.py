@@ -79,6 +79,7 @@ class Standing:
     """
 
     names: Names
+    suite: Suite
     splits: Mapping[str, SplitScore]
     given: str = ""
     group: Group | None = field(default=None, repr=False)
@@ -94,13 +95,12 @@ class Standing:
         splits = {
             name: SplitScore(suite, dict(played[name])) for name in suite.splits if name in played
         }
-        return cls(names, splits, **more)
+        return cls(names, suite, splits, **more)
 
     @cached_property
     def differences(self) -> dict[str, Estimate]:
         """The paired difference for each of the suite's pairs that it has, as `shake - scenery`."""
-        splits = self.splits
-        pairs = (pair for split in [*splits.values()][:1] for pair in split.suite.pairs)
+        splits, pairs = self.splits, self.suite.pairs
         found = {f"{a} - {b}": splits[a].minus(splits[b]) for a, b in pairs if {a, b} <= {*splits}}
         return {pair: estimate for pair, estimate in found.items() if estimate}
 

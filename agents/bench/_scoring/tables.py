@@ -99,9 +99,7 @@ def meaning(title: str, suite: Suite) -> str:
 
 def score_table(rows: Sequence[Standing]) -> Table:
     """Agents by splits, with what each learner spent."""
-    order = [
-        name for row in rows[:1] for own in [*row.splits.values()][:1] for name in own.suite.splits
-    ]
+    order = list(rows[0].suite.splits) if rows else []
     lines = []
     for place, row in enumerate(rows):
         scores = [cell(row.splits[name].score) if name in row.splits else Cell() for name in order]
