@@ -62,10 +62,13 @@ validation:
 theme:
   name: material
   font: false # The pages load nothing from other sites.
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  # With a page's contents in the left column, its tables have the rest of the width.
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
+
+extra_css: [tables.css]
 
 markdown_extensions:
   - pymdownx.highlight

@@ -11,6 +11,8 @@ from mkdocs.structure.pages import Page
 ROOT = Path(__file__).parents[1]
 # Code is matched too, so that it can be left alone: `table[i](x)` is not a link.
 CODE_OR_LINK = re.compile(r"(?ms)^```.*?^```|`[^`]*`|(?<=\]\()(?!\w+:)(?P<path>[^)#\s]+)")
+TABLE = re.compile(r"(?s)<table>.*?</table>")
+TAG_OR_HYPHENATED = re.compile(r"<[^>]*>|(?P<word>[^\s<]*[-–/][^\s<]*)")
 IMAGES = {".gif", ".jpg", ".png", ".svg", ".webp"}
 
 
@@ -44,6 +46,15 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
         return posixpath.relpath(_uri(_target(page.file, match["path"])), folder)
 
     return CODE_OR_LINK.sub(relink, markdown)
+
+
+def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    """Keep a table's names and intervals whole. A browser would break them at any hyphen."""
+
+    def keep_whole(match: re.Match[str]) -> str:
+        return f'<span class="word">{match[0]}</span>' if match["word"] else match[0]
+
+    return TABLE.sub(lambda table: TAG_OR_HYPHENATED.sub(keep_whole, table[0]), html)
 
 
 def _target(page: File, link: str) -> PurePosixPath:
