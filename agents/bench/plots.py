@@ -21,6 +21,7 @@ _AXIS_LABELS = {
 _COLORS = (
     *("#d62728", "#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#17becf", "#e377c2", "#8c564b"),
     *("#bcbd22", "#7f7f7f", "#393b79", "#e7ba52", "#006d5b", "#ad494a", "#6b6ecf", "#000000"),
+    *("#c51b8a", "#66c2a5", "#a6611a", "#74a9cf", "#637939", "#fb8072", "#54278f", "#7fbc41"),
 )
 _MARKERS = "osD^v<>PX*h"
 
@@ -72,7 +73,12 @@ def plot_regret(axes: Axes, groups: Sequence[Group], against: str) -> None:
     axes.set_yticks([0, *(foot * 10.0 ** np.arange(decades + 1))])
     axes.set_ylim(-foot / 4, 2 * most)
     if against != "steps":
+        # Whole decades, since a shorter axis would have labels at its crowded minor ticks.
         axes.set_xscale("log")
+        low, high = np.log10(axes.get_xlim())
+        axes.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
+        axes.locator_params(axis="x", numticks=6)
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
     elif any(group.estimates["steps"].value for group in groups):
         axes.set_xlim(left=0)
         axes.locator_params(axis="x", nbins=5)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from agents.bench._planning.run import label
-from agents.bench._reporting.films import data_url, films
-from agents.bench._reporting.losses import episodes_by_split, loss_view
+from agents.bench._reporting.films import films
+from agents.bench._reporting.pictures import data_url
+from agents.bench._reporting.rows import FLOORS, Row, rows_of
+from agents.bench._reporting.splits import pick_episodes, split_view
 from agents.bench._scoring import tables
 from agents.bench._scoring.reference import with_reference
-from agents.bench._scoring.standings import Names
 from agents.bench.results import (
     CURVE_COLUMNS,
     RESULT_COLUMNS,
@@ -52,20 +53,18 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
     """`report.html`, and its plots as PDF. At least one run must have finished.
 
     Args:
-        animate: the names of the tasks to animate. By default a few are chosen.
+        animate: the names of the tasks whose films have footage. By default a few are chosen.
     """
     import jinja2
 
-    # A published row has no runs. Those rows come last, so a place means the same in both lists.
     scored, suite = with_reference(results), results.protocol
-    groups = [row.group for row in scored if row.group] or results.groups()
+    rows = rows_of(results, scored)
+    # Published rows have no runs. They come last, so a place means the same in both lists.
+    groups = [row.group for row in rows if row.group]
     texts, footnotes = tabulate(groups)
-    rows = [
-        _describe(place, group.finished[0][0].row, group.given, text.marks)
-        for place, (group, text) in enumerate(zip(groups, texts, strict=True))
-    ]
-    rows += [_describe(None, row.names, row.given) for row in scored if not row.group]
-    splits = episodes_by_split(groups)
+    picks = pick_episodes(rows)
+    played = dict.fromkeys(split for row in rows for split in row.episodes)
+    splits = [split for split in (suite.splits if suite else played) if split in played]
     versions: dict[str, set[str]] = {}
     for _, record in results.finished:
         for name, version in record.versions.items():
@@ -76,19 +75,22 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = templates.get_template("report.html.jinja").render(
         title=f"Dragonfly benchmark: {results.suite}" if scored else "Dragonfly benchmark",
         caption=tables.meaning(results.suite, suite)
         if suite and scored
         else f"1 is optimal. {caption(results)}",
-        rows=rows,
+        rows=[_describe(row, rows, texts[row.place].marks if row.group else "") for row in rows],
         scores=tables.score_table(scored) if scored else _measures_table(groups, _MEASURES),
-        details=tables.detail_table(scored),
-        differences=tables.difference_table(scored),
+        measure="score" if suite else "ratio to optimum",
+        higher_is_better=rows[0].score.higher_is_better,
+        differences=_side_by_side(tables.difference_table(scored)),
         footnotes=footnotes,
         failed=results.failed,
-        losses={split: loss_view(episodes) for split, episodes in splits.items()},
-        films=films(groups, splits, animate),
+        splits={split: split_view(rows, split, picks) for split in splits},
+        films=films(rows, picks, animate),
+        ratio_text=tables.ratio_text,
         **_write_plots(groups, folder),
         settings={
             name: max(run.settings[name] for run, _ in results.finished)
@@ -99,18 +101,43 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
     write_whole(folder / "report.html", page.encode(errors="replace"))
 
 
-def _describe(place: int | None, names: Names, given: str, marks: str = "") -> dict[str, Any]:
+def _describe(row: Row, rows: Sequence[Row], marks: str) -> dict[str, Any]:
     from agents.bench.plots import color_of
 
-    details = label(*names).removeprefix(names[0]).lstrip(", ")
+    agent, floors = row.names[0], [each for each in rows if each.names[0] in FLOORS]
+    details = label(*row.names).removeprefix(agent).lstrip(", ") or "floor" * (agent in FLOORS)
+    sign = 1 if row.score.higher_is_better else -1
     return {
-        "agent": names[0],
+        "agent": agent,
         "details": f"{details} {marks}".strip(),
-        "label": label(*names),
-        "given": given,
-        "color": "transparent" if place is None else color_of(place),
-        "has_runs": place is not None,
+        "label": label(*row.names),
+        "given": row.given,
+        "color": color_of(row.place),
+        "kind": "published" if not row.group else "own" if row.interest > 1 else "baseline",
+        "sees": bool(row.group and row.group.finished[0][0].reads_frames),
+        "seeds": len({run.seed for run, _ in row.group.finished}) if row.group else 0,
+        "lost": {split: tables.share(own.lost).value for split, own in row.splits.items()},
+        # The columns in which even the worse end of its interval doesn't beat every floor.
+        "at_floor": [
+            heading
+            for heading, found in row.estimates.items()
+            if agent not in FLOORS
+            and any(
+                sign * end <= sign * floor.estimates[heading].value
+                for end in found.interval or [found.value]
+                for floor in floors
+                if heading in floor.estimates
+            )
+        ],
     }
+
+
+def _side_by_side(table: tables.Table) -> tables.Table:
+    """A table with a line for each agent and pair of splits, with the pairs as columns instead."""
+    cells = {(line.place, line.names[-1]): line.cells[0] for line in table.lines}
+    places, pairs = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
+    lines = [tables.Line(p, (), [cells.get((p, q), tables.Cell()) for q in pairs]) for p in places]
+    return tables.Table((), pairs, lines)
 
 
 def _write_plots(groups: Sequence[Group], folder: Path) -> dict[str, Any]:

@@ -1,34 +1,29 @@
-"""The report's animations: a few tasks' frames, each agent's path, and the pictures that it saw."""
+"""The report's films. Each is one task, with the agents' actions beside the optimal ones."""
 
-import base64
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from agents.bench._planning.run import Run
-from agents.bench._reporting.losses import Episode
-from agents.bench._running.earlier import EarlierRun
-from agents.bench._running.making import EnvMaker
+from agents.bench._reporting.pictures import pictures
+from agents.bench._reporting.rows import Episode, Row
+from agents.bench._reporting.splits import Picks
 from agents.bench._scoring.tables import ratio_text
-from agents.bench.results import Group
+from agents.bench.results import _describe_env
 from agents.bench.tasks import NamedTask
-from agents.representations import REPRESENTATIONS, Sight
 from dragonfly_env import InputError
-from dragonfly_env.envs import core_of, wrappers_of
-from dragonfly_env.viewer import draw_stage
-from dragonfly_env.wrappers import SceneObservation
+from dragonfly_env.envs import core_of
 
 MOST_ASKED = 20
-_MOST_CHOSEN = 6
-_MOST_FRAMES = 80
-_FRAME_WIDTH = 720
-_SEEN_WIDTH = 160
-
-Splits = Mapping[str, Mapping[int, Sequence[Episode]]]
+_MOST_EPISODES = 2000
+_MOST_EVEN_STAGES = 80
+_PICTURE_BYTES = 3_300_000
+# With more agents that see pictures, a film holds the pictures of only those that it is for.
+_FEW_VIEWERS = 3
 
 
 def check_names(runs: Sequence[Run], names: Sequence[str]) -> None:
@@ -41,172 +36,124 @@ def check_names(runs: Sequence[Run], names: Sequence[str]) -> None:
         raise InputError(f"can't animate {unknown[0]!r}, since no such task is scored.{example}")
 
 
-def films(groups: Sequence[Group], splits: Splits, asked: Sequence[str]) -> list[dict[str, Any]]:
-    """The tasks named in `asked`, or else typical and bad episodes of the agents of interest."""
-    episodes = [
-        each
-        for split in splits.values()
-        for own in split.values()
-        for each in own
-        if isinstance(each.task, NamedTask)
-    ]
-    chosen: dict[Any, tuple[Episode, str]] = {}
-    if asked:
-        by_name = {each.task.name: each for each in episodes}
-        picks = [(by_name[name], "") for name in asked if name in by_name]
-    else:
-        picks = [pick for pick in _picks(groups, splits) if isinstance(pick[0].task, NamedTask)]
-    for episode, reason in picks:
-        chosen.setdefault(episode.task, (episode, reason))
+def films(rows: Sequence[Row], picks: Picks, asked: Sequence[str]) -> dict[Any, dict[str, Any]]:
+    """By `Episode.film`, the films of the tasks named in `asked` and of the picked episodes.
 
-    made = []
-    for named, (picked, reason) in islice(chosen.items(), len(asked) or _MOST_CHOSEN):
-        # Episodes are sorted from the best, so each group's worst seed remains.
-        worst = {each.place: each for each in episodes if each.task == named}
-        film = _film(named, [worst[place] for place in sorted(worst)])
-        made.append({**film, "reason": reason, "focus": picked.place})
+    Footage takes most of the page's size. It goes to the tasks in `asked`, or else to the leading
+    picks while `_PICTURE_BYTES` last. The other films show the paths alone.
+    """
+    # Episodes are sorted from the best, so each row's worst seed remains.
+    played: dict[Any, dict[int, Episode]] = defaultdict(dict)
+    for each in (each for row in rows for own in row.episodes.values() for each in own):
+        if each.film:
+            played[each.film][each.place] = each
+    ranked, leading = _ranked(rows, picks)
+    chosen: dict[Any, dict[Episode, str]] = {k: {} for n in asked for k in played if k[0] == n}
+    pictured = {*chosen} or {each.film for each in leading}
+    for episode, kind in ranked:
+        chosen.setdefault(episode.film, {}).setdefault(episode, kind)
+
+    width = int(np.clip(1400 / math.sqrt(1 if asked else len(pictured) or 1), 360, 720))
+    made: dict[Any, dict[str, Any]] = {}
+    room = math.inf if asked else _PICTURE_BYTES
+    for key, own in list(chosen.items())[: max(len(asked), _MOST_EPISODES // len(rows))]:
+        others = [each for each in played[key].values() if all(p.place != each.place for p in own)]
+        episodes: list[Any] = sorted([*own, *others], key=lambda each: each.place)
+        # A picked episode is followed first, and on a task that was asked for, the latest learner.
+        candidates = episodes[::-1] if key[0] in asked else own
+        focus = max(candidates, key=lambda each: rows[each.place].interest)
+        film = _film(episodes[0].task, episodes)
+        film.update(number=len(made), focus=episodes.index(focus), reason=own.get(focus, ""))
+        if key in pictured and room > 0:
+            seeing = [each for each in episodes if each.run.reads_frames]
+            if not asked and len({each.place for each in seeing}) > _FEW_VIEWERS:
+                seeing = [each for each in seeing if each in leading]
+            paths = [(each.run, each.measures["positions"]) for each in seeing]
+            shown = pictures(episodes[0].task, film["stages"], width, paths)
+            room -= sum(map(len, shown["frames"] + shown["seen"]))
+            if room > 0 or not made:
+                for each, view in zip(seeing, shown.pop("views"), strict=True):
+                    film["trackers"][episodes.index(each)]["view"] = view
+                film.update(shown)
+        made[key] = film
     return made
 
 
-def data_url(media_type: str, content: bytes) -> str:
-    """A file's content as a URL, so that the page needs no other file."""
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+def _ranked(rows: Sequence[Row], picks: Picks) -> tuple[list[tuple[Episode, str]], set[Episode]]:
+    """The picks with their kinds, the most interesting first, and those that should have footage.
+
+    These are the learners' worst in each split, and their typical one where they were trained.
+    """
+    most, keyed = max(row.interest for row in rows if row.group), []
+    for row in rows:
+        suite, looks = row.group and row.group.finished[0][0].protocol, row.names[2].split("+")
+        splits = sorted(row.episodes, key=lambda s: not (suite and suite.splits[s].look in looks))
+        for turn, split in enumerate(splits):
+            for kind, episode in picks[row.place, split].items():
+                leads = row.interest == most and (turn == 0 or (kind == "worst" and most > 1))
+                keyed.append(((not leads, -row.interest, turn, -row.place, kind), episode, kind))
+    keyed = sorted((each for each in keyed if each[1].film), key=lambda each: each[0])
+    return [(each, kind) for _, each, kind in keyed], {each for key, each, _ in keyed if not key[0]}
 
 
-def _picks(groups: Sequence[Group], splits: Splits) -> Iterator[tuple[Episode, str]]:
-    """The table's last row is the latest that the user asked for, so it comes first."""
-    for number, place in enumerate(reversed(range(len(groups)))):
-        played = [split[place] for split in splits.values() if place in split]
-        if number == 0:
-            yield played[0][len(played[0]) // 2], f"typical for {groups[place].label}"
-        for own in played:
-            if own[-1].score["regret"] > 0:
-                yield own[-1], f"the worst for {groups[place].label}"
-        if groups[place].finished[0][0].suite:
-            return  # Each film costs seconds and megabytes, and each split has had one.
-
-
-def _film(named: NamedTask, episodes: Sequence[Episode]) -> dict[str, Any]:
-    task = named.task
-    stages, height, width = task.footage.shape
-    every = math.ceil(stages / _MOST_FRAMES)
-    seen = _SeenPictures(named)
-    frames: list[str] = []
-    pictures: list[list[int | None]] = [[] for _ in episodes]
-    with closing(task.footage.stream(color=True)) as stream:
-        for stage, frame in islice(enumerate(stream), 0, None, every):
-            drawn = draw_stage(frame, task.lattice, task.targets[: stage + 1])
-            frames.append(_jpeg(_within(drawn, _FRAME_WIDTH), quality=65))
-            for own, episode in zip(pictures, episodes, strict=True):
-                own.append(seen.number(episode, stage, frame))
+def _film(named: NamedTask, episodes: Sequence[Any]) -> dict[str, Any]:
+    """A long task is cut down to evenly spaced stages, and each agent's first mistake and end."""
+    task, lattice, keys = named.task, named.task.lattice, dict[str, _AnswerKey]()
+    steps = []
+    for each in episodes:
+        if (rules := _describe_env(each.run)) not in keys:
+            keys[rules] = _AnswerKey(named, each.run)
+        steps.append(keys[rules].grade(each.measures["positions"], each.measures.get("actions")))
+    count, height, width = task.footage.shape
+    mistakes = {next((stage for stage, step in enumerate(own) if step[2]), 0) for own in steps}
+    even = range(0, count, math.ceil(count / _MOST_EVEN_STAGES))
+    stages = sorted({*even, *mistakes, *(len(own) - 1 for own in steps), count - 1})
     trackers = [
         {
-            "place": episode.place,
-            "seed": episode.run.seed,
-            "ratio": ratio_text(episode.ratio),
-            "regret": f"{episode.score['regret']:,.0f}",
-            "path": (path := episode.score["positions"])[::every]
-            + path[-1:] * (len(frames) - len(path[::every])),
-            "regrets": _summed(episode.score.get("regret_by_stage", []), every),
-            "seen": None if own[0] is None else own,
-            "caption": seen.caption(episode.run),
+            "place": each.place,
+            "seed": each.run.seed,
+            "score": ratio_text(each.score),
+            "lost": bool(each.measures.get("lost")),
+            "controls": keys[_describe_env(each.run)].model.controls.tolist(),
+            "steps": [own[stage] for stage in stages if stage < len(own)],
         }
-        for episode, own in zip(episodes, pictures, strict=True)
+        for each, own in zip(episodes, steps, strict=True)
     ]
-    shape = {"width": width, "height": height, "side": task.region_size, "every": every}
-    return {"task": named.name, **shape, "frames": frames, "seen": seen.urls, "trackers": trackers}
+    shape = {"width": width, "height": height, "lattice": vars(lattice), "stages": stages}
+    targets = task.targets[stages].tolist()
+    return {"task": named.name, **shape, "targets": targets, "trackers": trackers}
 
 
-class _SeenPictures:
-    """The pictures that agents saw of one task. Agents in the same place share one."""
+class _AnswerKey:
+    """Grades episodes anew, since a stored `regret_by_stage` may be the mean over all draws."""
 
-    def __init__(self, named: NamedTask) -> None:
-        self._named = named
-        self._scenes: dict[tuple[str, bool], tuple[Any, Any] | None] = {}
-        self._numbers: dict[str, int] = {}
+    def __init__(self, named: NamedTask, run: Run) -> None:
+        self.model: Any = core_of(run.env.with_tasks([named]).make()).scenarios[0].model
+        self._discount = run.settings.get("discount", 1.0)
+        self._state_at = cache(self.model.lattice.state_at)
+        self._step = cache(self._grade_step)
 
-    @property
-    def urls(self) -> list[str]:
-        return list(self._numbers)
+    def grade(
+        self, positions: Sequence[Any], actions: Sequence[Any] | None
+    ) -> list[tuple[Any, ...]]:
+        """Each stage's state, action and regret, and after a mistake the optimal actions."""
+        states = [self._state_at(tuple(position)) for position in positions]
+        taken = actions if actions and np.ndim(actions) == 1 else [None] * (len(states) - 1)
+        moves = zip(range(len(taken)), states, taken, states[1:], strict=False)
+        return [*(self._step(*move) for move in moves), (states[-1], None, 0)]
 
-    def number(self, episode: Episode, stage: int, frame: np.ndarray) -> int | None:
-        """The place in `urls` of what the agent saw at this stage, if it saw a picture."""
-        run, path = episode.run, episode.score["positions"]
-        position = path[min(stage, len(path) - 1)]  # A lost episode ends early.
-        if run.sight is Sight.REGION:
-            picture = _region(frame, position, self._named.task.region_size, run)
-        elif found := self._scene(run):
-            source, scenario = found
-            state = int(np.abs(scenario.centers - position).sum(axis=1).argmin())
-            shape = source.frames, -1, source.size, source.size
-            shown = source.one(scenario, stage, state).reshape(shape).transpose(0, 2, 3, 1)
-            picture = _side_by_side([_within(each, _SEEN_WIDTH) for each in shown])
-        else:
-            return None
-        return self._numbers.setdefault(_jpeg(picture, quality=85), len(self._numbers))
-
-    def caption(self, run: Run) -> str:
-        if run.sight is Sight.REGION:
-            what = "Its surroundings" if _view(run) > 1 else "Its region"
-            what += " in this frame"
-        elif found := self._scene(run):
-            past, ahead = found[0].past, found[0].frames - found[0].past - 1
-            parts = [f"the last {past} frames"] * bool(past) + ["this frame"]
-            what = f"Its scene: {' and '.join(parts + [f'the next {ahead}'] * bool(ahead))}"
-        else:
-            return "" if run.reads_frames else "This agent sees no picture."
-        is_raw = run.representation in ("pixels", "scene")
-        return f"{what}." if is_raw else f"{what}, before it is encoded as {run.representation}."
-
-    def _scene(self, run: Run) -> tuple[Any, Any] | None:
-        # A name that was read from a results file must never be imported.
-        is_safe = run.representation in REPRESENTATIONS or not isinstance(run, EarlierRun)
-        if run.sight is not Sight.SCENE or not is_safe:
-            return None
-        key = run.representation, run.color
-        if key not in self._scenes:
-            env = EnvMaker(run, {}).make_plain([self._named])
-            shown = (each for each in wrappers_of(env) if isinstance(each, SceneObservation))
-            scenario = core_of(env).scenarios[0]
-            self._scenes[key] = next(((each._scene, scenario) for each in shown), None)
-        return self._scenes[key]
-
-
-def _view(run: Run) -> int:
-    return run.env.options.get("view", run.settings["view"])
-
-
-def _region(frame: np.ndarray, position: Sequence[int], size: int, run: Run) -> np.ndarray:
-    import cv2
-
-    side = _view(run) * size
-    left, top = (center - size // 2 - _view(run) // 2 * size for center in position)
-    shift = np.array([[1, 0, -left], [0, 1, -top]], float)
-    picture = cv2.warpAffine(frame, shift, (side, side), flags=cv2.INTER_NEAREST)
-    return _within(picture if run.color else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), _SEEN_WIDTH)
-
-
-def _side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
-    gap = np.full_like(pictures[0][:, :2], 255)
-    return np.hstack([part for picture in pictures for part in (gap, picture)][1:])
-
-
-def _summed(regrets: Sequence[float], every: int) -> list[int]:
-    return [round(sum(regrets[first : first + every])) for first in range(0, len(regrets), every)]
-
-
-def _within(picture: np.ndarray, side: int) -> np.ndarray:
-    import cv2
-
-    height, width = picture.shape[:2]
-    zoom = min(1, side / max(height, width))
-    size = max(1, round(width * zoom)), max(1, round(height * zoom))
-    return cv2.resize(np.ascontiguousarray(picture), size, interpolation=cv2.INTER_AREA)
-
-
-def _jpeg(picture: np.ndarray, *, quality: int) -> str:
-    import cv2
-
-    picture = picture[..., ::-1] if picture.ndim == 3 else picture
-    _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])
-    return data_url("image/jpeg", jpeg.tobytes())
+    def _grade_step(self, stage: int, state: int, action: Any, after: int) -> tuple[Any, ...]:
+        model = self.model
+        # Earlier releases stored no actions, and a wrapper may have changed the agent's own.
+        possible = [a for a in model.tie_order.tolist() if after in model.successors[state, a]]
+        if action not in possible:
+            if not possible or (model.successors.shape[2] > 1 and len(possible) > 1):
+                return state, None, 0  # It may have stayed, or any move may have slipped.
+            action = possible[0]
+        costs = model.optimal_action_costs(stage, state, self._discount)
+        is_best = np.isclose(costs, costs.min(), rtol=1e-9, atol=0)
+        if is_best[action]:
+            return state, action, 0
+        regret = self._discount ** (stage + 1) * (costs[action] - costs.min())
+        best = np.flatnonzero(is_best & model.action_masks[state]).tolist()
+        return state, action, round(regret) if regret >= 100 else float(f"{regret:.3g}"), best
