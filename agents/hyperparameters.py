@@ -99,24 +99,36 @@ _DQN_ON_SCENES = {
     "exploration_final_eps": 0.1,
 }
 
-# SB3's own CNN on the game's raw frames. benchmarks/reference/tuning/game.csv logs the runs.
-_ON_RAW_FRAMES: Settings = {"n_timesteps": 400_000, "normalize": False, "device": "auto"}
+# SB3's own CNN on the game's raw frames. Each pixel is standardized, and the weights decay.
+_ON_RAW_FRAMES: Settings = {
+    "n_timesteps": 400_000,
+    "device": "auto",
+    "gamma": 0.7,
+    "normalize": {"norm_obs": True, "norm_reward": False},
+    "policy_kwargs": {
+        "normalize_images": False,
+        "optimizer_class": "torch.optim:AdamW",
+        "optimizer_kwargs": {"fused": True, "eps": 1e-5, "weight_decay": 0.2},
+    },
+}
 _PPO_CNN = {
     **_PPO_ON_IMAGES,
     **_ON_RAW_FRAMES,
-    "gamma": 0.7,
     "n_epochs": 3,
     "ent_coef": 0.02,
-    "learning_rate": "lin_5e-4",
+    "vf_coef": 1.0,
+    "learning_rate": "lin_6e-4",
 }
 _DQN_CNN = {
     **_DQN_ON_IMAGES,
     **_ON_RAW_FRAMES,
-    "buffer_size": 20_000,
-    "batch_size": 64,
+    "n_envs": 32,
+    "buffer_size": 5000,
+    "batch_size": 96,
     "gradient_steps": 1,
     "target_update_interval": 1000,
-    "learning_rate": "lin_5e-4",
+    "exploration_final_eps": 0.1,
+    "learning_rate": "lin_6e-4",
 }
 
 TUNED: dict[str, dict[str, Settings]] = {
@@ -173,8 +185,6 @@ def zoo_config(algorithm: str) -> dict[str, Settings]:
         policy = {"state": "MlpPolicy", "scene": "CnnPolicy"}.get(kind, "MultiInputPolicy")
         config[env_id] = settings = _settings(algorithm, kind, policy)
         if kind == "scene":
-            extractor = pkgutil.resolve_name(_SCENE_EXTRACTOR)
-            settings["policy_kwargs"]["features_extractor_class"] = extractor
             clipping = {"min_reward": settings.pop("min_reward")}
             settings["env_wrapper"] = [{"gymnasium.wrappers.ClipReward": clipping}]
         if policy == "MultiInputPolicy":
@@ -185,7 +195,16 @@ def zoo_config(algorithm: str) -> dict[str, Settings]:
     if f"{algorithm}-cnn" in TUNED:
         config["DragonflyTrackGame-v0"] = game = _settings(f"{algorithm}-cnn", "scene", "CnnPolicy")
         del game["device"]  # RL Zoo passes its own.
+    for settings in config.values():
+        _import_classes(settings.get("policy_kwargs", {}))
     return config
+
+
+def _import_classes(policy_kwargs: Settings) -> None:
+    """Replace `module:name` by the class. Settings hold text, so that results can store them."""
+    for name in "features_extractor_class", "optimizer_class":
+        if isinstance(policy_kwargs.get(name), str):
+            policy_kwargs[name] = pkgutil.resolve_name(policy_kwargs[name])
 
 
 def _with_stage(env: gym.Env) -> gym.Env:

@@ -2,13 +2,12 @@
 
 import ast
 import copy
-import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import nn
 
-from agents.hyperparameters import Settings
+from agents.hyperparameters import Settings, _import_classes
 from dragonfly_env import InputError
 
 _SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
@@ -49,8 +48,7 @@ def _policy_kwargs(tuned: Settings, given: Settings, normalize: Settings) -> Set
     if "policy_kwargs" in given:
         kept = ("normalize_images", "features_extractor_class")
         own = {name: own[name] for name in kept if name in own} | (given["policy_kwargs"] or {})
-    if isinstance(extractor := own.get("features_extractor_class"), str):
-        own["features_extractor_class"] = pkgutil.resolve_name(extractor)
+    _import_classes(own)
     return own
 
 

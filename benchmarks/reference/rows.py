@@ -48,7 +48,10 @@ ROWS = (
 
 ROWS_V2 = (
     *(Row(agent, "scene", on) for agent in ("ppo-cnn", "dqn-cnn") for on in ("blank", "plain")),
-    *(Row("examples.ppo:PPO", "scene", on) for on in ("blank", "plain", "wild", "wild+real")),
+    *(
+        Row("examples.ppo:PPO", "scene", on, options={"bfloat16": True})
+        for on in ("blank", "plain", "wild", "wild+real")
+    ),
     *(Row("fitted-q", "motion", on, hand_made=True) for on in ("plain", "real")),
     *(Row(_DETECT_AND_PLAN, "scene", on, hand_made=True) for on in ("plain", "real")),
 )

@@ -137,6 +137,7 @@ def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
         expected = settings_for(algorithm + "-cnn" * is_game, env.observation_space)
         if is_game:
             del expected["device"]
+            expected["policy_kwargs"]["optimizer_class"] = torch.optim.AdamW
         if "Scene" in env_id:
             expected["policy_kwargs"]["features_extractor_class"] = SceneExtractor
             clipping = {"min_reward": expected.pop("min_reward")}

@@ -1,0 +1,219 @@
+"""PPO on the game's raw frames, from rewards alone, in one file. Copy it, and change it.
+
+    python examples/ppo.py --look blank --steps 60000
+    dragonfly-track bench --suite visual-v2 --train-on wild --agents examples.ppo:PPO
+
+It needs PyTorch, and uses a GPU if there is one. Four things set it apart from a stock PPO:
+
+- The network ends in a spatial softmax, which reduces each frame to one point.
+- Its first layer is whitened with statistics of the first observations, so that faint, fine
+  detail is learned as quickly as the large shapes of the background.
+- It also predicts each action's reward, which teaches the convolutions sooner than returns do.
+- Each batch is seen under one of the square's eight symmetries, and it acts on all eight.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import torch
+import typer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from agents.bench import score_policy
+from dragonfly_env import load_suite
+from dragonfly_env.vector import VectorTrackEnv
+
+NUM_ENVS = 32
+ROLLOUT_STEPS = 8
+BATCH_SIZE = 64
+LEARNING_RATE = 2e-3
+DISCOUNT = 0.7
+GAE_LAMBDA = 0.5
+CLIP_RANGE = 0.2
+ENTROPY_WEIGHT = 0.01
+REWARD_WEIGHT = 10.0
+
+
+class Network(nn.Module):
+    """Maps scenes `(n, 6, 64, 64)` to the actions' logits, the value, and the actions' rewards."""
+
+    def __init__(self, frames: int = 6, channels: int = 16) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(2, channels, 4, stride=2)
+        self.whitening = nn.Parameter(torch.eye(2 * 4 * 4), requires_grad=False)
+        self.detector = nn.Sequential(
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, 1, 1),
+        )
+        # Each frame's map may favor its middle, and whatever is near the other frames' points.
+        self.centering = nn.Parameter(torch.zeros(frames, 1))
+        self.linking = nn.Conv2d(frames, frames, 7, padding=3, bias=False)
+        nn.init.zeros_(self.linking.weight)
+        cells = torch.cartesian_prod(*[(torch.arange(14) - 6.5) / 2] * 2)
+        places = torch.cat([cells, cells.square().sum(dim=1, keepdim=True) / 4], dim=1)
+        self.places = nn.Parameter(places, requires_grad=False)
+        self.head = nn.Sequential(
+            nn.Linear(frames * 3, 128), nn.GELU(), nn.Linear(128, 128), nn.GELU()
+        )
+        self.logits, self.value, self.rewards = (nn.Linear(128, size) for size in (5, 1, 5))
+        self.logits.weight.data *= 0.01
+        nn.init.constant_(self.value.bias, 2.0)
+        nn.init.constant_(self.rewards.bias, 0.7)
+
+    def inputs(self, scenes: Tensor) -> Tensor:
+        """Each frame beside the mean of its scene's frames: `(n · frames, 2, 60, 60)`."""
+        # The clock isn't symmetric, and under a short discount it hardly matters.
+        frames = scenes[..., 2:-2, 2:-2].float()
+        frames = (frames - frames.mean(dim=(1, 2, 3), keepdim=True)) / 64
+        pairs = torch.stack([frames, frames.mean(dim=1, keepdim=True).expand_as(frames)], dim=-1)
+        return pairs.flatten(0, 1).permute(0, 3, 1, 2)
+
+    def fit_whitening(self, scenes: Tensor) -> None:
+        """Set the ZCA transform of the first layer's patches."""
+        patches = functional.unfold(self.inputs(scenes), 4, stride=3).transpose(0, 1).flatten(1)
+        variances, axes = torch.linalg.eigh(patches.cov())
+        self.whitening.data = axes * (variances + 1e-3 * variances.mean()).rsqrt() @ axes.T
+
+    def forward(self, scenes: Tensor, bfloat16: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        filters = (self.first.weight.flatten(1) @ self.whitening).reshape(self.first.weight.shape)
+        inputs = self.inputs(scenes)
+        with torch.autocast(scenes.device.type, torch.bfloat16, enabled=bfloat16):
+            maps = self.detector(functional.conv2d(inputs, filters, self.first.bias, stride=2))
+        # The constant factors set how quickly each part learns.
+        maps = 2 * maps.float().reshape(len(scenes), -1, 14 * 14)
+        maps = maps - 3 * self.centering * self.places[:, 2]
+        maps = maps + 10 * self.linking(maps.softmax(dim=2).unflatten(2, (14, 14))).flatten(2)
+        features = self.head((maps.softmax(dim=2) @ self.places).flatten(1))
+        return self.logits(features), self.value(features)[:, 0], self.rewards(features)
+
+
+def mirrored(scenes: Tensor, way: int) -> tuple[Tensor, list[int]]:
+    """Scenes under symmetry `way`, from 0 to 7, and the action that each action becomes there."""
+    left, right, up, down, stay = range(5)
+    if way & 1:
+        scenes, left, right = scenes.flip(-1), right, left
+    if way & 2:
+        scenes, up, down = scenes.flip(-2), down, up
+    actions = [left, right, up, down]
+    if way & 4:
+        scenes, actions = scenes.transpose(-1, -2), [action ^ 2 for action in actions]
+    return scenes, [*actions, stay]
+
+
+class PPO:
+    """Proximal policy optimization (Schulman et al., 2017) on copies of `env`.
+
+    Args:
+        epochs: the number of passes over each rollout.
+        channels: the width of the convolutions.
+        bfloat16: compute them in bfloat16, which is quicker on GPUs and on recent CPUs.
+    """
+
+    given = "{observation} and rewards: no model"
+    representations = ("scene",)
+
+    def __init__(
+        self,
+        env: gym.Env,
+        seed: int = 0,
+        *,
+        epochs: int = 1,
+        channels: int = 16,
+        bfloat16: bool = False,
+    ) -> None:
+        torch.manual_seed(seed)
+        self.seed, self.epochs, self.bfloat16 = seed, epochs, bfloat16
+        self.envs = VectorTrackEnv(env, num_envs=NUM_ENVS, autoreset_mode="SameStep")
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.network = Network(env.observation_space.shape[0], channels)
+        self.network.to(self.device, memory_format=torch.channels_last)
+        self.optimizer = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
+
+    def outputs(self, scenes: Tensor, way: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities, values and rewards, under the symmetry `way` or a random one."""
+        scenes, actions = mirrored(scenes, int(torch.randint(8, ())) if way is None else way)
+        logits, values, rewards = self.network(scenes, self.bfloat16)
+        return logits[:, actions].log_softmax(dim=1), values, rewards[:, actions]
+
+    def learn(self, steps: int, progress: Callable[[int], None] = lambda steps: None) -> "PPO":
+        scenes = self.tensor(self.envs.reset(seed=self.seed * NUM_ENVS)[0])
+        self.network.fit_whitening(torch.cat([mirrored(scenes, way)[0] for way in range(8)]))
+        rounds = steps // (NUM_ENVS * ROLLOUT_STEPS)
+        for done in range(rounds):
+            self.optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 - 2 * done / rounds)
+            rollout, scenes = self.collect(scenes)
+            for _ in range(self.epochs):
+                for rows in torch.randperm(len(rollout[0]), device=self.device).split(BATCH_SIZE):
+                    self.update(*(column[rows] for column in rollout))
+            progress((done + 1) * NUM_ENVS * ROLLOUT_STEPS)
+        return self
+
+    @torch.no_grad()
+    def collect(self, scenes: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Play a few steps in each env. Returns the columns that `update` takes, and the scenes."""
+        steps = []
+        for _ in range(ROLLOUT_STEPS):
+            log_probabilities, values, _ = self.outputs(scenes)
+            actions = torch.multinomial(log_probabilities.exp(), 1)
+            following, rewards, terminated, _, _ = self.envs.step(actions[:, 0].cpu().numpy())
+            outcome = self.tensor(rewards).float(), self.tensor(~terminated)
+            steps.append((scenes, actions, log_probabilities.gather(1, actions), values, *outcome))
+            scenes = self.tensor(following)
+        seen, actions, chosen, values, rewards, goes_on = map(torch.stack, zip(*steps, strict=True))
+
+        # The λ-return, which is the value plus the generalized advantage estimate.
+        returns, later = torch.empty_like(values), self.outputs(scenes)[1]
+        for step in reversed(range(ROLLOUT_STEPS)):
+            returns[step] = rewards[step] + DISCOUNT * goes_on[step] * later
+            later = values[step].lerp(returns[step], GAE_LAMBDA)
+        advantages = returns - values
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        columns = seen, actions, chosen, advantages, returns, rewards
+        return [column.flatten(0, 1) for column in columns], scenes
+
+    def update(self, *batch: Tensor) -> None:
+        scenes, actions, chosen, advantages, returns, rewards = batch
+        log_probabilities, values, predicted = self.outputs(scenes)
+        ratios = (log_probabilities.gather(1, actions) - chosen)[:, 0].exp()
+        clipped = ratios.clamp(1 - CLIP_RANGE, 1 + CLIP_RANGE)
+        entropy = -(log_probabilities.exp() * log_probabilities).sum(dim=1).mean()
+        loss = (
+            -torch.minimum(ratios * advantages, clipped * advantages).mean()
+            + functional.mse_loss(values, returns)
+            + REWARD_WEIGHT * functional.mse_loss(predicted.gather(1, actions)[:, 0], rewards)
+            - ENTROPY_WEIGHT * entropy
+        )
+        self.optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        self.optimizer.step()
+
+    @torch.no_grad()
+    def act(self, observation: Any, info: Any = None) -> int:
+        views, actions = zip(
+            *(mirrored(self.tensor(observation), w) for w in range(8)), strict=True
+        )
+        probabilities = self.network(torch.stack(views), self.bfloat16)[0].softmax(dim=1)
+        return int(probabilities.gather(1, self.tensor(actions)).sum(dim=0).argmax())
+
+    def tensor(self, array: Any) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+
+def main(look: str = "blank", steps: int = 60_000, seed: int = 0, bfloat16: bool = False) -> None:
+    """Train on a look's training split, and score the agent on its validation split."""
+    env = gym.make("DragonflyTrackGame-v0", split=f"{look}-train")
+    agent = PPO(env, seed, bfloat16=bfloat16).learn(steps)
+    print(f"Trained in {time.process_time():.0f} CPU seconds.")
+    print(score_policy(agent, load_suite("visual-v2"), splits=[f"{look}-validation"]))
+
+
+if __name__ == "__main__":
+    typer.run(main)
