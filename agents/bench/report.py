@@ -80,10 +80,10 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         title=f"Dragonfly benchmark: {results.suite}" if scored else "Dragonfly benchmark",
         caption=tables.meaning(results.suite, suite)
         if suite and scored
-        else f"1 is optimal. {caption(results)}",
+        else f"Lower is better, and the best ratio to optimum is 1. {caption(results)}",
         rows=[_describe(row, rows, texts[row.place].marks if row.group else "") for row in rows],
         scores=tables.score_table(scored) if scored else _measures_table(groups, _MEASURES),
-        measure="score" if suite else "ratio to optimum",
+        measure="score" if scored else "ratio to optimum",
         higher_is_better=rows[0].score.higher_is_better,
         differences=_side_by_side(tables.difference_table(scored)),
         footnotes=footnotes,

@@ -27,7 +27,7 @@ function nameOf([dx, dy]) {
 // A tracker's steps are [state, action, regret, the optimal actions if that was a mistake].
 function animate() {
   const [task, agent, stage, play, marks] = ["task", "agent", "stage", "play", "marks"].map(byId);
-  const ticked = new Set([rows.findIndex((row) => row.label === "exact-dp")]);
+  const ticked = new Set(rows.flatMap(({ label }, place) => label === "exact-dp" || (label === "greedy" && measure !== "score") ? [place] : []));
   let film, followed, isPlaying;
   const tracker = () => film.trackers[agent.selectedIndex];
   const firstMistake = () => tracker().steps.findIndex(([, , regret]) => regret);
@@ -125,7 +125,7 @@ function animate() {
     const picture = film.seen?.[view?.pictures[now]];
     Object.assign(byId("seen"), { hidden: !picture }, picture && { src: picture });
     byId("saw").textContent = view ? (picture ? view.caption : "")
-      : !film.frames || rows[place].sees ? `To keep the page small, ${film.frames ? "what it saw" : "the footage"} is left out. Add --animate "${film.task}" to the command to see it.`
+      : !film.frames || rows[place].sees ? `To keep the page small, ${film.frames ? "what it saw" : "the footage"} is left out. To see it, give this task's name to --animate.`
       : "This agent sees no picture.";
   }
 

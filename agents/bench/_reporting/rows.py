@@ -15,6 +15,7 @@ from agents.bench.results import Group, Results, _describe_env
 from agents.bench.runs import sweep
 from agents.bench.tasks import BenchTask, NamedTask
 from dragonfly_env.suite import Score, Suite
+from dragonfly_env.suite._score import COST_RATIO
 
 FLOORS = "stay", "random"
 
@@ -44,7 +45,7 @@ class Row:
     names: Names
     given: str
     group: Group | None
-    score: Score
+    score: Score = COST_RATIO
     splits: Mapping[str, SplitScore] = field(default_factory=dict)
 
     @property
@@ -81,11 +82,12 @@ class Row:
 
 def rows_of(results: Results, scored: Sequence[Standing]) -> list[Row]:
     """The suite's standings, or else the sweep's groups and the floors that it lacks."""
-    score = (results.protocol or Suite).score
-    if scored:
-        return [Row(p, s.names, s.given, s.group, score, s.splits) for p, s in enumerate(scored)]
+    if scored and (suite := results.protocol):
+        return [
+            Row(p, s.names, s.given, s.group, suite.score, s.splits) for p, s in enumerate(scored)
+        ]
     groups = results.groups() + _floors(results)
-    return [Row(p, g.finished[0][0].row, g.given, g, score) for p, g in enumerate(groups)]
+    return [Row(p, g.finished[0][0].row, g.given, g) for p, g in enumerate(groups)]
 
 
 def _floors(results: Results) -> list[Group]:
@@ -103,7 +105,4 @@ def _floors(results: Results) -> list[Group]:
         group_planners=True,
     )
     records = {run.key: done for run, done in run_here(planned) if isinstance(done, Record)}
-    groups = Results(planned, records).groups()
-    for group in groups:
-        group.caveats.append("It was played for this report only, with one seed.")
-    return groups
+    return Results(planned, records).groups()
