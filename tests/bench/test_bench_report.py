@@ -19,6 +19,8 @@ from agents.bench.report import write_report
 from dragonfly_env import Task, load_suite
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '=1+1 <img src=x onerror="alert(1)"></script>[bold]$x^$'
 
 
@@ -199,7 +201,6 @@ def test_a_sweeps_report_adds_the_floors_and_marks_who_is_no_better(learned, no_
     assert f"{np.mean(costs[1:3]):,.0f}" in page.text
 
 
-@pytest.mark.slow
 def test_each_learner_has_its_films_and_a_published_row_has_none(
     tiny_suite, no_plots, write_module, monkeypatch
 ):
