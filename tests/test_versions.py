@@ -71,6 +71,7 @@ def test_the_built_in_tasks(index, difficulty, key, targets, optimal, greedy):
     assert (result.optimal_cost, result.greedy_cost) == (optimal, greedy)
 
 
+@pytest.mark.slow
 def test_the_state_and_the_pixels():
     state = third_observation(gym.make("DragonflyTrack-v0"))
     expected = [0.06897, 0.60234, 0.31111, 0.95455, 0.96364, 0.92727, 0.99091]

@@ -198,6 +198,7 @@ def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(cl
     assert not any(others_may_run)
 
 
+@pytest.mark.slow
 def test_an_address_that_is_none_is_refused(bench):
     ended = bench("--agents", "greedy", "--scheduler", "tcp://127.0.0.1:port")
     assert ended.status == 2

@@ -15,6 +15,7 @@ from dragonfly_env import load_task
 pytestmark = pytest.mark.usefixtures("no_report")
 
 
+@pytest.mark.slow
 def test_by_default_the_planners_run_once_and_neuro_dp_on_each_image(bench, clip, read_rows):
     ended = bench(*clip, "--out", "out")
     rows = read_rows()
@@ -30,6 +31,7 @@ def test_by_default_the_planners_run_once_and_neuro_dp_on_each_image(bench, clip
     assert "8/8" in ended.err
 
 
+@pytest.mark.slow
 def test_the_known_answers_of_a_real_clip(bench, data, tmp_path, read_rows):
     video, track = data / "clips/drone_045.mp4", data / "clips/drone_045.txt"
     flags = ["--region-size", 40, "--frame-stride", 8, "--representations", "overcomplete"]
@@ -177,6 +179,7 @@ def test_a_missing_extra_is_named(bench, monkeypatch, module, arguments, extra):
     assert f"dragonfly-env[{extra}]" in ended.err
 
 
+@pytest.mark.slow
 def test_the_command_loads_no_heavy_library_until_it_is_needed(start):
     code = "import sys, agents.cli; print(*{'torch', 'matplotlib', 'distributed'} & {*sys.modules})"
     assert start("-c", code, stdout=subprocess.PIPE).communicate()[0].strip() == b""
@@ -194,6 +197,7 @@ def test_the_default_command_ends_with_the_next_one_to_try(bench, monkeypatch):
     assert "--suite" not in bench("--agents", "greedy").out
 
 
+@pytest.mark.slow
 def test_probe_reads_a_list_of_tasks_as_bench_does(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["probe", "--tasks", "0-1", "--representations", "state", "--regions", "2"])

@@ -64,6 +64,7 @@ def test_slip_is_scored_by_the_mean_over_every_outcome():
 
 
 @pytest.mark.parametrize(("horizon", "discount"), [(8, None), (None, 0.5)])
+@pytest.mark.slow
 def test_the_chase(bench, tmp_path, read_rows, horizon, discount):
     flags = ["--env", "DragonflyChase-v0", "--env-option", "size=3"]
     flags += ["--env-option", f"horizon={horizon}", "--representations", "noise"]
@@ -79,6 +80,7 @@ def test_the_chase(bench, tmp_path, read_rows, horizon, discount):
         assert rows[0]["env"] == "DragonflyChase-v0 horizon=8 size=3"
 
 
+@pytest.mark.slow
 def test_an_env_that_comes_wrapped_keeps_its_observation(named, write_module, clip):
     write_module("sitter", SITTER)
     options = {"env": "DragonflyTrackScene-v0", "env_options": {"size": 16}}
@@ -104,6 +106,7 @@ def test_each_learner_gets_the_baseline_that_sees_what_it_sees(named):
     assert [agent for agent, _ in givens("scene", preview=0)] == ["ppo", "constant-velocity"]
 
 
+@pytest.mark.slow
 def test_clips_and_built_in_tasks_mix_on_the_scene_and_no_whole_frame_is_held(
     bench, clip, write_module, read_rows, monkeypatch, no_report
 ):

@@ -103,6 +103,7 @@ class Agent:
 """
 
 
+@pytest.mark.slow
 def test_an_env_an_observation_and_an_agent_are_one_file_each(bench, clip, write_module, read_rows):
     for name, source in {"corridor": ENV, "one_hot": OBSERVATION, "hesitant": AGENT}.items():
         write_module(name, source)
@@ -134,6 +135,7 @@ def test_two_encoders_that_answer_every_test_picture_alike_get_two_keys(clip, wr
     assert first.key != second.key
 
 
+@pytest.mark.slow
 def test_an_agent_that_imports_torch_late_is_seeded(clip, write_module, start):
     torch = pytest.importorskip("torch")
     write_module("late", LATE_TORCH)

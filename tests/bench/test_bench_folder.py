@@ -57,6 +57,7 @@ def loaded(runs, folder):
         return Benchmark(runs).results
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_record_alters_it(finished):
     runs, file = finished
     intact, outcomes = loaded(runs, "out").records, []
@@ -67,6 +68,7 @@ def test_no_damage_to_a_record_alters_it(finished):
     assert outcomes.count({}) > 600
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_record_of_version_1_alters_a_score(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "results")
     runs = sweep(builtin_tasks([0]), agents=["greedy"])
@@ -177,6 +179,7 @@ def test_a_tilde_is_the_home_folder(bench, clip, tmp_path, monkeypatch, no_repor
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs a name that isn't UTF-8")
+@pytest.mark.slow
 def test_probe_keeps_a_names_control_characters_from_the_terminal(clip, capsys):
     name = os.fsdecode(b"\x1b[2J\xff.npz")
     SparseCode(np.eye(25)).save(name)
@@ -187,6 +190,7 @@ def test_probe_keeps_a_names_control_characters_from_the_terminal(clip, capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
+@pytest.mark.slow
 def test_ctrl_c_while_workers_start_prints_no_traceback(clip, start, wait_for):
     code = "import signal, agents.cli as c; signal.signal(2, signal.default_int_handler); c.main()"
     flags = [*clip, "--agents", "greedy,rollout", "--jobs", 2]

@@ -55,6 +55,7 @@ def trained(tiny_suite, write_module):
     return lambda: Path("trained.txt").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_an_agent_trains_once_and_is_scored_on_every_split(
     bench, trained, read_rows, tiny_suite, no_report
 ):
@@ -134,6 +135,7 @@ def test_what_an_agent_declares_counts_and_is_shown(trained, write_module):
     ]
 
 
+@pytest.mark.slow
 def test_a_row_never_mixes_two_versions_or_counts_a_task_twice(
     bench, trained, read_rows, write_module, no_report
 ):
@@ -170,6 +172,7 @@ def test_ctrl_c_leaves_the_folder_a_report(bench, tiny_suite, write_module, no_r
     assert int(Path("out/report.html").read_text()) == len(MARKS) + 2 * ("rollout" in agents)
 
 
+@pytest.mark.slow
 def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
     bench, trained, read_rows, write_module, no_report
 ):
