@@ -19,6 +19,8 @@ from agents.bench.runs import Run, label
 from agents.bench.table import _measures_table, caption, tabulate
 from agents.commands.terminal import printable, show
 
+_NAME_WIDTH = 24
+
 
 def run_with_progress(
     benchmark: Benchmark,
@@ -90,19 +92,38 @@ def print_results(results: Results) -> None:
 
 
 def _print(*shown: tables.Table) -> None:
-    """An interval goes beside its figure if there is room, and else below it."""
+    """A table that is too wide has its names and its intervals stacked, and may come in parts."""
     console = _console()
     for own in filter(lambda own: own.lines, shown):
         fits = max(map(len, own.text().splitlines())) <= console.width
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for heading in (*own.names, *own.headings):
-            side: Any = "left" if heading in own.names else "right"
-            heading = heading if fits else heading.replace("-", "-\n")
-            table.add_column(printable(heading), justify=side, overflow="fold")
-        for line in own.lines:
-            cells = (str(cell) if fits else "\n".join(filter(None, cell)) for cell in line.cells)
-            table.add_row(*map(printable, [*line.names, *cells]))
-        console.print(table)
+        rows = [[*line.names, *map(str, line.cells)] for line in own.lines]
+        parts, names = [[*zip([*own.names, *own.headings], *rows, strict=True)]], len(own.names)
+        if not fits:
+            parts, names = _narrowed(own, console.width), 1
+        for columns in parts:
+            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+            for place, (heading, *_) in enumerate(columns):
+                side: Any = "left" if place < names else "right"
+                table.add_column(heading, justify=side, overflow="fold", no_wrap=place >= names)
+            for row in [*zip(*columns, strict=True)][1:]:
+                table.add_row(*map(printable, row))
+            console.print(table)
+
+
+def _narrowed(table: tables.Table, width: int) -> list[list[Any]]:
+    """Groups of columns that fit in this width. Each column is its heading and its texts."""
+    names = [", ".join(table.names), *(", ".join(filter(None, li.names)) for li in table.lines)]
+    parts, room = [], 0
+    for place, heading in enumerate(table.headings):
+        texts = ["\n".join(filter(None, line.cells[place])) for line in table.lines]
+        column = [heading.replace("-", "-\n").replace(" ", "\n"), *texts]
+        needed = 2 + max(map(len, "\n".join(column).splitlines()))
+        if needed > room:
+            parts.append([names])
+            room = width - _NAME_WIDTH
+        parts[-1].append(column)
+        room -= needed
+    return parts
 
 
 def _print_given(rows: Sequence[tuple[str, str, str]]) -> None:
