@@ -135,7 +135,7 @@ def _describe(row: Row, rows: Sequence[Row], marks: str) -> dict[str, Any]:
 def _side_by_side(table: tables.Table) -> tables.Table:
     """A table with a line for each agent and pair of splits, with the pairs as columns instead."""
     cells = {(line.place, line.names[-1]): line.cells[0] for line in table.lines}
-    places, pairs = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
+    places, pairs = dict.fromkeys(p for p, _ in cells), [*dict.fromkeys(q for _, q in cells)]
     lines = [tables.Line(p, (), [cells.get((p, q), tables.Cell()) for q in pairs]) for p in places]
     return tables.Table((), pairs, lines)
 

@@ -255,7 +255,7 @@ def test_a_long_film_keeps_the_first_mistake(tmp_path, monkeypatch, no_plots):
     assert steps[101] == [0, 4, 100, [1]]
 
 
-@pytest.mark.parametrize(("against", "spread"), [("steps", 1), ("seconds", 1.5), ("seconds", 300)])
+@pytest.mark.parametrize(("against", "spread"), [("steps", 1), ("seconds", 1.2), ("seconds", 300)])
 def test_the_plot_marks_only_learners_and_its_labels_are_apart(learned, against, spread):
     for place, group in enumerate(learned.groups()):
         for _, record in group.finished:

@@ -130,7 +130,7 @@ class _AnswerKey:
     def __init__(self, named: NamedTask, run: Run) -> None:
         self.model: Any = core_of(run.env.with_tasks([named]).make()).scenarios[0].model
         self._discount = run.settings.get("discount", 1.0)
-        self._state_at = cache(self.model.lattice.state_at)
+        self._state_at = cache(named.task.lattice.state_at)
         self._step = cache(self._grade_step)
 
     def grade(

@@ -53,7 +53,7 @@ def split_view(rows: Sequence[Row], split: str, picks: Picks) -> dict[str, Any]:
             {
                 "place": row.place,
                 "profile": f"M{start} 100{steps}H{end}",
-                "over_greedy": cell(scored and scored.over_greedy, signed=True),
+                "over_greedy": cell(scored.over_greedy if scored else None, signed=True),
                 "picks": picks[row.place, split],
                 "out_of_view": share(out_of_view_share(measures) or None).value,
                 "stages": _stage_chart(measures),
@@ -94,7 +94,7 @@ def _axis(scores: Sequence[float]) -> tuple[list[float], Callable[[float], float
         ticks = ticks[: 1 + int(np.searchsorted(ticks, high))]
     else:
         ends = (0, 1) if low >= 0 and high == 1 else (low, high)
-        ticks = MaxNLocator(5, steps=[1, 2, 5]).tick_values(*ends).tolist()
+        ticks = list(MaxNLocator(5, steps=[1, 2, 5]).tick_values(*ends))
     scale: Any = np.log if is_logarithmic else np.array
     span = scale([ticks[0], ticks[-1]])
     return ticks, lambda score: round(float(np.interp(scale(score), span, (0, 100))), 1)
