@@ -1,4 +1,7 @@
 import re
+import runpy
+import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -6,15 +9,65 @@ import cv2
 import numpy as np
 import pytest
 
+from agents.cli import main
 from dragonfly_env import Task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+# Examples run as they are typed, except that long ones are cut down, and nothing is downloaded.
+SHORTER = {
+    r"\.learn\(\d+_000\)": ".learn(256)",
+    r'"CnnPolicy", (gym.make\("DragonflyTrackGame-v0"\))': r'"CnnPolicy", \1, n_steps=64',
+    r'"DragonflyTrackGame-v0"(, split="blank-train")?\)': '"DragonflyTrackGame-v0", task=0)',
+    r"(score_policy\(.*splits=\[.*\])\)": r"\1, quick=True)",
+    r"--tasks \d+-\d+": "--tasks 0",
+    r"--test-tasks \d+-\d+": "--test-tasks 1",
+    "facebook/dinov2-small": "pixels",
+}
+# A flag that is given again replaces the first.
+SHORTER_FLAGS = {
+    "bench --suite": "--quick --splits blank-validation",
+    "bench": "--seeds 1 --jobs 1",
+    "bench.*(ppo|PPO)": "--steps 1040",
+    "probe --encoders": "--train-size 2 --test-size 1",
+}
 
 
 def examples(page):
-    return EXAMPLE.findall(page.read_text(encoding="utf-8"))
+    """The page's Python blocks and its commands, in order, as `(is_python, text)`."""
+    found = []
+    for language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        for long, short in SHORTER.items():
+            text = re.sub(long, short, text)
+        if language == "python":
+            found.append((True, text))
+        elif language in ("sh", ""):
+            lines = text.replace("\\\n", "").splitlines()
+            # `.ci/run` runs the installs, and tests/bench a scheduler of its own.
+            commands = r"(dragonfly-track|cp|python -m benchmarks)\b(?!.*--scheduler)"
+            found += [(False, line) for line in lines if re.match(commands, line)]
+    return found
+
+
+def status_of(command, capfd, monkeypatch):
+    program, *words = shlex.split(command, comments=True)
+    if program == "cp":
+        shutil.copy(ROOT / words[0], words[1])
+        return 0
+    if program == "python":  # A benchmark takes minutes, so only its flags are looked up.
+        monkeypatch.setattr(sys, "argv", [words[1], "--help"])
+        monkeypatch.delitem(sys.modules, words[1] + ".__main__", raising=False)
+        with pytest.raises(SystemExit):
+            runpy.run_module(words[1], run_name="__main__")
+        known = re.findall(r"--[\w-]+", capfd.readouterr().out)
+        return [word for word in words if word.startswith("--") and word not in known] or 0
+    for pattern, flags in SHORTER_FLAGS.items():
+        words += flags.split() if re.match(f"dragonfly-track {pattern}", command) else []
+    with pytest.raises(SystemExit) as stop:
+        main(words)
+    return stop.value.code
 
 
 @pytest.fixture(scope="module")
@@ -33,23 +86,31 @@ def footage(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 # Minari asks for an author, an address and a link with each data set.
 @pytest.mark.filterwarnings("ignore:`.*` is set to None:UserWarning")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_a_pages_python_runs(page, footage, tmp_path, monkeypatch):
-    for file in footage.iterdir():
-        (tmp_path / file.name).write_bytes(file.read_bytes())
+def test_a_pages_examples_run(page, footage, tmp_path, monkeypatch, capfd):
     (tmp_path / "my_clips").mkdir()
     for file in footage.iterdir():
-        (tmp_path / f"my_clips/clip{file.suffix}").write_bytes(file.read_bytes())
+        shutil.copy(file, tmp_path)
+        shutil.copy(file, tmp_path / f"my_clips/clip{file.suffix}")
+    if saved := re.search(r"Save the first Python block as `(.*?)`", page.read_text("utf-8")):
+        (tmp_path / saved[1]).write_text(next(text for python, text in examples(page) if python))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    for module in "my_agent", "my_encoder":  # Other tests have modules of these names.
+        monkeypatch.setitem(sys.modules, module, None)
+        del sys.modules[module]
     namespace = {"__name__": "__main__"}
-    for example in examples(page):
-        if "import minari" in example and sys.version_info < (3, 11):
-            pytest.skip("the last example needs Minari 0.5.4, which needs Python 3.11")
-        exec(compile(example, str(page), "exec"), namespace)
-    assert len(namespace) > 2
+    for is_python, text in examples(page):
+        if "minari" in text and sys.version_info < (3, 11):
+            pytest.skip("the remaining examples need Minari 0.5.4, which needs Python 3.11")
+        if is_python:
+            exec(compile(text, str(page), "exec"), namespace)
+        else:
+            assert status_of(text, capfd, monkeypatch) == 0, text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

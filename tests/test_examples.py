@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from agents import evaluate
+from agents.bench.isolation import isolated
 from dragonfly_env import InputError, Task
-from examples import detect_and_plan, resnet_encoder, taught_cnn
+from examples import detect_and_plan, ppo, resnet_encoder, taught_cnn
 
 
 @pytest.mark.slow
@@ -18,6 +19,7 @@ def test_a_networks_layer_is_scored_beside_the_controls(make_task, capsys):
     assert rows.keys() == {"0", "0 (random weights)", "pixels"}
 
 
+@pytest.mark.slow
 def test_the_taught_cnn_learns_to_play_unseen_flights_from_pictures():
     train, test = (
         [Task.builtin(i, scenery=0) for i in each] for each in (range(24), range(50, 56))
@@ -27,15 +29,30 @@ def test_the_taught_cnn_learns_to_play_unseen_flights_from_pictures():
     assert np.median(ratios) < 3
 
 
-def test_a_mirrored_scene_has_the_mirrored_actions():
+@pytest.mark.slow
+def test_ppo_learns_the_game_from_rewards_alone():
+    train, test = (
+        gym.make("DragonflyTrackGame-v0", task=tasks, scenery=0, clutter=0)
+        for tasks in (range(30), range(50, 56))
+    )
+    with isolated(0):
+        agent = ppo.PPO(train).learn(5000)
+        results = [evaluate(agent, test, task_index=index) for index in range(6)]
+    # Standing still scores 0.03.
+    assert np.mean([result.optimal_cost / result.cost for result in results]) > 0.3
+
+
+@pytest.mark.parametrize("example", [ppo, taught_cnn])
+def test_a_mirrored_scene_has_the_mirrored_actions(example):
     moves = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])
     scenes = torch.zeros(5, 1, 3, 3)
     scenes[range(5), 0, 1 + moves[:, 1], 1 + moves[:, 0]] = 1
     for way in range(8):
-        views, actions = taught_cnn.mirrored(scenes, way)
+        views, actions = example.mirrored(scenes, way)
         assert torch.equal(views[actions], scenes)
 
 
+@pytest.mark.slow
 def test_detect_and_plan_learns_to_play_unseen_flights_from_pictures():
     train, test = (
         gym.make("DragonflyTrackScene-v0", task=[Task.builtin(i, scenery=0) for i in each])

@@ -1,4 +1,4 @@
-"""The scene on 1,000 flights over 100 sceneries: steps, first use, a second process, and memory."""
+"""The game on 1,000 flights over 100 backgrounds: steps, first use, a second process, and memory."""
 
 import os
 import tempfile
@@ -13,10 +13,11 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.measuring import measure
+from benchmarks.speed.stepping import MINIGRID, _single
 from benchmarks.speed.timing import Row, Settings, alternate
 from dragonfly_env import Task, scene_cache
 
-SCENE = "dragonfly_env:DragonflyTrackScene-v0"
+GAME, SCENE = "dragonfly_env:DragonflyTrackGame-v0", "dragonfly_env:DragonflyTrackScene-v0"
 FLIGHTS, SCENERIES, NUM_ENVS = 1000, 100, 64
 # Drawing all the tasks' whole frames takes minutes, so first use times those of a few sceneries.
 SAMPLED_SCENERIES = 3
@@ -24,18 +25,31 @@ SAMPLED_SCENERIES = 3
 
 def rows(settings: Settings) -> Iterator[Row]:
     import envpool
+    from minigrid.wrappers import RGBImgPartialObsWrapper
 
     cv2.setNumThreads(1)
     yield from _first_use(settings)
     _prepare(FLIGHTS)
     bigfish = envpool.make_gymnasium("BigfishEasy-v0", num_envs=NUM_ENVS, num_threads=1, seed=0)
     ours, theirs = alternate(
-        _stepping(gym.make_vec(SCENE, NUM_ENVS, task=_tasks(FLIGHTS)), 5, 2000),
+        _stepping(gym.make_vec(GAME, NUM_ENVS, split="plain-train"), 5, 2000),
         _stepping(bigfish, bigfish.action_space.n, 300),
         repeats=settings.repeats,
     )
-    work = f"{NUM_ENVS} envs on the scene, {FLIGHTS:,} tasks"
-    yield Row(work, "EnvPool's Procgen Bigfish", 5, ours, theirs, "steps/s")
+    work = f"{NUM_ENVS} envs of the game on plain-train"
+    yield Row(work, "EnvPool's Procgen Bigfish", 8, ours, theirs, "steps/s")
+
+    minigrid = RGBImgPartialObsWrapper(gym.make(MINIGRID, disable_env_checker=True))
+    *rates, theirs = alternate(
+        *(_single(gym.make(env_id, task=_tasks(FLIGHTS)), 30_000) for env_id in (GAME, SCENE)),
+        _single(minigrid, 3000),
+        repeats=settings.repeats,
+    )
+    for name, ours in zip(("game", "scene"), rates, strict=True):
+        yield Row(f"one env of the {name}", "MiniGrid's RGB view", None, ours, theirs, "steps/s")
+
+    with _empty_disk_cache():
+        yield Row("drawing blank-train", "", None, measure(_draw_blank).result, None, "s")
 
     start = time.time()
     second = measure(_visit_all, FLIGHTS)
@@ -53,6 +67,13 @@ def _tasks(count: int) -> list[Task]:
 
 def _prepare(count: int) -> None:
     gym.make(SCENE, task=_tasks(count)).get_wrapper_attr("prepare")()
+
+
+def _draw_blank() -> float:
+    cv2.setNumThreads(1)
+    start = time.perf_counter()
+    gym.make(GAME).get_wrapper_attr("prepare")(workers=1)
+    return time.perf_counter() - start
 
 
 def _first_use(settings: Settings) -> Iterator[Row]:
@@ -96,7 +117,7 @@ def _stepping(envs: Any, actions: int, steps: int) -> Callable[[], float]:
 
 def _visit_all(count: int) -> float:
     """Step until nearly every task has been played. Returns the time of the first step."""
-    envs = gym.make_vec(SCENE, NUM_ENVS, task=_tasks(count))
+    envs = gym.make_vec(GAME, NUM_ENVS, task=_tasks(count))
     envs.reset(seed=0)
     envs.step(envs.action_space.sample())
     first_step = time.time()
