@@ -1,4 +1,4 @@
-"""The game on 1,000 flights over 100 backgrounds: steps, first use, a second process, and memory."""
+"""The game on 1,000 flights: steps, first use, a second process, and memory."""
 
 import os
 import tempfile
