@@ -20,7 +20,7 @@ from dragonfly_env.errors import one_of, whole_number
 
 FORMAT_VERSION = 1
 
-NOISE = {"random": (1.0,), "medium": (0.3,), "expert": (0.02,), "mixed": (1.0, 0.3, 0.02)}
+NOISE = {"random": (1.0,), "medium": (0.15,), "expert": (0.02,), "mixed": (1.0, 0.15, 0.02)}
 """Each quality's chance of a random action. Where there are several, each episode draws one."""
 
 _PLACE = ("task_index", "task_key", "stage", "state")
@@ -51,7 +51,7 @@ def record_dataset(
         dataset_id: Minari's name for it, such as `"dragonfly/medium-v0"`.
         split: the split of `visual-v2` to play.
         quality: the behavior is `Lookahead` on the frames that the scene shows, with a chance of a
-            random action: 1 for `"random"`, 0.3 for `"medium"` (the default) and 0.02 for
+            random action: 1 for `"random"`, 0.15 for `"medium"` (the default) and 0.02 for
             `"expert"`. With `"mixed"`, each episode draws one of the three.
         steps: the number of steps. The last episode is truncated there.
         seed: draws the tasks and the actions.

@@ -14,9 +14,14 @@ from dragonfly_env import InputError, q_values
 from dragonfly_env.envs._stack import stack_of
 from dragonfly_env.errors import one_of
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.suite._visual_v2 import VisualV2
 
 # True Q-values that are closer than this, relative to their size, differ only by rounding.
 _TIE = 1e-9
+
+# By discount, bounds on the least RMS error against the optimal values that any function of the
+# game's scene can have on unseen built-in flights. They are from `benchmarks/value_floor.py`.
+_FLOORS = {0.7: "0.001–0.004", 0.9: "0.012–0.023", 0.99: "0.043–0.060"}
 
 _Identity = tuple[int, str]
 
@@ -26,6 +31,8 @@ class Diagnosis:
     """What `diagnose` found. Values and errors are in reward units, and print as a table.
 
     The learner's *estimate* of a state's value is its highest Q-value, or its critic's output.
+    On the game's drawn validation and test splits, at a discount of 0.7, 0.9 or 0.99, the table
+    also gives the *floor*: the RMS error that is left because no scene shows the whole flight.
 
     Attributes:
         bias: the mean of the estimate minus the true value of the learner's own policy. A positive
@@ -55,6 +62,7 @@ class Diagnosis:
     churn: float | None
     value_churn: float | None
     _conditions: str = field(repr=False)
+    _floor: str | None = field(repr=False)
     _policies: dict[_Identity, np.ndarray] = field(repr=False, compare=False)
 
     def as_dict(self) -> dict[str, float]:
@@ -78,6 +86,8 @@ class Diagnosis:
                 lines.append(
                     f"{name:16}" + "".join(f"{each:{style}}".rjust(12) for each in figures)
                 )
+        if self._floor:
+            lines.insert(4, f"{'  its floor':28}{self._floor:>12}")
         return "\n".join(lines)
 
 
@@ -143,6 +153,8 @@ def diagnose(
     figures["policy_value"], figures["optimal_value"] = np.mean(starts, axis=0).tolist()
     figures["_conditions"] = f"tasks: {len(starts)}, discount: {discount:g}, weights: {weights}"
     figures["_policies"] = policies
+    if weights == "occupancy" and _is_unseen_game(env):
+        figures["_floor"] = _FLOORS.get(discount)
     return Diagnosis(**figures)
 
 
@@ -152,6 +164,15 @@ def _discount_of(learner: Any, given: float | None) -> float:
     if given not in (None, model.gamma):
         raise InputError(f"this model learns values at a discount of {model.gamma}, not {given}")
     return model.gamma
+
+
+def _is_unseen_game(env: gym.Env) -> bool:
+    """Whether `env` is the game with its usual options, on drawn flights that aren't trained on."""
+    if not (spec := env.spec) or spec.id != VisualV2.env_id:
+        return False
+    split = VisualV2.splits.get(spec.kwargs.get("split", ""))
+    is_usual = spec.kwargs.keys() <= {"split", "render_mode"}
+    return is_usual and split is not None and split.role != "train"
 
 
 def _optimal_q_values(

@@ -49,7 +49,7 @@ def test_the_recovered_env_replays_it_exactly_and_it_is_small(root):
         assert np.array_equal(q_values(env, infos), infos["q_values"])
         assert episode.terminations[-1] != episode.truncations[-1]
         noises.add(round(noise, 6))
-    assert noises == {1, 0.3, 0.02}
+    assert noises == {1, 0.15, 0.02}
     assert dataset.total_steps == sum(map(len, dataset)) == 150
     assert sum(file.stat().st_size for file in root.rglob("*")) < 150 * 10_000
     assert list(minari.list_local_datasets()) == ["dragonfly/test-v0"]
