@@ -47,32 +47,38 @@ class Asker:
 
     def __call__(self, scenario: Scenario, stages: np.ndarray, states: np.ndarray) -> Answers:
         """The answers in these states, each at its own stage."""
-        with evaluation_mode(self._agent):
-            if not self._is_checked:
-                self.check_repeatable(scenario, stages, states)
-            batches = [slice(at, at + _BATCH_SIZE) for at in range(0, len(states), _BATCH_SIZE)]
-            parts = [self._ask(scenario, stages[batch], states[batch]) for batch in batches]
-        columns: Any = zip(*parts, strict=True)
-        return Answers._make(None if each[0] is None else np.concatenate(each) for each in columns)
+        if not self._is_checked:
+            self.check_repeatable(scenario, stages, states)
+        return self._answers(scenario, stages, states)
 
     def check_repeatable(self, scenario: Scenario, stages: np.ndarray, states: np.ndarray) -> None:
         """A memory or a random choice shows when a few states are asked again in reverse."""
         rows = np.unique(np.linspace(0, len(states) - 1, _STATES_ASKED_TWICE, dtype=int))
-        first = self._ask(scenario, stages[rows], states[rows])
-        second = self._ask(scenario, stages[rows[::-1]], states[rows[::-1]])
+        first = self._answers(scenario, stages[rows], states[rows])
+        second = self._answers(scenario, stages[rows[::-1]], states[rows[::-1]])
         pairs: Any = zip(first, second, strict=True)
         for once, again in pairs:
             if once is not None and not np.allclose(once, again[::-1], _TOLERANCE, _TOLERANCE):
                 raise _memory_error("it gave two different answers for the same observation")
         self._is_checked = True
 
+    def _answers(self, scenario: Scenario, stages: np.ndarray, states: np.ndarray) -> Answers:
+        batches = [slice(at, at + _BATCH_SIZE) for at in range(0, len(states), _BATCH_SIZE)]
+        with evaluation_mode(self._agent):
+            parts = [self._ask(scenario, stages[batch], states[batch]) for batch in batches]
+        columns: Any = zip(*parts, strict=True)
+        return Answers._make(None if each[0] is None else np.concatenate(each) for each in columns)
+
 
 def policy_asker(policy: Any, stack: Stack, deterministic: bool) -> Asker:
     """The asker of anything that `policy_values` takes."""
     adapter = adapt(policy, "policy")
     agent, count = adapter.agent, stack.core.model.n_actions
-    if not adapter.depends_on_state_only and hasattr(agent, "start_episode"):
-        raise _memory_error("it has start_episode()")
+    has_batches = adapter.reads_observations and (
+        hasattr(agent, "predict") or not hasattr(agent, "act")
+    )
+    if not adapter.depends_on_state_only and (hasattr(agent, "start_episode") or not has_batches):
+        raise _memory_error("this agent doesn't declare depends_on_state_only = True")
     model = _sb3.model_of(agent)
     if model and not deterministic:
         return Asker(adapter, stack, _on_observations(stack, _sb3.Estimator(agent, explores=True)))
@@ -101,11 +107,7 @@ def policy_asker(policy: Any, stack: Stack, deterministic: bool) -> Asker:
             actions[here] = adapter.actions(stack.observer, own, stage, states[here], None)
         return Answers(np.eye(count)[actions])
 
-    if adapter.reads_observations and (hasattr(agent, "predict") or not hasattr(agent, "act")):
-        return Asker(adapter, stack, _on_observations(stack, predict))
-    if not adapter.depends_on_state_only:
-        raise _memory_error("it doesn't declare depends_on_state_only = True")
-    return Asker(adapter, stack, act)
+    return Asker(adapter, stack, _on_observations(stack, predict) if has_batches else act)
 
 
 def learner_asker(learner: Any, stack: Stack) -> Asker:

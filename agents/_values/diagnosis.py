@@ -11,6 +11,7 @@ from agents._values import _sb3
 from agents._values.asking import Answers, learner_asker
 from agents._values.policy_values import Decisions, decisions_of, solve
 from dragonfly_env import InputError, q_values
+from dragonfly_env._progress import progress
 from dragonfly_env.envs._stack import stack_of
 from dragonfly_env.errors import one_of
 from dragonfly_env.scenario import Scenario
@@ -129,7 +130,7 @@ def diagnose(
 
     sums: dict[str, float] = {}
     policies, starts, total = {}, [], 0.0
-    for scenario in map(core.scenario_at, indices):
+    for scenario in map(core.scenario_at, progress(indices, "Diagnosing")):
         model, identity = scenario.model, (scenario.key, scenario.rules)
         if earlier and identity not in earlier._policies:
             raise InputError(f"earlier doesn't cover task {scenario.index} under this env's rules")

@@ -40,8 +40,8 @@ class RegretCallback(BaseCallback):
 class DiagnosisCallback(BaseCallback):
     """Logs the figures of `diagnose` during training, as `diagnosis/bias` and so on.
 
-    It measures when training starts, at every `every` env steps, and when training ends. The churn
-    is that since the measurement before.
+    It measures when training starts, between rollouts once `every` more env steps have passed, and
+    when training ends. The churn is that since the measurement before.
 
     Args:
         env: one env with the tasks to measure on, and the observations that the model trains on.
@@ -72,9 +72,11 @@ class DiagnosisCallback(BaseCallback):
     def _on_training_start(self) -> None:
         self._measure()
 
-    def _on_step(self) -> bool:
-        if self.num_timesteps // self._every > self.history[-1]["steps"] // self._every:
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps // self._every > self.history[-1]["steps"] // self._every:
             self._measure()
+
+    def _on_step(self) -> bool:
         return True
 
     def _on_training_end(self) -> None:

@@ -160,9 +160,9 @@ def test_the_callback_logs_each_measurement_and_leaves_training_alone(make_env, 
         return model
 
     env = make_env(1, 2)
-    callback = DiagnosisCallback(env, every=20, task_indices=[1])
+    callback = DiagnosisCallback(env, every=24, task_indices=[1])
     model, unwatched = train(callback), train(None)
-    assert [row["steps"] for row in callback.history] == [0, 20, 40, 48]
+    assert [row["steps"] for row in callback.history] == [0, 32, 48]
     assert callback.history[-1]["bias"] == diagnose(env, model, task_indices=[1]).bias
     assert callback.history[-1]["churn"] > 0
     with (tmp_path / "progress.csv").open() as file:

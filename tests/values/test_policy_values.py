@@ -47,7 +47,7 @@ def walk_every_path(env, policy, slip, discount):
     return walk(env.unwrapped, observation, 1.0), q, visits
 
 
-@pytest.mark.parametrize("lose_at", [None, 1.8])
+@pytest.mark.parametrize("lose_at", [None, 1.8, 0.7])
 @pytest.mark.parametrize(("slip", "discount"), [(0, 1), (0.3, 0.8)])
 def test_it_agrees_with_walking_every_path(make_env, lose_at, slip, discount):
     env, asked = make_env(stages=5, lose_at=lose_at, slip=slip), set()
@@ -167,8 +167,8 @@ class Echo:
 
 
 class Forgetful:
-    def act(self, observation, info):
-        return 4
+    def __call__(self, observations):
+        return stay(observations)
 
     def start_episode(self):
         pass
@@ -179,7 +179,7 @@ class Forgetful:
     [
         (lambda env: Echo(), "no memory, and it gave two different answers"),
         (lambda env: lambda x: [env.action_space.sample() for _ in x], "return its probabilities"),
-        (lambda env: Forgetful(), "no memory, and it has start_episode"),
+        (lambda env: Forgetful(), "no memory, and this agent doesn't declare"),
         (RandomAgent, "depends_on_state_only"),
         (NeuroDP, "hasn't learned task 0"),
         (lambda env: lambda x: np.full((len(x), 5), 0.21), "sum to 1"),
