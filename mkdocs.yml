@@ -6,6 +6,7 @@ nav:
   - Start here:
       - Overview: index.md
       - tutorial.md
+      - tutorial-values.md
       - tutorial-encoder.md
       - environment.md
       - scene.md
