@@ -65,9 +65,10 @@ def test_it_agrees_with_walking_every_path(make_env, lose_at, slip, discount):
         assert found.occupancy[place] == pytest.approx(visits.get(place, 0))
         if place in q:
             np.testing.assert_allclose(found.q[place], q[place], atol=1e-12)
-        elif place in visits:
+        elif place[0] == 4 or env.unwrapped.model.is_lost(*place):
             assert (found.v[place], *found.q[place]) == (0,) * 6
-    assert np.isnan(found.v[0]).any()
+        else:
+            assert np.isnan([found.v[place], *found.q[place]]).all()
     assert (found.occupancy[-1].sum() < 0.99) == (lose_at is not None)
 
 
