@@ -14,7 +14,7 @@ from dragonfly_env.envs._stack import Stack, names_of
 from dragonfly_env.scenario import Scenario
 
 _BATCH_SIZE = 256
-_STATES_ASKED_TWICE = 16
+_STATES_ASKED_TWICE = 32
 # A softmax in single precision sums to 1 within about 1e-6.
 _TOLERANCE = 1e-4
 
