@@ -65,11 +65,11 @@ def print_sizes(steps: int) -> None:
         print(f"{quality}, on plain: {size / steps / 1000:.1f} kB a step")
 
 
-def print_speed(tasks: int = 10) -> None:
-    """Both are timed in turn on each task, in CPU seconds. Scenes are already in the cache."""
+def print_speed(tasks: int = 40) -> None:
+    """Medians over tasks, in CPU seconds. The CNN alone is given scenes that are ready."""
     env = gym.make(GAME, split="blank-validation")
-    model, seconds = PPO("CnnPolicy", env, n_steps=64, device="cpu"), np.zeros((tasks + 1, 2))
-    for index in range(tasks + 1):
+    model, seconds = PPO("CnnPolicy", env, n_steps=64, device="cpu"), np.zeros((tasks, 2))
+    for index in range(tasks):
         batches = list(labeled_states(env, task_index=index))[:-1]
         scenes = np.concatenate([batch.observations for batch in batches])
         began = time.process_time()
@@ -78,8 +78,8 @@ def print_speed(tasks: int = 10) -> None:
         between = time.process_time()
         policy_values(env, model, task_index=index)
         seconds[index] = between - began, time.process_time() - between
-    own, whole = seconds[1:].mean(axis=0)
-    print(f"policy_values: {whole:.3f} s a task, {whole / own:.2f} times the CNN's own time")
+    whole, ratio = np.median(seconds[:, 1]), np.median(seconds[:, 1] / seconds[:, 0])
+    print(f"policy_values: {whole:.3f} s a task, {ratio:.2f} times the CNN's own time")
 
 
 def main(steps: int = 3000) -> None:

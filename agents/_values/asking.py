@@ -43,7 +43,8 @@ class Asker:
             )
         _check_observable(adapter, stack)
         self._agent, self._ask = adapter.agent, ask
-        self._is_checked = False
+        # A Stable-Baselines3 model never samples here, and a recurrent one shows its state.
+        self._is_checked = _sb3.model_of(adapter.agent) is not None
 
     def __call__(self, scenario: Scenario, stages: np.ndarray, states: np.ndarray) -> Answers:
         """The answers in these states, each at its own stage."""
