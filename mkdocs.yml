@@ -8,26 +8,32 @@ nav:
       - tutorial.md
       - tutorial-values.md
       - tutorial-encoder.md
-      - environment.md
-      - scene.md
-      - answer-key.md
+      - results.md
+  - The benchmark:
+      - game.md
       - suite.md
-  - Guides:
-      - builtin-tasks.md
+      - answer-key.md
+      - encoders.md
+      - ecosystem.md
+  - The paper:
+      - environment.md
+      - agents.md
+      - representations.md
+      - motion.md
+      - beyond.md
+      - paper.md
+  - Your own footage:
       - footage.md
       - datasets.md
-      - agents.md
-      - motion.md
-      - encoders.md
-      - representations.md
+  - Reference:
+      - scene.md
+      - builtin-tasks.md
       - benchmark.md
       - results-folder.md
-      - beyond.md
-      - ecosystem.md
-  - Results:
-      - paper.md
       - performance.md
-  - Reference:
+      - architecture.md
+      - development.md
+  - API:
       - api/dragonfly_env.md
       - api/dragonfly_env.envs.md
       - api/dragonfly_env.wrappers.md
@@ -42,8 +48,6 @@ nav:
       - api/agents.bench.md
       - api/agents.probe.md
       - api/agents.sb3.md
-      - architecture.md
-      - development.md
 
 hooks: [docs/_site.py]
 exclude_docs: |

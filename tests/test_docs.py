@@ -87,8 +87,6 @@ def footage(tmp_path_factory):
 
 
 @pytest.mark.slow
-# Minari asks for an author, an address and a link with each data set.
-@pytest.mark.filterwarnings("ignore:`.*` is set to None:UserWarning")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, footage, tmp_path, monkeypatch, capfd):
     (tmp_path / "my_clips").mkdir()
