@@ -14,7 +14,7 @@ from agents.probe._splitting import varied_first
 from dragonfly_env import InputError, Task, load_suite, load_task
 from dragonfly_env.errors import one_of, whole_number
 
-ENCODER_TEST_SIZE = 20
+ENCODER_TEST_SIZE = 15
 
 
 @dataclass(frozen=True)
