@@ -17,6 +17,7 @@ from agents._bootstrap import bootstrap
 from agents.commands._lists import parse_names
 from agents.probe import EncoderScore, rank_encoders
 from agents.probe._encoders.encoder import TWIN
+from agents.probe._encoders.figures import curves
 from agents.probe._scoring import show_estimate
 from agents.probe._splitting import clusters_of, varied_first
 from dragonfly_env import Task, load_suite
@@ -82,13 +83,17 @@ def _row(*cells: object) -> None:
 def main(
     data: Annotated[Path | None, typer.Option(help="The folder of the real clips.")] = None,
     encoders: str = ",".join(NETWORKS + CODES),
+    plot: Path = Path("encoders.png"),
 ) -> None:
-    """Print each split's table in Markdown. The networks run in bfloat16."""
+    """Print each split's table in Markdown, and plot the curves. The networks run in bfloat16."""
+    results = {}
     for split, train, test in splits(data):
         start = time.process_time()
         scores = rank_encoders(parse_names("--encoders", encoders), train, test, bfloat16=True)
         print(f"\n{split}, in {time.process_time() - start:.0f} CPU seconds\n")
         report(scores, test)
+        results[split] = scores.values()
+    curves(results).savefig(plot, dpi=90)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def _write_encoders_page(path: Path, standings: Sequence[Standings]) -> None:
         standings=standings,
         meanings=MEANINGS,
         legend=LEGEND,
-        curves=_data_url(curves(standings)),
+        curves=_data_url(curves({each.split: each.scores for each in standings})),
         examples=lambda split, score: _data_url(examples(split, score), "jpeg"),
     )
 

@@ -1,6 +1,6 @@
 """The pictures of the encoders' page."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,15 +14,13 @@ _EXAMPLES = 4
 _MARKERS = "osD^v"
 
 
-def curves(standings: Sequence[Standings]) -> Figure:
+def curves(splits: Mapping[str, Collection[EncoderScore]]) -> Figure:
     """Each split's scores against the number of labeled frames. A twin's line is dashed."""
-    figure = Figure((4.5 * len(standings) + 4.5, 4.6), layout="constrained")
-    names = list(dict.fromkeys(each.name.removesuffix(TWIN) for each in standings[0].scores))
+    figure = Figure((4.5 * len(splits) + 4.5, 4.6), layout="constrained")
+    names = list(dict.fromkeys(e.name.removesuffix(TWIN) for s in splits.values() for e in s))
     lines = {}
-    for axes, split in zip(
-        figure.subplots(1, len(standings), squeeze=False)[0], standings, strict=True
-    ):
-        for each in split.scores:
+    for axes, split in zip(figure.subplots(1, len(splits), squeeze=False)[0], splits, strict=True):
+        for each in splits[split]:
             index, is_twin = names.index(each.name.removesuffix(TWIN)), each.name.endswith(TWIN)
             counts, color = each.labeled_frames, f"C{index}"
             scores = [score for score, _ in each.curve.values()]
@@ -31,9 +29,7 @@ def curves(standings: Sequence[Standings]) -> Figure:
             ends = np.transpose([score.interval or (score.value,) * 2 for score in scores])
             axes.fill_between(counts, *ends, color=color, alpha=0.08, linewidth=0)
             lines[TWIN.strip(" ()") if is_twin else each.name[-40:]] = line
-        axes.set(
-            title=split.split, xlabel="labeled frames", ylabel="score", xscale="log", ylim=(0, 1)
-        )
+        axes.set(title=split, xlabel="labeled frames", ylabel="score", xscale="log", ylim=(0, 1))
         axes.set_xticks(counts, map(str, counts))
         axes.minorticks_off()
     legend = figure.legend(lines.values(), lines, loc="outside right center", frameon=False)
