@@ -72,8 +72,8 @@ def report(scores: Mapping[str, EncoderScore], test: list[Task]) -> None:
     for first, second in (pair for pair in PAIRS if scores.keys() >= set(pair)):
         one, other = scores[first], scores[second]
         gains = one.scores - other.scores, one.shares_found - other.shares_found
-        estimates = (show_estimate(bootstrap(g[-1], clusters=clusters_of(test))) for g in gains)
-        _row(f"{first} − {second}", *estimates)
+        differences = (bootstrap(gain[-1], clusters=clusters_of(test)) for gain in gains)
+        _row(f"{first} − {second}", *map(show_estimate, differences))
 
 
 def _row(*cells: object) -> None:

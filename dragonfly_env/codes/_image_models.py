@@ -70,6 +70,8 @@ class TorchModel:
         is_whole: whether the user named neither a method nor a layer.
     """
 
+    layer: str | None
+
     def __init__(self, module: Any, method: Any, layer: str | None, mean: Any, std: Any) -> None:
         nested = [module] if method else list(_unwrapped(module))
         self.module, self.layer = (nested[-1], None) if layer is None else _locate(layer, nested)
@@ -94,7 +96,8 @@ class TorchModel:
     def shapes_for(self, shape: Shape) -> list[Shape]:
         """The shapes of picture to try, in order, for frames of this shape."""
         parts = list(self.module.modules())
-        timm, config = next(_stated(parts, "pretrained_cfg"), {}), getattr(self.module, "config", 0)
+        timm: dict[str, Any] = next(_stated(parts, "pretrained_cfg"), {})
+        config = getattr(self.module, "config", None)
         sizes = [*_stated(parts, "img_size"), *_stated([config], "image_size")]
         size = [*sizes, timm.get("input_size", _USUAL_SIDE)][0]
         rows, columns = (size, size) if isinstance(size, int) else tuple(size)[-2:]

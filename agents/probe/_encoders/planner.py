@@ -1,5 +1,7 @@
 """The one planner that plays the game on a readout's maps, whatever the encoder."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 
@@ -66,7 +68,7 @@ class MapPlanner(Planner):
         return beliefs[::-1]
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        model = scenario.model
+        model: Any = scenario.model
         moves = model.successors[..., 0]
         beliefs = self.beliefs(stage, min(stage + scenario.preview, len(self._seen) - 1))
         layers = [states]

@@ -166,7 +166,8 @@ class Trial:
 
     def check(self, models: Mapping[str, Any], *, bfloat16: bool) -> list[Encoder]:
         """Check every model, so that none fails after the others have taken their time."""
-        encoders, options = [], {"seed": self._seed, "bfloat16": flag("bfloat16", bfloat16)}
+        options: dict[str, Any] = {"seed": self._seed, "bfloat16": flag("bfloat16", bfloat16)}
+        encoders = []
         for name, model in models.items():
             some = self._draws[0][:_DICTIONARY_TASKS]
             pictures = (
@@ -218,7 +219,7 @@ class Trial:
         by_task: dict[int, list[tuple[int, int]]] = {}
         for frame in sorted({frame for draw in self._draws for frame in draw}):
             by_task.setdefault(frame[0], []).append(frame)
-        encoded = {}
+        encoded: dict[tuple[int, int], np.ndarray] = {}
         for frames in progress(by_task.values(), "Encoding the labeled frames"):
             encoded.update(zip(frames, encoder(self._frames(frames)), strict=True))
         weights = []
