@@ -1,5 +1,6 @@
 """`dragonfly-track probe`: rank encoders, and measure the statistics of their features."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -30,11 +31,9 @@ from dragonfly_env import Task
 from dragonfly_env._files import user_path
 from dragonfly_env.wrappers import SceneObservation
 
-_DEFAULT_REGIONS = 500
 _CODES = ", ".join(FRAME_CODES)
 _NAMES = ", ".join(REPRESENTATIONS)
 _NEXT_COMMAND = "dragonfly-track probe --encoders gabor,facebook/dinov2-small --out probe"
-_DEFAULT_REPRESENTATIONS = "pixels,centered,whitened,sparse,overcomplete,noise"
 
 
 def _option(metavar: str, description: str) -> typer.models.OptionInfo:
@@ -55,8 +54,8 @@ def probe(
     ] = None,
     representations: Annotated[
         str, _option("A,B", f"Any of {_NAMES}, a saved dictionary (.npz), or module:encoder.")
-    ] = _DEFAULT_REPRESENTATIONS,
-    regions: Annotated[int, _option("N", "How many regions to sample.")] = _DEFAULT_REGIONS,
+    ] = "pixels,centered,whitened,sparse,overcomplete,noise",
+    regions: Annotated[int, _option("N", "How many regions to sample.")] = 500,
     seed: Annotated[int, _option("N", "Seeds the samples and any learning.")] = 0,
     out: Annotated[
         Path | None, _option("DIR", "Write probe.html, probe.csv and the codes made here.")
@@ -117,14 +116,14 @@ def probe(
     """
     footage = ProbeTasks(video, track, clips, tasks, task_options, seed, tracks)
     if encoders is not None:
-        refuse(
-            "can't be given with --encoders: run the two apart",
-            representations=None
-            if representations == _DEFAULT_REPRESENTATIONS
-            else representations,
-            regions=None if regions == _DEFAULT_REGIONS else regions,
-            score_regions=score_regions or None,
-        )
+        flags = inspect.signature(probe).parameters
+        values = {
+            "representations": representations,
+            "regions": regions,
+            "score_regions": score_regions,
+        }
+        changed = {name: value for name, value in values.items() if value != flags[name].default}
+        refuse("can't be given with --encoders: run the two apart", **changed)
         chosen = footage.encoder_splits(splits, data, train_size, test_size)
         rank_and_report(encoders, chosen, out, labeled_frames, size, bfloat16, seed)
         return
