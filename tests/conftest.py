@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from agents.bench.isolation import isolated
 from dragonfly_env import Task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,6 +29,13 @@ def own_disk_cache(tmp_path_factory):
 def wide_terminal(monkeypatch):
     """No message is wrapped, whatever the terminal that the tests run in."""
     monkeypatch.setenv("COLUMNS", "400")
+
+
+@pytest.fixture
+def one_thread():
+    """Torch's threads are very slow while another worker of the tests takes a core."""
+    with isolated(0):
+        yield
 
 
 @pytest.fixture(scope="session")

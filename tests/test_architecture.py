@@ -86,6 +86,7 @@ def edges():
     return found
 
 
+@pytest.mark.slow
 def test_imports_run_one_way(edges):
     assert [edge for edge in edges if rank(edge[1]) > rank(edge[0])] == []
 

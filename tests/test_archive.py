@@ -62,6 +62,7 @@ def test_a_shape_that_damage_made_smaller_is_noticed(tmp_path):
         load_archive(path, "thing", 1)
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_or_reads_as_it_was_saved(tmp_path):
     path, rng = tmp_path / "code.npz", np.random.default_rng(0)
     code = SparseCode(np.eye(4) + 0.5, penalty=0.2)

@@ -88,6 +88,7 @@ def footage(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.usefixtures("one_thread")
 def test_a_pages_examples_run(page, footage, tmp_path, monkeypatch, capfd):
     (tmp_path / "my_clips").mkdir()
     for file in footage.iterdir():

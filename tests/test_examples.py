@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from agents import evaluate
-from agents.bench.isolation import isolated
 from dragonfly_env import InputError, Task
 from examples import detect_and_plan, ppo, resnet_encoder, taught_cnn
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @pytest.mark.slow
@@ -35,9 +36,8 @@ def test_ppo_learns_the_game_from_rewards_alone():
         gym.make("DragonflyTrackGame-v0", task=tasks, scenery=0, clutter=0)
         for tasks in (range(30), range(50, 56))
     )
-    with isolated(0):
-        agent = ppo.PPO(train).learn(5000)
-        results = [evaluate(agent, test, task_index=index) for index in range(6)]
+    agent = ppo.PPO(train).learn(5000)
+    results = [evaluate(agent, test, task_index=index) for index in range(6)]
     # Standing still scores 0.03.
     assert np.mean([result.optimal_cost / result.cost for result in results]) > 0.3
 

@@ -157,6 +157,7 @@ def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
         ("--agents greedy --out track.txt", "track.txt can't hold the results"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_refused_before_any_run(bench, clip, arguments, message):
     ended = bench(*arguments.split())
     assert ended.status == 2

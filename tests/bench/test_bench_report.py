@@ -1,7 +1,6 @@
 import base64
 import json
 import re
-import shlex
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -273,14 +272,3 @@ def test_the_plot_marks_only_learners_and_its_labels_are_apart(learned, against,
         boxes = [label.get_window_extent() for label in labels]
         assert len(boxes) > 1
         assert all(box.count_overlaps(boxes) == 1 for box in boxes)
-
-
-def test_the_tutorials_commands_run_as_typed(
-    bench, tiny_suite, no_plots, write_module, checkout, read_rows
-):
-    page = (checkout / "docs/tutorial.md").read_text(encoding="utf-8")
-    write_module("my_agent", re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    commands = re.findall(r"^dragonfly-track bench (.*--quick.*)", page, re.MULTILINE)
-    assert [bench(*shlex.split(command), "--steps", 50).status for command in commands] == [0, 0]
-    mine = [row["split"] for row in read_rows("trial/scores.csv") if row["trained_on"]]
-    assert mine == ["train", "validation", "validation-shake", "validation-shake - validation"]

@@ -9,7 +9,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecTransposeImage
 
 from agents import evaluate
 from agents.bench import Benchmark, clip_tasks, sweep
-from agents.bench.isolation import isolated
 from agents.hyperparameters import settings_for
 from agents.representations import represent
 from agents.sb3 import SB3Agent, SceneExtractor
@@ -19,11 +18,7 @@ from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states, 
 from dragonfly_env.features import observer_of
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    with isolated(0):
-        yield
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def make(representation, region_size=10):
@@ -50,6 +45,7 @@ def test_the_vector_env_gives_what_sb3s_own_does():
         np.testing.assert_equal(ours.env_method("action_masks"), theirs.env_method("action_masks"))
 
 
+@pytest.mark.slow
 def test_ppo_learns_to_beat_greedy(clip):
     env = make("state")
     agent = SB3Agent(env, seed=0)
@@ -64,9 +60,10 @@ KINDS = ["state", "centered", "pixels", "scene"]
     ("algorithm", "representation"),
     [(name, kind) for name in ALGORITHMS for kind in (["raw"] if "cnn" in name else KINDS)],
 )
+@pytest.mark.slow
 def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, representation):
     env = make(representation)
-    brief = {"learning_starts": 32} if "dqn" in algorithm else {"n_steps": 4}
+    brief = {"learning_starts": 32, "n_envs": 16} if "dqn" in algorithm else {"n_steps": 4}
     if "ppo" in algorithm:
         brief.update(batch_size=64, n_epochs=1)
     agent = SB3Agent(env, algorithm=algorithm, **brief)
@@ -109,6 +106,7 @@ def test_a_replay_buffer_fits_in_memory(representation):
     assert MAX_REPLAY_BYTES / 2 < size <= MAX_REPLAY_BYTES
 
 
+@pytest.mark.slow
 def test_a_benchmark_run_is_plain_training_whatever_its_checkpoints(clip):
     tasks = clip_tasks("clip.npy", "track.txt", region_size=10)
     runs = sweep(tasks, agents=["a2c"], representations=["centered"], steps=1280, view=3, seeds=2)
@@ -206,6 +204,7 @@ def test_overrides_are_read_as_rl_zoo_writes_them(make_env):
 
 
 @pytest.mark.parametrize("algorithm", ["a2c", "maskable-ppo"])
+@pytest.mark.slow
 def test_learners_are_scored_on_the_chase_by_expected_cost(algorithm):
     options = {"size": 2, "horizon": 6}
     runs = sweep(agents=[algorithm], env="DragonflyChase-v0", env_options=options, steps=1024)

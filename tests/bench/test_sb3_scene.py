@@ -5,7 +5,6 @@ import torch
 from stable_baselines3 import PPO
 
 from agents import evaluate
-from agents.bench.isolation import isolated
 from agents.bench.registry import find_agent
 from agents.sb3 import SB3Agent, SceneExtractor
 from dragonfly_env import InputError
@@ -14,10 +13,7 @@ from dragonfly_env.wrappers import PixelObservation, SceneObservation
 BRIEF = {"ppo": {"n_steps": 4, "batch_size": 64}, "dqn": {"learning_starts": 32}}
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    with isolated(0):
-        yield
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def extract(scene, **options):

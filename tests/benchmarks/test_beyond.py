@@ -36,6 +36,7 @@ def test_a_size_that_cannot_fit_is_refused(capsys):
     assert "GB are free" in " ".join(capsys.readouterr().err.split())
 
 
+@pytest.mark.slow
 def test_peak_memory_is_that_of_the_work_alone():
     small, large = (measure(np.ptp, range(count)) for count in (2, 3_000_000))
     assert large.result == 2_999_999

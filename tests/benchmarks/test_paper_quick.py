@@ -26,6 +26,8 @@ from benchmarks.paper.experiments import (
 from benchmarks.paper.short_tasks import builtin_tasks, optimal_ratio
 from benchmarks.paper.study import PROJECT, QUICK, Study
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def quick(tmp_path_factory):

@@ -42,6 +42,7 @@ def test_every_method_works_when_the_kernels_cannot_be_imported(
         assert learn_dictionary(tiles, 8, batches=1, batch_size=8, update="dual").atoms == 8
 
 
+@pytest.mark.slow
 def test_the_l1_code_works_with_numba_switched_off():
     script = (
         "from dragonfly_env.codes import SparseCode as S; print(S([[1]]).encode([[0.5]])[0, 0])"

@@ -42,6 +42,7 @@ def hard_tiles(kind):
 @pytest.mark.parametrize(
     "kind", ["natural", "uncentered flat", "saturated edges", "saturated noise", "nearly flat"]
 )
+@pytest.mark.slow
 def test_total_objective_is_within_the_tolerance(kind, overcompleteness, tiles, objective):
     code = GaborCode(overcompleteness)
     x = tiles[:COUNT].astype(float) if kind == "natural" else hard_tiles(kind)
@@ -50,6 +51,7 @@ def test_total_objective_is_within_the_tolerance(kind, overcompleteness, tiles, 
 
 
 @pytest.mark.parametrize("penalty", [0.01, 0.02, 0.05])
+@pytest.mark.slow
 def test_total_objective_when_a_few_like_atoms_explain_a_faint_tile(penalty, pictures, objective):
     learned = learn_dictionary(sample_tiles(pictures, 2000), 144, batches=60, progress=False)
     code, x = SparseCode(learned.dictionary, penalty=penalty), hard_tiles("nearly flat")
@@ -96,6 +98,7 @@ def test_kernel_takes_the_steps_of_plain_admm(tiles):
 
 
 @pytest.mark.parametrize(("rows", "inner", "columns"), [(1, 1, 1), (7, 100, 225), (13, 70, 130)])
+@pytest.mark.slow
 def test_dense_and_sparse_products_match_numpy_and_each_other(rows, inner, columns):
     rng = np.random.default_rng(0)
     left = pad_columns(rng.standard_normal((rows, inner)).clip(0))

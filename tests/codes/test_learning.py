@@ -68,6 +68,7 @@ def test_a_seed_fixes_the_result(mixtures):
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_whitened_photographs_teach_localized_oriented_band_pass_atoms(pictures, objective):
     whitened = [white * 0.3 / white.std() for white in map(whiten, pictures)]
     tiles = sample_tiles(whitened, 20_000, tile_size=12)

@@ -73,6 +73,7 @@ def test_channels_are_found_where_there_are_as_many_as_rows():
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, nn.DataParallel])
+@pytest.mark.slow
 def test_a_classifier_gives_its_last_map(wrap):
     model = classifier()
     assert_reads(wrap(model), 32, model[0](picture(32)))

@@ -118,6 +118,7 @@ def test_fingerprints_follow_the_options():
     assert pickle.loads(pickle.dumps(codes[1])) == codes[1]
 
 
+@pytest.mark.slow
 def test_a_dictionary_is_learned_from_the_training_scenes(make_task):
     env = represent(gym.make("DragonflyTrack-v0", task=make_task(), preview=2), "motion-learned")
     assert env.source.encoder.code.atoms == 81

@@ -31,6 +31,7 @@ def test_default_is_the_cores_within_omp_num_threads(limit, most, monkeypatch):
 @pytest.mark.parametrize(
     "start", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
 )
+@pytest.mark.slow
 def test_workers_take_one_core_and_give_the_same_code(start, tiles, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     code = GaborCode(threads=2)
@@ -45,6 +46,7 @@ def run(script, **environment):
     return subprocess.check_output(command, env=os.environ | environment, text=True).strip()
 
 
+@pytest.mark.slow
 def test_import_is_light_and_the_kernel_comes_from_the_disk_cache(tiles):
     GaborCode().encode(tiles[:1])
     script = """
@@ -58,6 +60,7 @@ print(len(_solve.stats.cache_hits), len(_solve.stats.cache_misses))
     assert run(script).splitlines() == ["[]", "1 0"]
 
 
+@pytest.mark.slow
 def test_a_cpu_without_wide_vectors_gives_the_same_code(tiles, tmp_path, objective):
     np.save(tmp_path / "tiles.npy", tiles[:50])
     script = f"""

@@ -232,6 +232,7 @@ def test_no_code_or_pickle_of_a_model_runs_and_no_weight_is_made_up(command, cli
         (["--size", "224"], "only be given with --encoders"),
     ],
 )
+@pytest.mark.slow
 def test_flags_that_do_not_suit_encoders_are_refused(command, monkeypatch, flags, message):
     monkeypatch.setitem(sys.modules, "transformers", None)
     status, _, error = command("probe", *flags)

@@ -45,6 +45,7 @@ def check_everything(env):
 
 
 @pytest.mark.parametrize("env_id", [*IDS, "DragonflyChase-v0"])
+@pytest.mark.slow
 def test_every_id_passes_both_checkers_and_rebuilds_from_json(env_id):
     env = gym.make(env_id)
     check_everything(env)
@@ -73,6 +74,7 @@ def test_wrapped_ids_take_the_wrappers_options(make_task):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.slow
 def test_async_workers_agree_with_this_process(make_task, context):
     make = partial(gym.make_vec, "dragonfly_env:DragonflyTrackSparse-v0", 2, task=make_task())
     here, there = make("sync"), make("async", {"context": context})

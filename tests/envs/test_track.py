@@ -39,6 +39,7 @@ def test_an_episode_worked_by_hand():
 
 
 @given(st.integers(0, 999), st.lists(st.integers(0, 4), min_size=5, max_size=5), st.integers(0, 7))
+@pytest.mark.slow
 def test_rewards_and_costs_agree(make_env, seed, actions, preview):
     env = make_env(seed, preview=preview)
     targets = env.unwrapped.task.targets
@@ -156,6 +157,7 @@ def test_human_mode_draws_each_step_in_one_figure(make_env):
     assert pyplot.get_fignums() == before
 
 
+@pytest.mark.slow
 def test_the_state_observation_loads_and_draws_nothing_heavy():
     code = """
 import sys, gymnasium as gym, dragonfly_env, agents

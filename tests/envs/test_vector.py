@@ -62,6 +62,7 @@ def play(envs):
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("with_regret", [False, True])
+@pytest.mark.slow
 def test_it_equals_single_envs_across_episode_ends(tasks, case, mode, with_regret):
     env_id, kind, options = CASES[case]
     options = {"task": tasks[kind], **options}

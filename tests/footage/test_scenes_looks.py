@@ -52,6 +52,7 @@ def test_distractors_move_and_never_hide_the_dragonfly(videos):
     assert not changed[0][y, x]
 
 
+@pytest.mark.slow
 def test_shake_moves_the_background_by_its_root_mean_square():
     still, shaken = (Task.builtin(1, scenery=0, shake=shake).frames for shake in (0, 0.2))
     shifts = [

@@ -43,6 +43,7 @@ def spectrum_slope(image):
 
 
 @pytest.mark.parametrize("scenery", [1, 2, 3, 2**64 + 4])
+@pytest.mark.slow
 def test_the_spectrum_is_natural(scenery):
     frame = next(builtin_task(0, scenery=scenery).footage.stream())
     assert spectrum_slope(frame) == pytest.approx(-2, abs=0.3)

@@ -32,6 +32,7 @@ def trained():
     return FittedQ(coded(range(30))).learn()
 
 
+@pytest.mark.slow
 def test_it_beats_greedy_on_unseen_tasks_from_pictures_alone(trained):
     env = coded(range(100, 110))
     results = [evaluate(trained, env, task_index=index) for index in range(10)]
@@ -101,6 +102,7 @@ def test_the_first_pass_is_scikit_learns_weighted_ridge(make_env):
     np.testing.assert_allclose(offsets[0], peer.intercept_, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples(make_env, monkeypatch):
     monkeypatch.setattr(samples, "_BYTES_IN_MEMORY", 2**16)
     env = NoiseObservation(make_env(*range(20), stages=12), size=200)

@@ -76,6 +76,7 @@ def test_lookahead_on_the_drone(data):
 
 
 @pytest.mark.parametrize(("name", "stride"), [("drone_045", 8), ("bird_025", 16)])
+@pytest.mark.slow
 def test_neuro_dp_is_optimal_on_the_overcomplete_code(data, name, stride):
     env = SparseCodeObservation(clip(data, name, 40, stride), overcompleteness=2.25)
     for solver in ("incremental", "direct"):

@@ -88,6 +88,7 @@ def cost_over_optimum(task, name, solver):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("level", [0, 255])
 @pytest.mark.parametrize("name", ["centered", "overcomplete"])
+@pytest.mark.slow
 def test_flat_bars_beside_the_flight_do_not_fool_it(solver, level, name):
     rng = np.random.default_rng(0)
     frames = rng.integers(0, 256, (16, 90, 120), np.uint8)
@@ -100,6 +101,7 @@ def test_flat_bars_beside_the_flight_do_not_fool_it(solver, level, name):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("damage", ["letterboxed", "overexposed"])
+@pytest.mark.slow
 def test_flat_parts_of_a_real_clip_do_not_fool_it(data, solver, damage):
     files = data / "clips/drone_045.mp4", data / "clips/drone_045.txt"
     clean = load_task(*files, region_size=40, frame_stride=8)
@@ -168,6 +170,7 @@ def test_held_out_states_tell_features_from_noise():
     assert noise.held_out.value_error > 5 * smooth.held_out.value_error
 
 
+@pytest.mark.slow
 def test_bad_extrapolations_do_not_grow_from_stage_to_stage(data):
     files = {"video": data / "clips/drone_045.mp4", "track": data / "clips/drone_045.txt"}
     env = CenteredObservation(

@@ -52,6 +52,7 @@ def test_exact_dp_equals_brute_force(make_task, seed, region_size, random_start)
 
 @few
 @given(seeds)
+@pytest.mark.slow
 def test_no_agent_beats_the_optimum_and_rollout_never_loses_to_its_base(make_env, seed):
     env = CenteredObservation(make_env(seed, stages=9))
     with warnings.catch_warnings():
@@ -64,6 +65,7 @@ def test_no_agent_beats_the_optimum_and_rollout_never_loses_to_its_base(make_env
 
 @few
 @given(seeds)
+@pytest.mark.slow
 def test_lookahead_runs_from_greedy_to_optimal(make_env, seed):
     env = make_env(seed, stages=8)
     for depth, twin in ((1, Greedy(env)), (7, ExactDP(env)), (99, ExactDP(env))):
