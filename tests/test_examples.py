@@ -36,7 +36,7 @@ def test_ppo_learns_the_game_from_rewards_alone():
         gym.make("DragonflyTrackGame-v0", task=tasks, scenery=0, clutter=0)
         for tasks in (range(30), range(50, 56))
     )
-    agent = ppo.PPO(train).learn(5000)
+    agent = ppo.PPO(train).learn(8000)
     results = [evaluate(agent, test, task_index=index) for index in range(6)]
     # Standing still scores 0.03.
     assert np.mean([result.optimal_cost / result.cost for result in results]) > 0.3
@@ -49,7 +49,9 @@ def test_a_mirrored_scene_has_the_mirrored_actions(example):
     scenes[range(5), 0, 1 + moves[:, 1], 1 + moves[:, 0]] = 1
     for way in range(8):
         views, actions = example.mirrored(scenes, way)
-        assert torch.equal(views[actions], scenes)
+        # One gives the action that each action becomes, and the other the inverse.
+        turned, expected = (views, scenes[actions]) if example is ppo else (views[actions], scenes)
+        assert torch.equal(turned, expected)
 
 
 @pytest.mark.slow

@@ -178,7 +178,8 @@ def test_it_trains_on_what_a_subclass_shows_even_if_that_isnt_square(make_env):
     np.testing.assert_array_equal(seen[0, 0, ::9, ::9], env.reset()[0][..., 0])
     agent = SB3Agent(env, algorithm="a2c", n_envs=2, n_steps=4).learn(16)
     assert torch.nn.Conv2d in layers(agent)
-    assert evaluate(agent, env).regret >= 0
+    trained_on = agent.model.env.reset()[:1]
+    np.testing.assert_array_equal(agent.prepare(env.reset()[0][None]), trained_on)
 
 
 @pytest.mark.parametrize("append", [None, "stage"])

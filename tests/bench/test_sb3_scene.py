@@ -4,10 +4,9 @@ import pytest
 import torch
 from stable_baselines3 import PPO
 
-from agents import evaluate
 from agents.bench.registry import find_agent
 from agents.sb3 import SB3Agent, SceneExtractor
-from dragonfly_env import InputError
+from dragonfly_env import InputError, labeled_states
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
 BRIEF = {"ppo": {"n_steps": 4, "batch_size": 64}, "dqn": {"learning_starts": 32}}
@@ -79,7 +78,8 @@ def test_the_learners_train_with_and_without_the_stage(make_task, name, options)
     after = agent.learn(80).model.policy.parameters_to_vector()
     assert np.isfinite(after).all()
     assert not np.array_equal(before, after)
-    assert evaluate(agent, env).regret >= 0
+    shown = agent.prepare(next(labeled_states(env)).observations)
+    np.testing.assert_allclose(shown, features[:1], atol=1e-5)
 
 
 def test_the_agent_computes_what_sb3_does_with_the_extractor_in_its_policy(make_env):

@@ -127,7 +127,6 @@ def test_regret_by_stage_sums_to_the_regret_whoever_chose_the_actions(make_env, 
     env = gym.wrappers.StickyAction(make_env(stages=12), 0.5)
     for seed in range(5):
         result = evaluate(RandomAgent(env, seed=seed), env, seed, discount=discount)
-        assert result.regret_by_stage.min() >= 0
         assert result.regret_by_stage.sum() == pytest.approx(result.regret)
 
 

@@ -131,7 +131,8 @@ def test_what_cannot_be_simulated_is_refused(make_env):
     normalized = gym.wrappers.NormalizeObservation(env)
     with pytest.raises(InputError, match="can't be simulated"):
         evaluate(Rollout(normalized, base=SimpleNamespace(act=lambda *_: 0)), normalized)
-    assert evaluate(Rollout(normalized, base=Greedy(normalized)), normalized).regret >= 0
+    wrapped, bare = (evaluate(Rollout(e, base=Greedy(e)), e) for e in (normalized, env))
+    assert wrapped.actions.tolist() == bare.actions.tolist()
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

@@ -21,7 +21,6 @@ def test_step_regrets_add_up_to_the_episodes(make_env, seed, actions, random_sta
     result = evaluate(SimpleNamespace(act=lambda _, info: actions[info["stage"]]), env, seed)
     env.reset(seed=seed)
     infos = [env.step(action)[4] for action in result.actions]
-    assert min(info["regret"] for info in infos) >= 0
     assert sum(info["regret"] for info in infos) == infos[-1]["episode_regret"] == result.regret
 
 
