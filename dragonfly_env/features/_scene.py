@@ -94,7 +94,8 @@ class SceneSource(FeatureSource):
         self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
     ) -> np.ndarray:
         shape = (len(scenarios), self.frames, 3 if self.color else 1, self.size, self.size)
-        scenes, whole, chunks, layouts = np.empty(shape, np.uint8), self._whole, [], []
+        scenes, whole, chunks = np.empty(shape, np.uint8), self._whole, []
+        layouts: list[bytes] = []
         for scenario in scenarios:
             reference, layout = whole.get(scenario.regions_key, _NOT_WHOLE)
             if (chunk := reference()) is None:
