@@ -1,6 +1,6 @@
 """PPO on the game's raw frames, from rewards alone, in one file. Copy it, and change it.
 
-    python examples/ppo.py --look blank --steps 50000
+    python examples/ppo.py --look blank --steps 60000 --bfloat16
     dragonfly-track bench --suite visual-v2 --train-on wild --agents examples.ppo:PPO
 
 It needs PyTorch, and uses a GPU if there is one. Four things set it apart from a stock PPO:
@@ -207,7 +207,7 @@ class PPO:
         return torch.as_tensor(array, device=self.device)
 
 
-def main(look: str = "blank", steps: int = 50_000, seed: int = 0, bfloat16: bool = False) -> None:
+def main(look: str = "blank", steps: int = 60_000, seed: int = 0, bfloat16: bool = False) -> None:
     """Train on a look's training split, and score the agent on its validation split."""
     env = gym.make("DragonflyTrackGame-v0", split=f"{look}-train")
     agent = PPO(env, seed, bfloat16=bfloat16).learn(steps)
