@@ -101,6 +101,16 @@ def cut(
                         plane[line, x] = bar[x]
 
 
+@kernel
+def cut_one(
+    scene: np.ndarray, layout: bytes, stage: int, state: int, channels: int, past: int, tick: int
+) -> None:
+    """`cut` for a single env, which would take longer to make these arrays than to be cut."""
+    size = scene.shape[-1]
+    scenes = scene.reshape(1, -1, channels, size, size)
+    cut(scenes, np.frombuffer(layout, np.float64), np.full(1, stage), np.full(1, state), past, tick)
+
+
 @kernel(inline="always")
 def _cut_plane(
     plane: np.ndarray, source: int, rows: int, columns: int, top: int, left: int, mask: np.ndarray

@@ -57,7 +57,8 @@ class SceneSource(FeatureSource):
         self.clock = flag("clock", clock)
         self._tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
         self.frames: int = self.past + 1 + scenarios[0].preview
-        shape = (self.frames * (3 if color else 1), self.size, self.size)
+        self._channels = 3 if color else 1
+        shape = (self.frames * self._channels, self.size, self.size)
         if math.prod(shape) > _MAX_BYTES:
             raise InputError(
                 f"a scene of shape {shape} exceeds the limit of {_MAX_BYTES // 2**20} MiB. Give a "
@@ -77,7 +78,12 @@ class SceneSource(FeatureSource):
         return {**self.__dict__, "_whole": {}}
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        return self._gather_columns((scenario,), np.array([stage]), np.array([state]))[0]
+        reference, layout = self._whole.get(scenario.regions_key, _NOT_WHOLE)
+        if (_chunk := reference()) is None or type(self).gather is not SceneSource.gather:
+            return self.gather([(scenario, stage, state)])[0]
+        scene = np.empty(self.space.shape, np.uint8)
+        _kernels().cut_one(scene, layout, stage, state, self._channels, self.past, self._tick)
+        return scene
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
         stages, states = (np.array([place[i] for place in places], np.int64) for i in (1, 2))
@@ -93,7 +99,7 @@ class SceneSource(FeatureSource):
     def _scenes(
         self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
     ) -> np.ndarray:
-        shape = (len(scenarios), self.frames, 3 if self.color else 1, self.size, self.size)
+        shape = (len(scenarios), self.frames, self._channels, self.size, self.size)
         scenes, whole, chunks = np.empty(shape, np.uint8), self._whole, []
         layouts: list[bytes] = []
         for scenario in scenarios:

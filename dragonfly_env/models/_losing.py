@@ -17,7 +17,8 @@ def charged(costs: Any, limit: Any, stages: Any, otherwise: Any) -> Any:
 
 def rewards(costs: Any, limit: Any) -> Any:
     """1 for a cost of 0, falling to 0 at the limit and beyond."""
-    return np.maximum(1 - costs / limit, 0.0)
+    # Without NumPy's functions, which are slow on one env's plain numbers.
+    return abs(1 - costs / limit) * (costs < limit)
 
 
 def discounted_count(steps: int, discount: float) -> float:
