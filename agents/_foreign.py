@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -27,7 +27,9 @@ class Predictor:
         named = [each.name for each in parameters[1:]]
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
         offered = ("state", "episode_start", "deterministic") if hasattr(model, "predict") else ()
-        self._keywords = [name for name in offered if takes_any or name in named]
+        self._keywords = {name for name in offered if takes_any or name in named}
+        # Only MaskablePPO takes these, and `**kwargs` may lead to any other model.
+        self._keywords |= {"action_masks"}.intersection(named)
         self._has_worked = False
         self.start_episode()
 
@@ -35,13 +37,21 @@ class Predictor:
         """Forget the state that a recurrent model returned."""
         self._memory, self._is_first = None, True
 
-    def __call__(self, observation: Any) -> Any:
+    def prepare(self, observations: Any) -> Any:
+        """The observations as the `VecNormalize` that the model was trained under gives them."""
+        return self._normalizer.normalize_obs(observations) if self._normalizer else observations
+
+    def answer(self, observations: Any, masks: Any, **memory: Any) -> Any:
+        """What the model returns for one observation or for a batch, with their action masks."""
+        offered = {"deterministic": True, "action_masks": masks, **memory}
+        keywords = {name: value for name, value in offered.items() if name in self._keywords}
+        return self._predict(self.prepare(observations), **keywords)
+
+    def __call__(self, observation: Any, info: Mapping[str, Any]) -> Any:
         start, self._is_first = np.array([self._is_first]), False
-        offered = {"state": self._memory, "episode_start": start, "deterministic": True}
+        mask = info.get("action_mask")
         try:
-            if self._normalizer:
-                observation = self._normalizer.normalize_obs(observation)
-            answer = self._predict(observation, **{name: offered[name] for name in self._keywords})
+            answer = self.answer(observation, mask, state=self._memory, episode_start=start)
             action, self._memory = answer if isinstance(answer, tuple) else (answer, None)
             if np.prod(getattr(action, "shape", ())) != 1:
                 raise ValueError(f"it gave an array of shape {tuple(action.shape)}, not an action")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from agents._adapter import call_with
-from agents._foreign import _normalizer_of
+from agents._foreign import Predictor
 from dragonfly_env import InputError
 from dragonfly_env.envs._stack import Stack, names_of, value_changers_of
 
@@ -17,12 +17,6 @@ def model_of(agent: Any) -> Any:
     return model if hasattr(getattr(model, "policy", None), "obs_to_tensor") else None
 
 
-def normalized(agent: Any, observations: Any) -> Any:
-    """The observations as the `VecNormalize` that `agent` was trained under gives them."""
-    normalizer = _normalizer_of(agent)
-    return normalizer.normalize_obs(observations) if normalizer else observations
-
-
 class Estimator:
     """Gives a model's action probabilities, its values and, if it has them, its Q-values.
 
@@ -31,7 +25,8 @@ class Estimator:
     """
 
     def __init__(self, agent: Any, *, explores: bool) -> None:
-        self._agent, self._model = agent, model_of(agent)
+        self._model = model_of(agent)
+        self._prepare = (Predictor(agent) if agent is self._model else agent).prepare
         self._epsilon = getattr(self._model, "exploration_rate", 0.0) if explores else 0.0
         if hasattr(self._model.policy, "lstm_actor"):
             raise InputError(
@@ -45,11 +40,8 @@ class Estimator:
     def __call__(self, observations: Any, masks: np.ndarray) -> tuple[Any, Any, Any]:
         import torch
 
-        agent, policy, count = self._agent, self._model.policy, masks.shape[1]
-        is_held = agent is not self._model
-        inputs, _ = policy.obs_to_tensor(
-            agent.prepare(observations) if is_held else normalized(agent, observations)
-        )
+        policy, count = self._model.policy, masks.shape[1]
+        inputs, _ = policy.obs_to_tensor(self._prepare(observations))
         with torch.no_grad():
             if hasattr(policy, "evaluate_actions"):
                 actions = torch.arange(count, device=policy.device)[:, None]

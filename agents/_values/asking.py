@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents._adapter import Adapter, adapt, call_with, has_parameter
-from agents._foreign import evaluation_mode
+from agents._adapter import Adapter, adapt
+from agents._foreign import Predictor, evaluation_mode
 from agents._values import _sb3
 from agents.simulation import _check_observable
 from dragonfly_env import InputError
@@ -83,15 +83,9 @@ def policy_asker(policy: Any, stack: Stack, deterministic: bool) -> Asker:
     model = _sb3.model_of(agent)
     if model and not deterministic:
         return Asker(adapter, stack, _on_observations(stack, _sb3.Estimator(agent, explores=True)))
-    is_masked = model and has_parameter(model.predict, "action_masks")
 
     def predict(observations: Any, masks: np.ndarray) -> Answers:
-        if hasattr(agent, "predict"):
-            inputs = _sb3.normalized(agent, observations)
-            keywords = {"action_masks": masks} if is_masked else {}
-            given = call_with(agent.predict, {"deterministic": True}, inputs, **keywords)
-        else:
-            given = agent(observations)
+        given = Predictor(agent).answer(observations, masks)
         given, *memory = given if isinstance(given, tuple) else (given,)
         if any(part is not None for part in memory):
             raise _memory_error("it returns a recurrent state beside its actions")

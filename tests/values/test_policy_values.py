@@ -146,6 +146,17 @@ def test_dqn_explores_and_maskable_ppo_avoids_blocked_actions(make_env):
     for deterministic in (True, False):
         path = policy_values(env, model, deterministic=deterministic).occupancy.argmax(axis=1)
         assert set(np.diff(path)) == {-1, 1}
+    assert policy_values(env, model).value == pytest.approx(played_return(model, env))
+
+
+def test_a_model_behind_keywords_takes_its_likeliest_action(make_env):
+    class Wrapped:
+        def predict(self, observations, **keywords):
+            return np.full(len(observations), int(keywords.get("deterministic", False))), None
+
+    env = make_env()
+    right = policy_values(env, lambda seen: np.ones(len(seen)))
+    np.testing.assert_array_equal(policy_values(env, Wrapped()).occupancy, right.occupancy)
 
 
 def test_dropout_is_turned_off_and_back_on(make_env):
