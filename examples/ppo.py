@@ -113,7 +113,8 @@ class PPO:
     Args:
         epochs: the number of passes over each rollout.
         channels: the width of the convolutions.
-        bfloat16: compute them in bfloat16, which is quicker on GPUs and on recent CPUs.
+        bfloat16: compute them in bfloat16, which is quicker on GPUs and on recent CPUs. A CPU
+            without AVX-512 keeps float32, because bfloat16 takes nine times as long there.
     """
 
     given = "{observation} and rewards: no model"
@@ -129,9 +130,11 @@ class PPO:
         bfloat16: bool = False,
     ) -> None:
         torch.manual_seed(seed)
-        self.seed, self.epochs, self.bfloat16 = seed, epochs, bfloat16
+        self.seed, self.epochs = seed, epochs
         self.envs = VectorTrackEnv(env, num_envs=NUM_ENVS, autoreset_mode="SameStep")
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        self.bfloat16 = bfloat16 and (self.device.type == "cuda" or has_avx512)
         self.network = Network(env.observation_space.shape[0], channels)
         self.network.to(self.device, memory_format=torch.channels_last)
         self.optimizer = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
