@@ -19,6 +19,9 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Examples run as they are typed, except that long ones are cut down, and nothing is downloaded.
 SHORTER = {
     r"\.learn\(\d+_000\)": ".learn(256)",
+    r"(\.learn\(|every=)(\d)000\b": r"\g<1>\g<2>00",
+    r"task=range\(40\)": "task=range(4)",
+    r"task_indices=range\(4\)": "task_indices=[0]",
     r'"CnnPolicy", (gym.make\("DragonflyTrackGame-v0"\))': r'"CnnPolicy", \1, n_steps=64',
     r'"DragonflyTrackGame-v0"(, split="blank-train")?\)': '"DragonflyTrackGame-v0", task=0)',
     r"(score_policy\(.*splits=\[.*\])\)": r"\1, quick=True)",

@@ -7,6 +7,7 @@ from examples import dqn
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_thread")
 def test_the_dqn_learns_from_pixels():
     envs = gym.make_vec(dqn.GAME, dqn.NUM_ENVS, task=range(8), clutter=0, autoreset_mode="SameStep")
     unseen = gym.make(dqn.GAME, task=1000, clutter=0)

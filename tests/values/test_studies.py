@@ -79,6 +79,7 @@ def test_the_off_policy_estimators_are_exact_on_data_with_every_path(make_env):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.filterwarnings("ignore:Package dragonfly-env is not installed")
 def test_the_offline_example_learns_and_evaluates_a_policy(tmp_path, monkeypatch):
     pytest.importorskip("minari", minversion="0.5.4")
