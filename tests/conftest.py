@@ -13,6 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Parallel workers inherit one thread each. Thread pools that share cores are very slow."""
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def own_disk_cache(tmp_path_factory):
     """The tests leave the user's cache alone. Parallel workers share one of their own."""
@@ -33,7 +39,7 @@ def wide_terminal(monkeypatch):
 
 @pytest.fixture
 def one_thread():
-    """Torch's threads are very slow while another worker of the tests takes a core."""
+    """One thread and seeded generators, so that training takes the same course each time."""
     with isolated(0):
         yield
 
