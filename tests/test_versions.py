@@ -12,17 +12,19 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import typer
+from gymnasium.envs.registration import load_env_creator
 
 import agents
 from agents import FittedQ, Greedy, NeuroDP, evaluate
 from agents.bench import Benchmark, builtin_tasks, sweep
 from agents.cli import app
-from dragonfly_env import Scenario, Task
+from dragonfly_env import Scenario, Task, export_mdp, q_values
 from dragonfly_env.codes import GaborCode, SparseCode
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
 from tests.fixtures import recipes
 
 FIXTURES = Path(__file__).parent / "fixtures"
+FOLDERS = recipes.FOLDERS | recipes.LATER_FOLDERS | recipes.GAME_FOLDERS
 
 # A flag that takes a value ends in "=", and one that must be given in "=!".
 FOOTAGE_FLAGS = """--region-size= --frame-stride= --first-frame= --stop-frame= --select= --format=
@@ -149,12 +151,12 @@ def stored(release, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "count"), [("b48f0b8", 15), ("d5fc097", 23)])
+@pytest.mark.parametrize(("release", "count"), [("b48f0b8", 15), ("d5fc097", 23), ("0f4ccde", 29)])
 def test_every_kind_of_saved_agent_and_dictionary_does_what_it_did(stored, count):
     found = {}
     for file in stored:
         kind, _, name = file.removesuffix(".npz").rpartition(" ")
-        env = (recipes.ENVS | recipes.SCENES)[name]() if kind else None
+        env = (recipes.ENVS | recipes.SCENES | recipes.GAMES)[name]() if kind else None
         made = getattr(agents, kind).load(file, env) if kind else SparseCode.load(file)
         found[file] = pytest.approx(recipes.figures(made, env), rel=0.02)
     assert (found, len(found)) == (stored, count)
@@ -166,20 +168,21 @@ def test_every_kind_of_saved_agent_and_dictionary_does_what_it_did(stored, count
     [
         *(("b48f0b8", name) for name in recipes.FOLDERS),
         *(("d5fc097", name) for name in recipes.FOLDERS | recipes.LATER_FOLDERS),
+        *(("0f4ccde", name) for name in FOLDERS),
     ],
 )
-def test_every_kind_of_results_folder_resumes_with_the_same_figures(stored, name):
+def test_every_kind_of_results_folder_resumes_with_the_same_figures(stored, release, name):
     def figures(file, *columns):
         with (folder / file).open(encoding="utf-8") as stream:
             return {tuple(map(row.get, columns)) for row in csv.DictReader(stream)}
 
-    folder, plan = Path(f"results {name}"), (recipes.FOLDERS | recipes.LATER_FOLDERS)[name]
+    folder, plan = Path(f"results {name}"), FOLDERS[name]
     tables = [("results.csv", "agent", "representation", "task", "seed", "cost")]
-    tables += [("scores.csv", "agent", "split", "score")] * (name == "suite")
+    tables += [("scores.csv", "agent", "split", "score")] * (name in ("suite", "game"))
     before = [figures(*table) for table in tables]
     benchmark = Benchmark(plan(), out=folder, keep_earlier=True)
     assert {run.agent for run in benchmark.pending} == (
-        {"stay", "random"} if name == "suite" else set()
+        {"stay", "random"} if (release, name) == ("d5fc097", "suite") else set()
     )
     assert benchmark.write(report=False) is None
     assert [figures(*table) for table in tables] == before
@@ -194,6 +197,33 @@ def test_visual_v1_is_played_and_scored_as_it_was(stored):
         for results in (Benchmark(runs, out="results suite").results, Benchmark(runs).run())
     ]
     assert (costs[0], len(costs[0])) == (costs[1], 30)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["0f4ccde"])
+def test_a_stored_minari_data_set_recovers_the_env_that_it_was_played_in(stored, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").resolve()))
+    dataset = minari.load_dataset("dragonfly/stored-v0")
+    env = dataset.recover_environment()
+    assert dataset.total_steps == 40
+    for episode in dataset:
+        scenes = [env.reset(options={"task_index": episode.infos["task_index"][0]})[0]]
+        steps = [env.step(action) for action in episode.actions]
+        np.testing.assert_array_equal(scenes + [step[0] for step in steps], episode.observations)
+        np.testing.assert_allclose([step[1] for step in steps], episode.rewards)
+        place = {name: episode.infos[name] for name in ("task_index", "task_key", "stage", "state")}
+        np.testing.assert_allclose(q_values(env, place), episode.infos["q_values"])
+    make_vector = load_env_creator(dataset.spec.env_spec.vector_entry_point)
+    assert make_vector(num_envs=2, task=0).single_observation_space == env.observation_space
+
+
+@pytest.mark.parametrize("release", ["0f4ccde"])
+@pytest.mark.parametrize("file", recipes.MDPS)
+def test_a_tabular_mdp_is_exported_as_it_was(stored, file):
+    export_mdp(recipes.MDPS[file](), "again.npz", discount=0.9)
+    with np.load(file) as before, np.load("again.npz") as after:
+        np.testing.assert_equal(dict(after), dict(before))
 
 
 @pytest.mark.parametrize("definition", ["instance", "class", "property"])
