@@ -49,9 +49,9 @@ nav:
       - api/agents.probe.md
       - api/agents.sb3.md
 
-hooks: [docs/_site.py]
+hooks: [docs/site_hooks.py]
 exclude_docs: |
-  _site.py
+  site_hooks.py
   __pycache__/
 not_in_nav: files/
 watch: [README.md, agents, dragonfly_env]

@@ -5,21 +5,21 @@ sparse code increases the speed and efficiency of neuro-dynamic programming for 
 tasks with correlated inputs", which is called "the paper" throughout.
 """
 
-from agents._fitted_q import FittedQ
-from agents._protocols import Learner, MarkovAgent, RecurrentAgent, StepLearner
-from agents._values.datasets import record_dataset
-from agents._values.diagnosis import Diagnosis, diagnose
-from agents._values.policy_values import PolicyValues, policy_values
 from agents.constant_velocity import ConstantVelocity
+from agents.diagnosis import Diagnosis, diagnose
 from agents.evaluation import Result, evaluate
 from agents.exact_dp import ExactDP
-from agents.generalization import HoldoutReport, holdout
 from agents.greedy import Greedy
 from agents.lookahead import Lookahead
 from agents.neuro_dp import NeuroDP
+from agents.neuro_dp.fitted_q import FittedQ
+from agents.neuro_dp.holdout import HoldoutReport, holdout
+from agents.offline import record_dataset
 from agents.planner import Agent, Planner, ValuePlanner
+from agents.protocols import Learner, MarkovAgent, RecurrentAgent, StepLearner
 from agents.random_agent import RandomAgent
 from agents.rollout import Rollout
+from agents.values import PolicyValues, policy_values
 
 __all__ = [
     "Agent",

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from agents._adapter import adapt
-from agents._breakdown import Breakdown, Decisions, break_down
+from agents.breakdown import Breakdown, Decisions, break_down
 from agents.exact_dp import ExactDP
 from agents.greedy import Greedy
+from agents.policy import adapt
 from agents.simulation import Policy, _distributions, expected_cost
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs._stack import stack_of
-from dragonfly_env.suite._score import ratio
+from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.suite.score import ratio
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12

@@ -4,8 +4,8 @@ import gymnasium as gym
 import numpy as np
 
 from agents.planner import Planner
-from dragonfly_env.errors import whole_number
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.errors import whole_number
 
 
 class Lookahead(Planner):

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs import core_of
-from dragonfly_env.errors import whole_number
+from dragonfly_env.utils.errors import whole_number
 
 
 class RandomAgent:

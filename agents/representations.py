@@ -11,9 +11,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from agents import _motion_codes
-from agents._adapter import has_parameter
-from agents._codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
+from agents import motion_codes
+from agents.policy import has_parameter
+from agents.region_codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
 from dragonfly_env import InputError, wrappers
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import observer_of
@@ -142,8 +142,8 @@ REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
     },
     **{name: _of_region(partial(_show_code, name)) for name in FIXED_CODES},
     "scene": Representation.on_scene(),
-    **{name: Representation.on_scene(code) for name, code in _motion_codes.FIXED.items()},
-    **{name: Representation.on_scene(fit=fit) for name, fit in _motion_codes.FITTED.items()},
+    **{name: Representation.on_scene(code) for name, code in motion_codes.FIXED.items()},
+    **{name: Representation.on_scene(fit=fit) for name, fit in motion_codes.FITTED.items()},
 }
 """Each is a `Representation`, or a function that wraps an env and takes `view` and `append`."""
 

@@ -6,15 +6,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents._adapter import Adapter, adapt
 from agents.forecast import Forecast, constant_velocity, foresee
 from agents.greedy import Greedy
 from agents.planner import Agent, Planner
+from agents.policy import Adapter, adapt
 from agents.simulation import Policy, Simulator
 from dragonfly_env import InputError
 from dragonfly_env.envs.track_scenario import TrackScenario
-from dragonfly_env.errors import whole_number
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.errors import whole_number
 
 
 class Rollout(Planner):

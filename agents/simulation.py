@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import gymnasium as gym
 import numpy as np
 
-from agents._adapter import Adapter, adapt
 from agents.planner import Agent
+from agents.policy import Adapter, adapt
 from dragonfly_env import InputError
-from dragonfly_env.envs._stack import Stack, names_of, stack_of
+from dragonfly_env.envs.stack import Stack, names_of, stack_of
 from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dragonfly_env._files import atomic_write
+from dragonfly_env.utils.files import atomic_write
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -12,8 +12,8 @@ import typer
 from stable_baselines3 import PPO
 
 from agents import Lookahead, policy_values, record_dataset
-from agents._values.datasets import NOISE
-from agents._values.policy_values import decisions_of, solve
+from agents.offline import NOISE
+from agents.values import decisions_of, solve
 from dragonfly_env import labeled_states
 from dragonfly_env.models import Model
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from agents.bench import Benchmark, NamedTask, Results, Run, builtin_tasks, clip_tasks, sweep
 from agents.bench.plots import plot_regret
 from agents.bench.table import _measures_table, caption, tabulate
-from agents.commands.bench_console import print_results, run_with_progress
+from agents.cli.bench_console import print_results, run_with_progress
 
 SEEDS = 3
 PLANNERS = ["greedy", "exact-dp", "rollout"]

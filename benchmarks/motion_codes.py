@@ -19,10 +19,10 @@ from joblib import Parallel, delayed
 from scipy.stats import trim_mean
 
 from agents import FittedQ, evaluate
-from agents import _motion_codes as named
+from agents import motion_codes as named
 from dragonfly_env import Task, load_suite
-from dragonfly_env._files import write_bytes
 from dragonfly_env.codes import MotionCode, SparseCode, whiten
+from dragonfly_env.utils.files import write_bytes
 from dragonfly_env.wrappers import NoiseObservation, SceneObservation
 
 TRAINING_TASKS, TEST_TASKS, SAMPLES = 16, 30, 4_640

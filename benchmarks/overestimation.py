@@ -15,8 +15,8 @@ import torch
 import typer
 from matplotlib.figure import Figure
 
-from agents._playing import play
-from dragonfly_env.suite._score import share_of_optimum
+from agents.playing import play
+from dragonfly_env.suite.score import share_of_optimum
 from examples import dqn
 
 LEARNERS = {"DQN": False, "Double DQN": True}

@@ -13,13 +13,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from agents._bootstrap import bootstrap
-from agents.commands._lists import parse_names
+from agents.bootstrap import bootstrap
+from agents.cli.lists import parse_names
 from agents.probe import EncoderScore, rank_encoders
-from agents.probe._encoders.encoder import TWIN
-from agents.probe._encoders.figures import curves
-from agents.probe._scoring import show_estimate
-from agents.probe._splitting import clusters_of, varied_first
+from agents.probe.encoders.encoder import TWIN
+from agents.probe.encoders.figures import curves
+from agents.probe.scoring import show_estimate
+from agents.probe.splitting import clusters_of, varied_first
 from dragonfly_env import Task, load_suite
 
 NETWORKS = (

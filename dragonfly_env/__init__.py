@@ -3,12 +3,9 @@
 Importing this package registers its envs with Gymnasium.
 """
 
-import dragonfly_env.footage.scenes  # noqa: F401 (it supplies Task.builtin)
-from dragonfly_env._disk_cache import disk_cache
-from dragonfly_env._q_values import q_values
-from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states
-from dragonfly_env.errors import ConvergenceWarning, InputError
-from dragonfly_env.features._thumbnails import scene_cache
+import dragonfly_env.builtin  # noqa: F401 (it supplies Task.builtin)
+from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states, q_values
+from dragonfly_env.features.thumbnails import scene_cache
 from dragonfly_env.footage import FootageWarning, load_task, load_tasks
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.models import Action, value_cache
@@ -16,6 +13,8 @@ from dragonfly_env.registration import register_envs
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.suite import Suite, load_suite
 from dragonfly_env.task import Task
+from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.errors import ConvergenceWarning, InputError
 
 __all__ = [
     "Action",

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.cache import GIB, ArrayCache
-from dragonfly_env.errors import InputError
-from dragonfly_env.hashing import digest
+from dragonfly_env.utils.cache import GIB, ArrayCache
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.hashing import digest
 
 frame_cache = ArrayCache(2 * GIB, keep_newest=True)
 """The frames of the tasks that this process used last. Set `max_bytes` to change its bound."""

@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode
 
+from dragonfly_env.builtin.looks import LOOKS
 from dragonfly_env.envs import TrackEnv
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.scenes._looks import LOOKS
 from dragonfly_env.suite import Suite, load_suite
+from dragonfly_env.utils.errors import InputError
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import PixelObservation, SceneObservation, SparseCodeObservation
 

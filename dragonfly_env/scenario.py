@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError, whole_number
 from dragonfly_env.models import Model
+from dragonfly_env.utils.errors import InputError, whole_number
 
 
 class _Alias(property):

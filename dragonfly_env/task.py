@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from dragonfly_env.errors import InputError, whole_number
 from dragonfly_env.frames import ArrayFootage, Footage
-from dragonfly_env.hashing import integer_key
 from dragonfly_env.models import Lattice
+from dragonfly_env.utils.errors import InputError, whole_number
+from dragonfly_env.utils.hashing import integer_key
 
 # Keeps coordinates exact in float32 observations, and sums of costs exact in float64.
 MAX_COORDINATE = 1_000_000

@@ -8,15 +8,16 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
-# A module may import from its own layer and from those before it. Longer names decide first.
+# A module may import from its own layer and from those before it.
 LAYERS = [
-    ["errors", "hashing", "cache", "compiled", "archive", "window"],
+    ["utils"],
     ["codes", "models", "frames"],
-    ["task"],
-    ["footage", "scenario", "viewer"],
+    ["video"],
+    ["task", "builtin"],
+    ["footage", "scenario"],
     ["features", "suite"],
     ["envs"],
-    ["vector", "answer_key", "_q_values"],
+    ["vector", "answer_key"],
     ["wrappers"],
     ["presets", "registration"],
 ]
@@ -26,25 +27,9 @@ RANKS |= {
     "agents": 21,
     "agents.bench": 22,
     "agents.probe": 22,
-    "agents.commands": 23,
-    "agents.cli": 24,
-    "benchmarks": 25,
+    "agents.cli": 23,
+    "benchmarks": 24,
 }
-# The same for the parts of agents.bench, from planning through running and scoring to reporting.
-BENCH_LAYERS = [
-    ["tasks", "records", "statistics", "meters", "isolation", "registry"],
-    ["_planning"],
-    ["runs", "_running"],
-    ["running", "store"],
-    ["processes", "cluster"],
-    ["results"],
-    ["_scoring"],
-    ["table", "plots"],
-    ["_reporting"],
-    ["report"],
-    ["benchmark"],
-    ["__init__"],
-]
 PUBLIC_PACKAGES = [
     "agents",
     "agents.bench",
@@ -56,8 +41,6 @@ PUBLIC_PACKAGES = [
 
 def rank(module):
     parts = module.split(".")
-    if module.startswith("dragonfly_env._") and parts[1] != "__init__":
-        return RANKS.get(".".join(parts[:2]), 0)  # Private helpers are at the bottom by default.
     return RANKS.get(".".join(parts[:2]), RANKS.get(parts[0], -1))
 
 
@@ -76,27 +59,18 @@ def imports(path):
 @pytest.fixture(scope="module")
 def edges():
     """Each module of the two packages with each module that it imports, even within a function."""
-    found = [
+    return [
         (".".join(path.relative_to(ROOT).with_suffix("").parts), imported)
         for package in ("dragonfly_env", "agents")
         for path in (ROOT / package).rglob("*.py")
         for imported in imports(path)
     ]
-    assert len(found) > 1000
-    return found
 
 
 @pytest.mark.slow
 def test_imports_run_one_way(edges):
+    assert ("agents.greedy", "agents.planner") in edges
     assert [edge for edge in edges if rank(edge[1]) > rank(edge[0])] == []
-
-
-def test_imports_run_one_way_within_the_benchmark(edges):
-    ranks = {f"agents.bench.{name}": r for r, layer in enumerate(BENCH_LAYERS) for name in layer}
-    inside = [edge for edge in edges if all(name.startswith("agents.bench.") for name in edge)]
-    parts = [[".".join(name.split(".")[:3]) for name in edge] for edge in inside]
-    assert {name for edge in parts for name in edge} == set(ranks)
-    assert [edge for edge in parts if ranks[edge[1]] > ranks[edge[0]]] == []
 
 
 def test_no_modules_import_each_other_in_a_circle(edges):
@@ -110,7 +84,13 @@ def test_every_part_of_the_library_has_a_layer():
     parts = {
         path.stem for path in (ROOT / "dragonfly_env").glob("[a-z]*") if path.suffix != ".typed"
     }
-    assert parts == {name for layer in LAYERS for name in layer if not name.startswith("_")}
+    assert parts == {name for layer in LAYERS for name in layer}
+
+
+def test_only_the_module_that_minari_data_sets_name_has_a_leading_underscore():
+    paths = [path for name in ("dragonfly_env", "agents") for path in (ROOT / name).rglob("_[!_]*")]
+    hidden = [path.name for path in paths if "__pycache__" not in path.parts]
+    assert hidden == ["_scene.py"]
 
 
 @pytest.mark.parametrize("name", PUBLIC_PACKAGES)

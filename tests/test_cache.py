@@ -2,7 +2,7 @@ import copy
 
 import numpy as np
 
-from dragonfly_env.cache import ArrayCache
+from dragonfly_env.utils.cache import ArrayCache
 
 
 def test_the_least_recently_used_array_goes_first():

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from agents._outputs import lock_folder, protect_inputs, replace_together
+from agents.outputs import lock_folder, protect_inputs, replace_together
 from dragonfly_env import InputError
-from dragonfly_env._files import WriteError, atomic_write, user_path, write_bytes
+from dragonfly_env.utils.files import WriteError, atomic_write, user_path, write_bytes
 
 
 def contents(folder):

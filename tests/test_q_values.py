@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError
-from dragonfly_env._q_values import q_values
+from dragonfly_env.answer_key import q_values
 from dragonfly_env.wrappers import RegretInfo, VectorRegretInfo
 
 

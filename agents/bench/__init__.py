@@ -4,13 +4,13 @@
 `score_policy` gives the suite's score of a policy that was trained elsewhere.
 """
 
-from agents.bench._planning.envs import EnvDescription
-from agents.bench._planning.suite import suite_sweep
-from agents.bench._scoring.policy import SuiteScore, score_policy
 from agents.bench.benchmark import Benchmark
+from agents.bench.envs import EnvDescription
 from agents.bench.registry import Entry
 from agents.bench.results import Results
 from agents.bench.runs import Run, sweep
+from agents.bench.scoring import SuiteScore, score_policy
+from agents.bench.suite_runs import suite_sweep
 from agents.bench.tasks import EnvTask, NamedTask, builtin_tasks, clip_tasks
 from agents.representations import Representation
 

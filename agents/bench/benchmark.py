@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 
-from agents._outputs import lock_folder
-from agents.bench._planning.run import Run
-from agents.bench._reporting.films import check_names
-from agents.bench._running.making import prepare_scenes
+from agents.bench.films import check_names
+from agents.bench.making import prepare_scenes
 from agents.bench.processes import Outcomes, run_here, run_in_processes
 from agents.bench.records import Outcome, Record
 from agents.bench.report import write_report, write_tables
 from agents.bench.results import Results
+from agents.bench.run import Run
 from agents.bench.store import Store
+from agents.outputs import lock_folder
 from dragonfly_env import InputError
-from dragonfly_env._files import user_path
-from dragonfly_env.errors import whole_number
+from dragonfly_env.utils.errors import whole_number
+from dragonfly_env.utils.files import user_path
 
 
 class Benchmark:

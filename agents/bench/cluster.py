@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench._planning.envs import NO_FEATURES
-from agents.bench._planning.own_code import is_own, own_env_modules
-from agents.bench._planning.run import Run
+from agents.bench.envs import NO_FEATURES
 from agents.bench.isolation import ONE_RUN_AT_A_TIME
+from agents.bench.own_code import is_own, own_env_modules
 from agents.bench.processes import Outcomes
 from agents.bench.records import Failure, Outcome
 from agents.bench.registry import AGENTS
+from agents.bench.run import Run
 from agents.bench.running import _check_code, execute
 from agents.bench.tasks import NamedTask
 from agents.representations import REPRESENTATIONS, import_object

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from agents.bench._planning.run import Run
 from agents.bench.records import Failure, Outcome
+from agents.bench.run import Run
 from agents.bench.running import execute
 
 Outcomes = Generator[tuple[Run, Outcome], None, None]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from agents._playing import Measures
+from agents.playing import Measures
 
 MEASURES = (
     *("cost", "regret", "normalized_regret", "ratio_to_greedy", "ratio_to_optimum"),

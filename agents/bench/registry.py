@@ -21,8 +21,8 @@ from agents import (
     RandomAgent,
     Rollout,
 )
-from agents._adapter import call_with, declared_by
 from agents.hyperparameters import settings_for
+from agents.policy import call_with, declared_by
 from agents.representations import import_object
 from dragonfly_env import InputError, Scenario
 

@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agents.bench._planning.run import label
-from agents.bench._reporting.films import films
-from agents.bench._reporting.pictures import data_url
-from agents.bench._reporting.rows import FLOORS, Row, rows_of
-from agents.bench._reporting.splits import pick_episodes, split_view
-from agents.bench._scoring import tables
-from agents.bench._scoring.reference import with_reference
+from agents.bench import tables
+from agents.bench.film_pictures import data_url
+from agents.bench.films import films
+from agents.bench.reference import with_reference
+from agents.bench.report_rows import FLOORS, Row, rows_of
+from agents.bench.report_splits import pick_episodes, split_view
 from agents.bench.results import (
     CURVE_COLUMNS,
     RESULT_COLUMNS,
@@ -21,6 +20,7 @@ from agents.bench.results import (
     _on_tasks,
     summary_row,
 )
+from agents.bench.run import label
 from agents.bench.store import write_whole
 from agents.bench.table import _measures_table, caption, tabulate
 from agents.spreadsheet import write_csv
@@ -71,7 +71,7 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
             versions.setdefault(name, set()).add(version)
 
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "_reporting"),
+        loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )

@@ -15,16 +15,16 @@ import gymnasium as gym
 import numpy as np
 
 from agents import evaluate
-from agents._adapter import adapt
-from agents._playing import play
-from agents.bench._planning.envs import DEFAULT_ENV
-from agents.bench._planning.own_code import check_fingerprint, own_code
-from agents.bench._planning.run import Run
-from agents.bench._running.making import EnvMaker
+from agents.bench.envs import DEFAULT_ENV
 from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
+from agents.bench.making import EnvMaker
 from agents.bench.meters import StepCounter, Stopwatch
+from agents.bench.own_code import check_fingerprint, own_code
 from agents.bench.records import MEASURES, Failure, Measures, Outcome, Record
 from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
+from agents.bench.run import Run
+from agents.playing import play
+from agents.policy import adapt
 from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import ConvergenceWarning, InputError, Task
 

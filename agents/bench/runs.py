@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agents.bench._planning.envs import DEFAULT_ENV, ENV_OBSERVATION, NO_FEATURES, EnvDescription
-from agents.bench._planning.own_code import is_own
-from agents.bench._planning.plan import MAX_RUNS, Plan, options_by_agent, tidy
-from agents.bench._planning.run import Run, label
-from agents.bench._planning.wording import baseline_for
+from agents.bench.envs import DEFAULT_ENV, ENV_OBSERVATION, NO_FEATURES, EnvDescription
+from agents.bench.own_code import is_own
+from agents.bench.plan import MAX_RUNS, Plan, options_by_agent, tidy
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS, find_agent
+from agents.bench.run import Run, label
 from agents.bench.tasks import BenchTask, EnvTask, NamedTask
+from agents.bench.wording import baseline_for
 from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.envs._stack import stack_of
-from dragonfly_env.errors import whole_number
+from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.utils.errors import whole_number
 
 __all__ = ["DEFAULT_STEPS", "MAX_RUNS", "NO_FEATURES", "Run", "is_own", "label", "sweep"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agents._bootstrap import RESAMPLES, Estimate, stratified_bootstrap
-from dragonfly_env.suite._score import interquartile_mean
+from agents.bootstrap import RESAMPLES, Estimate, stratified_bootstrap
+from dragonfly_env.suite.score import interquartile_mean
 
 __all__ = ["RESAMPLES", "Estimate", "estimate", "interquartile_mean"]
 

@@ -10,15 +10,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agents._outputs import replace_together
-from agents.bench._planning.run import Run, key_of
-from agents.bench._running.checking import is_consistent
-from agents.bench._running.earlier import describe_row, earlier_runs
+from agents.bench.checking import is_consistent
+from agents.bench.earlier import describe_row, earlier_runs
 from agents.bench.records import Record
+from agents.bench.run import Run, key_of
+from agents.outputs import replace_together
 from dragonfly_env import InputError
-from dragonfly_env._files import write_bytes, writing
-from dragonfly_env.hashing import digest
 from dragonfly_env.suite import Suite
+from dragonfly_env.utils.files import write_bytes, writing
+from dragonfly_env.utils.hashing import digest
 
 FORMAT = "dragonfly benchmark"
 FORMAT_VERSION = 2

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agents.bench._planning.envs import DEFAULT_ENV, NO_FEATURES
-from agents.bench._scoring.standings import training_score
-from agents.bench._scoring.tables import Cell, Line, Table, cell, names_of, ratio_text
+from agents.bench.envs import DEFAULT_ENV, NO_FEATURES
 from agents.bench.results import Group, Results, _describe_env, describe
+from agents.bench.standings import training_score
 from agents.bench.statistics import Estimate
+from agents.bench.tables import Cell, Line, Table, cell, names_of, ratio_text
 from agents.bench.tasks import NamedTask
 
 HEADINGS = {

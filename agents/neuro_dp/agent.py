@@ -19,10 +19,10 @@ from agents.neuro_dp.settings import Settings
 from agents.neuro_dp.value_iteration import FittedValueIteration, Network, sampled_states
 from agents.planner import ValuePlanner
 from dragonfly_env import ConvergenceWarning, InputError
-from dragonfly_env.archive import load_archive, save_archive
-from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.features import FeatureSource
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.archive import load_archive, save_archive
 
 FORMAT = "neuro-DP agent"
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ With a ridge λ the error is `β − v·r − λ·α`: the same method on the ro
 
 import numpy as np
 
-from dragonfly_env.compiled import kernel
+from dragonfly_env.utils.compiled import kernel
 
 _ANY_ORDER = {"reassoc", "contract"}
 

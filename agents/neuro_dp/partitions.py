@@ -4,10 +4,10 @@ import numpy as np
 
 from agents.neuro_dp.settings import Settings
 from dragonfly_env import InputError
-from dragonfly_env.errors import whole_number
 from dragonfly_env.features import FeatureSource
-from dragonfly_env.hashing import integer_key
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.errors import whole_number
+from dragonfly_env.utils.hashing import integer_key
 
 
 class Partitions:

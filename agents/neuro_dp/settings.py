@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-from dragonfly_env.errors import flag, one_of, real_number, whole_number
+from dragonfly_env.utils.errors import flag, one_of, real_number, whole_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from agents.probe._encoders.figures import curves, examples
-from agents.probe._encoders.report import LEGEND, MEANINGS, Standings
-from agents.probe._ranking import Ranking
-from agents.probe._readout_figures import readout_guesses, sample_inputs
+from agents.probe.encoders.figures import curves, examples
+from agents.probe.encoders.report import LEGEND, MEANINGS, Standings
 from agents.probe.figures import portrait, spectra
 from agents.probe.measuring import Measurement, columns_for
+from agents.probe.ranking import Ranking
+from agents.probe.readout_figures import readout_guesses, sample_inputs
 from agents.probe.sample import Sample
-from dragonfly_env._files import write_bytes
+from dragonfly_env.utils.files import write_bytes
 
 
 def write_page(
@@ -52,7 +52,7 @@ def write_page(
 def _write_encoders_page(path: Path, standings: Sequence[Standings]) -> None:
     _render(
         path,
-        "_encoders/page.html",
+        "encoders/page.html",
         standings=standings,
         meanings=MEANINGS,
         legend=LEGEND,

@@ -9,8 +9,8 @@ import numpy as np
 
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs import core_of
-from dragonfly_env.errors import real_number, whole_number
 from dragonfly_env.features import Place
+from dragonfly_env.utils.errors import real_number, whole_number
 
 MAX_PICTURES = 16
 MAX_REGIONS = 5000
@@ -84,8 +84,8 @@ def spread(count: int) -> list[int]:
 
 
 def _pictures(video: Path, downscale: float) -> list[tuple[Path, np.ndarray]]:
-    from dragonfly_env.footage.video import Clip, open_video
-    from dragonfly_env.footage.video.images import list_images
+    from dragonfly_env.video import Clip, open_video
+    from dragonfly_env.video.images import list_images
 
     video = video.expanduser()
     files = list_images(video) if video.is_dir() else [video]

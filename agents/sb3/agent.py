@@ -14,13 +14,13 @@ from stable_baselines3.common.utils import is_vectorized_observation
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from agents.hyperparameters import Settings, settings_for
-from agents.sb3._scene import SceneExtractor, VecExtracted
-from agents.sb3._settings import resolve
+from agents.sb3.scene import SceneExtractor, VecExtracted
+from agents.sb3.settings import resolve
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning
-from dragonfly_env.cache import GIB
-from dragonfly_env.errors import InputError, flag, one_of, whole_number
 from dragonfly_env.features import SceneSource, observer_of
+from dragonfly_env.utils.cache import GIB
+from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
 
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
 ALGORITHMS |= {"ppo-cnn": PPO, "dqn-cnn": DQN}

@@ -6,9 +6,9 @@ from functools import partial
 import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
-from agents._values.diagnosis import Diagnosis, diagnose
+from agents.diagnosis import Diagnosis, diagnose
 from dragonfly_env import InputError
-from dragonfly_env.errors import whole_number
+from dragonfly_env.utils.errors import whole_number
 
 
 class RegretCallback(BaseCallback):

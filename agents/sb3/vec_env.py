@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from agents.hyperparameters import _has_channels_first
 from dragonfly_env.envs import TrackEnv
-from dragonfly_env.envs._stack import stack_of
+from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.vector import VectorTrackEnv
 
 _SMALLEST_CNN_INPUT = 36

@@ -9,22 +9,22 @@ from typing import Annotated
 
 import typer
 
-from agents._outputs import lock_folder, protect_inputs, replace_together
-from agents.commands.options import (
+from agents.cli.options import (
     OptionalTrack,
     OptionalVideo,
     TaskOptions,
     with_task_options,
 )
-from agents.commands.terminal import _escape_unencodable_output, printable, show
+from agents.cli.terminal import _escape_unencodable_output, printable, show
+from agents.outputs import lock_folder, protect_inputs, replace_together
 from benchmarks.paper.drawing import save
 from benchmarks.paper.experiments import EXPERIMENTS
 from benchmarks.paper.results import Results
 from benchmarks.paper.short_tasks import builtin_tasks, footage_tasks, optimal_ratio
 from benchmarks.paper.study import FULL, QUICK, Study
 from dragonfly_env import ConvergenceWarning, InputError, load_task
-from dragonfly_env._files import user_path, write_bytes, writing
-from dragonfly_env.errors import one_of
+from dragonfly_env.utils.errors import one_of
+from dragonfly_env.utils.files import user_path, write_bytes, writing
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from agents.bench import Benchmark, Results, Run, suite_sweep
-from agents.bench._scoring.standings import standings
-from agents.bench._scoring.tables import detail_table, difference_table, score_table
 from agents.bench.records import Outcome
-from agents.commands.bench_console import run_with_progress
-from benchmarks.reference._publishing import publish
+from agents.bench.standings import standings
+from agents.bench.tables import detail_table, difference_table, score_table
+from agents.cli.bench_console import run_with_progress
+from benchmarks.reference.publishing import publish
 from benchmarks.reference.rows import ROWS, ROWS_V2, Row
 from dragonfly_env import InputError, load_suite
-from dragonfly_env._files import write_bytes
 from dragonfly_env.suite import Suite
+from dragonfly_env.utils.files import write_bytes
 
 
 def plan(suite: Suite, rows: Sequence[Row], seeds: int, *, curves: bool = False) -> list[Run]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.footage.video import open_video
+from dragonfly_env.video import open_video
 
 PHOTOGRAPHS = ("astronaut", "brick", "camera", "chelsea", "coffee", "grass", "gravel", "rocket")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
+from dragonfly_env.utils.errors import InputError
 
 
 def finite_array(name: str, value: Any, *shape: str | int, dtype: Any = np.float32) -> np.ndarray:

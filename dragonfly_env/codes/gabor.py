@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.codes.sparse_code import SparseCode
-from dragonfly_env.errors import InputError, real_number, whole_number
+from dragonfly_env.utils.errors import InputError, real_number, whole_number
 
 # Loxley (2017), for σx, σy and the wavelength, in tile sides.
 PARETO_SHAPES = np.array([1.51, 1.66, 2.81])

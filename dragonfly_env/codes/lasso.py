@@ -19,14 +19,14 @@ three are small. Their factors are fitted to exact solutions for natural, flat, 
 tiles, with Gabor, random and learned atoms from ×0.3 to ×4, at penalties of 0.001 to 0.5. What is
 proved of each tile is only the gap: at most 1.2·√tolerance of its objective.
 
-`_admm.PlainLasso` is the same method in plain NumPy.
+`admm.PlainLasso` is the same method in plain NumPy.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dragonfly_env.codes import _admm
+from dragonfly_env.codes import admm
 from dragonfly_env.codes.products import (
     BLOCK_ROWS,
     aligned_zeros,
@@ -52,11 +52,11 @@ from dragonfly_env.codes.simd import (
     store,
     total,
 )
-from dragonfly_env.compiled import kernel
+from dragonfly_env.utils.compiled import kernel
 
-OVERCOMPLETE_SCHEDULE = _admm.OVERCOMPLETE_SCHEDULE
-COMPLETE_SCHEDULE = _admm.COMPLETE_SCHEDULE
-FIRST_STEP = _admm.FIRST_STEP
+OVERCOMPLETE_SCHEDULE = admm.OVERCOMPLETE_SCHEDULE
+COMPLETE_SCHEDULE = admm.COMPLETE_SCHEDULE
+FIRST_STEP = admm.FIRST_STEP
 SPARSE_COST = 2.3
 """A term of the sparse product costs this many of the dense one, since it waits for the cache."""
 
@@ -97,7 +97,7 @@ class Lasso:
             synthesis=pack(turned.T),
             atoms=pad_columns(turned.T),
             energies=pad_columns(energies.clip(0)[None]),
-            **_admm.tune(dictionary, penalty, tolerance, max_rounds)._asdict(),
+            **admm.tune(dictionary, penalty, tolerance, max_rounds)._asdict(),
         )
 
     def __call__(self, tiles: np.ndarray, out: np.ndarray) -> int:

@@ -12,7 +12,7 @@ from dragonfly_env.codes.arrays import finite_array
 from dragonfly_env.codes.gabor import gabor_dictionary
 from dragonfly_env.codes.sparse_code import SparseCode, check_dictionary
 from dragonfly_env.codes.tiles import side_of
-from dragonfly_env.errors import InputError, one_of, real_number, whole_number
+from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
 
 MAX_ATOMS = 8192
 FORGETTING = 20
@@ -80,7 +80,7 @@ def learning_steps(
         update: `"block"` takes one pass of block-coordinate steps. `"dual"` solves the update
             exactly by its Lagrange dual, which is slower.
     """
-    from dragonfly_env.codes._fallback import lasso_class
+    from dragonfly_env.codes.fallback import lasso_class
     from dragonfly_env.codes.updates import block_coordinate_pass, lagrange_dual
 
     tiles = finite_array("tiles", tiles, "n", "pixels")

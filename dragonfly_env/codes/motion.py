@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from dragonfly_env.codes.arrays import finite_array, gray_levels
 from dragonfly_env.codes.sparse_code import SparseCode
 from dragonfly_env.codes.tiles import remove_means
-from dragonfly_env.errors import InputError, real_number, whole_number
+from dragonfly_env.utils.errors import InputError, real_number, whole_number
 
 __all__ = ["attend", "encode", "normalize", "pool", "rectify", "remove_shared"]
 
@@ -39,7 +39,7 @@ def remove_shared(frames: ArrayLike, *, register: bool = False) -> np.ndarray:
         register: first find how far the background has shifted in each frame, up to 8 pixels, as
             it does under a moving camera. What moves keeps its place in its own frame.
     """
-    from dragonfly_env.codes._background import subtract_backgrounds
+    from dragonfly_env.codes.background import subtract_backgrounds
 
     scenes = gray_levels("frames", frames, "n", "frames", "rows", "columns")
     if scenes.shape[1] < 2:

@@ -17,7 +17,7 @@ from dragonfly_env.codes.simd import (
     repeat,
     store,
 )
-from dragonfly_env.compiled import kernel
+from dragonfly_env.utils.compiled import kernel
 
 BLOCK_ROWS = 6
 """Rows that `multiply` takes at a time. Their sums fit the registers of AVX2 and NEON too."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.archive import load_archive, save_archive
 from dragonfly_env.codes.arrays import finite_array, gray_levels
 from dragonfly_env.codes.threads import map_chunks
 from dragonfly_env.codes.tiles import join_tiles, remove_means, side_of, split_tiles
-from dragonfly_env.errors import (
+from dragonfly_env.utils.archive import load_archive, save_archive
+from dragonfly_env.utils.errors import (
     ConvergenceWarning,
     InputError,
     flag,
@@ -20,7 +20,7 @@ from dragonfly_env.errors import (
     real_number,
     whole_number,
 )
-from dragonfly_env.hashing import digest
+from dragonfly_env.utils.hashing import digest
 
 if TYPE_CHECKING:
     from dragonfly_env.codes.inference import Solver
@@ -179,7 +179,7 @@ class SparseCode:
     @cached_property
     def _solver(self) -> "Solver":
         from dragonfly_env.codes import inference
-        from dragonfly_env.codes._fallback import lasso_class
+        from dragonfly_env.codes.fallback import lasso_class
 
         match self.method:
             case "l1":

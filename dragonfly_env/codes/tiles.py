@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dragonfly_env.codes.arrays import gray_levels
-from dragonfly_env.errors import InputError, whole_number
+from dragonfly_env.utils.errors import InputError, whole_number
 
 
 def side_of(name: str, pixels: int) -> int:

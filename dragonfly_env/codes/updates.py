@@ -6,7 +6,7 @@ place, and leave alone an atom that no code uses.
 
 import numpy as np
 
-from dragonfly_env.compiled import kernel
+from dragonfly_env.utils.compiled import kernel
 
 
 @kernel(fastmath=True, error_model="numpy")

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from dragonfly_env.codes.arrays import finite_array, gray_levels
 from dragonfly_env.codes.sparse_code import SparseCode
-from dragonfly_env.errors import InputError, real_number, whole_number
+from dragonfly_env.utils.errors import InputError, real_number, whole_number
 
 CUTOFF = 0.4
 """f₀ of the whitening filter, in cycles a pixel."""

@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.errors import InputError, flag, one_of, whole_number
+from dragonfly_env.envs.render import Window
 from dragonfly_env.features import Observer, StateSource
 from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.window import Window
+from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
 
 _OTHER_WORDS = {
     "task_index": ("task", "taskid", "taskidx", "index"),

@@ -10,13 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs.base import ModelEnv
-from dragonfly_env.errors import InputError
+from dragonfly_env.envs.render import draw_stage
 from dragonfly_env.frames import frame_cache
-from dragonfly_env.hashing import integer_key
 from dragonfly_env.models import Lattice
 from dragonfly_env.models.chase import MOVES, ChaseModel
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.viewer import draw_stage
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.hashing import integer_key
 
 REGION_SIZE = 20
 MAX_DRAWN_SIDE = 6000
@@ -84,7 +84,7 @@ class ChaseScenario(Scenario):
         return self.model.state_of(options.get("offset", (0, 1)), options.get("last_move", "S"))
 
     def _open(self, path: Path) -> Any:
-        from dragonfly_env.footage.video import open_video
+        from dragonfly_env.video import open_video
 
         photograph = open_video(path)
         count, height, width = photograph.shape
@@ -98,7 +98,7 @@ class ChaseScenario(Scenario):
     def _paint(self, color: bool) -> np.ndarray:
         import cv2
 
-        from dragonfly_env.footage.scenes import natural_image
+        from dragonfly_env.builtin import natural_image
 
         if self._side > MAX_DRAWN_SIDE:
             raise InputError(

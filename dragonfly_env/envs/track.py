@@ -8,14 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from dragonfly_env.builtin.looks import LOOKS
 from dragonfly_env.envs.base import ModelEnv
+from dragonfly_env.envs.render import FrameCursor, draw_stage
 from dragonfly_env.envs.track_scenario import TrackScenario, TrackScenarios
-from dragonfly_env.errors import InputError, _UnknownKeywordError, whole_number
 from dragonfly_env.footage import load_task
-from dragonfly_env.footage.scenes._looks import LOOKS
 from dragonfly_env.models.tracking import CONTROLS, TrackingModel
 from dragonfly_env.task import Task
-from dragonfly_env.viewer import FrameCursor, draw_stage
+from dragonfly_env.utils.errors import InputError, _UnknownKeywordError, whole_number
 
 MAX_PREVIEW = 1000
 

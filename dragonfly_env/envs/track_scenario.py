@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dragonfly_env.cache import _LRUCache
-from dragonfly_env.errors import InputError, whole_number
 from dragonfly_env.models import TrackingModel
 from dragonfly_env.models.model import pick
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
+from dragonfly_env.utils.cache import _LRUCache
+from dragonfly_env.utils.errors import InputError, whole_number
 
 # A built-in task's scenario takes about 15 kB, and a few milliseconds to make again.
 _MAX_SCENARIO_BYTES = 2**29

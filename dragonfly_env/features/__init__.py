@@ -4,9 +4,9 @@ The observation wrappers, the vector env and the planners all get their features
 kind of observation, subclass `FeatureSource` and give it to `RegionObservation`.
 """
 
-from dragonfly_env.features._scene import EncodedSceneSource, SceneSource
 from dragonfly_env.features.observer import Observer, observer_of
 from dragonfly_env.features.regions import EncodedSource, PixelSource, WhitenedSource
+from dragonfly_env.features.scene import EncodedSceneSource, SceneSource
 from dragonfly_env.features.source import FeatureSource, NoiseSource, Place, StateSource
 
 __all__ = [

@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.errors import one_of
 from dragonfly_env.features.source import FeatureSource, Place, StateSource
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.errors import one_of
 
 
 class Observer:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.cache import ArrayCache
-from dragonfly_env.errors import InputError, flag, whole_number
-from dragonfly_env.features._encoding import CachedEncoding, Encoder, frame_key, to_unit_range
+from dragonfly_env.features.encoding import CachedEncoding, Encoder, frame_key, to_unit_range
 from dragonfly_env.features.source import FeatureSource, Place
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.cache import ArrayCache
+from dragonfly_env.utils.errors import InputError, flag, whole_number
 
 __all__ = [
     "MAX_VIEW",

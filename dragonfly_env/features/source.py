@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.errors import whole_number
-from dragonfly_env.hashing import integer_key
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.errors import whole_number
+from dragonfly_env.utils.hashing import integer_key
 
 Place = tuple[Scenario, int, int]
 """A scenario, a stage and a state."""

@@ -1,6 +1,6 @@
 """Making tasks from your own videos and track files, or from folders of them."""
 
-from dragonfly_env.footage._datasets.loading import load_tasks
+from dragonfly_env.footage.datasets.loading import load_tasks
 from dragonfly_env.footage.loading import FootageWarning, GapWarning, load_task
 
 __all__ = ["FootageWarning", "GapWarning", "load_task", "load_tasks"]

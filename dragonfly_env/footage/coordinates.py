@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError, real_number
 from dragonfly_env.footage.tracks import Track
-from dragonfly_env.footage.video.source import Source
+from dragonfly_env.utils.errors import InputError, real_number
+from dragonfly_env.video.source import Source
 
 # A point this near the frame, as a share of its side, is a target at the edge.
 _MARGIN = 0.02

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError, one_of, real_number, whole_number
-from dragonfly_env.footage._doubts import doubt_zeros, meets_lost_frames
 from dragonfly_env.footage.choices import choose_region_size, choose_stride
 from dragonfly_env.footage.coordinates import check_scale, to_pixels
-from dragonfly_env.footage.files import _ending_with, existing_path
+from dragonfly_env.footage.doubts import doubt_zeros, meets_lost_frames
 from dragonfly_env.footage.timing import Gap, align, check_gaps, describe_gaps, find_gaps
 from dragonfly_env.footage.tracks import Reading, Track, read_track
-from dragonfly_env.footage.video import Clip, open_video
-from dragonfly_env.footage.video.source import Source
 from dragonfly_env.frames import Footage
 from dragonfly_env.task import Task
+from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
+from dragonfly_env.utils.files import _ending_with, existing_path
+from dragonfly_env.video import Clip, open_video
+from dragonfly_env.video.source import Source
 
 _GAP_AT_UNKNOWN_RATE = 15
 _MAX_OFFSET = 10**9

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks import Track
-from dragonfly_env.footage.video.source import Source
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.video.source import Source
 
 Gap = tuple[int, int]
 """The first and the last of a run of frames with no position."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError, one_of, real_number, whole_number
 from dragonfly_env.models.model import Model
+from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
 
 MAX_SIZE = 300
 MOVES = {"R": (0, 1), "S": (0, 0), "D": (1, 1)}

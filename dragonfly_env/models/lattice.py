@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
+from dragonfly_env.utils.errors import InputError
 
 MAX_POINTS = 2_000_000
 

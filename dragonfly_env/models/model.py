@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import ConvergenceWarning, InputError, real_number
-from dragonfly_env.models import _losing
-from dragonfly_env.models._value_cache import value_cache
+from dragonfly_env.models import losing
+from dragonfly_env.models.value_cache import value_cache
+from dragonfly_env.utils.errors import ConvergenceWarning, InputError, real_number
 
 MAX_TABLE_ENTRIES = 1_000_000_000
 MAX_VALUE_ITERATIONS = 100_000
@@ -82,20 +82,20 @@ class Model(ABC):
         total = costs + discount * after
         if self.cost_limit is None or self.horizon is None:
             return total
-        stages = _losing.discounted_count(self.horizon - stage, discount)
-        return _losing.charged(costs, self.cost_limit, stages, total)
+        stages = losing.discounted_count(self.horizon - stage, discount)
+        return losing.charged(costs, self.cost_limit, stages, total)
 
     def reward(self, cost: float) -> float:
         """The reward of a step whose `info` has this cost."""
         if self.cost_limit is None:
             return -cost / self.cost_unit
-        return float(_losing.rewards(cost, self.cost_limit))
+        return float(losing.rewards(cost, self.cost_limit))
 
     def returns(self, stage: int, states: Any, action_costs: Any, discount: float = 1.0) -> Any:
         """Convert each action's cost-to-go in `states` to a Q-value, in the units of rewards."""
         if self.cost_limit is None or self.horizon is None:
             return 0.0 - action_costs / self.cost_unit
-        most = _losing.discounted_count(self.horizon - 1 - stage, discount)
+        most = losing.discounted_count(self.horizon - 1 - stage, discount)
         goes_on = ~self.is_lost(stage, states)[..., np.newaxis]
         return np.where(goes_on, most - action_costs / self.cost_limit, 0.0)
 

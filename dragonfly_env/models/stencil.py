@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dragonfly_env.compiled import kernel
+from dragonfly_env.utils.compiled import kernel
 
 
 @kernel

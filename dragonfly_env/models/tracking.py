@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError, one_of, real_number
 from dragonfly_env.models.lattice import Lattice
 from dragonfly_env.models.model import Model
+from dragonfly_env.utils.errors import InputError, one_of, real_number
 
 
 class Action(IntEnum):

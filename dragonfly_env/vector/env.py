@@ -10,10 +10,10 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from dragonfly_env.envs import ModelEnv, TrackEnv
-from dragonfly_env.envs._stack import Stack, stack_of
-from dragonfly_env.errors import InputError, one_of, whole_number
-from dragonfly_env.vector._episodes import Episodes
-from dragonfly_env.viewer import FrameCursor, draw_stage
+from dragonfly_env.envs.render import FrameCursor, draw_stage
+from dragonfly_env.envs.stack import Stack, stack_of
+from dragonfly_env.utils.errors import InputError, one_of, whole_number
+from dragonfly_env.vector.episodes import Episodes
 
 _MODES = {name: mode for mode in AutoresetMode for name in (mode, mode.value)}
 

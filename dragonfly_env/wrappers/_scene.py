@@ -4,11 +4,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from dragonfly_env.cache import GIB
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.errors import InputError
 from dragonfly_env.features import EncodedSceneSource, FeatureSource, SceneSource
 from dragonfly_env.features.regions import Encoder
+from dragonfly_env.utils.cache import GIB
+from dragonfly_env.utils.errors import InputError
 from dragonfly_env.wrappers.observations import RegionObservation
 
 

@@ -8,10 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from dragonfly_env.cache import GIB
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles
 from dragonfly_env.envs import ModelEnv, TrackEnv, core_of
-from dragonfly_env.errors import InputError
 from dragonfly_env.features import (
     EncodedSource,
     FeatureSource,
@@ -22,6 +20,8 @@ from dragonfly_env.features import (
 )
 from dragonfly_env.features.regions import Encoder, check_view
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
+from dragonfly_env.utils.cache import GIB
+from dragonfly_env.utils.errors import InputError
 
 _BATCH_SIZE = 256
 

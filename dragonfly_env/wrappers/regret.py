@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode
 
-from dragonfly_env._q_values import group_rows
+from dragonfly_env.answer_key import group_rows
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs._stack import warn_of_other_values
-from dragonfly_env.errors import InputError, flag
+from dragonfly_env.envs.stack import warn_of_other_values
 from dragonfly_env.models import Model
+from dragonfly_env.utils.errors import InputError, flag
 from dragonfly_env.vector.env import VectorTrackEnv, put_info
 
 

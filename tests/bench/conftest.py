@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agents.bench._scoring import reference
+from agents.bench import reference
 from agents.cli import main
 
 CHECKOUT = Path(__file__).parents[2]
@@ -130,7 +130,8 @@ def no_plots(monkeypatch):
 def tiny_suite(tmp_path, monkeypatch):
     """Puts a few tiny tasks in each split of the suite. Any folder will do as its data."""
     from dragonfly_env import Task
-    from dragonfly_env.suite import Split, Suite, _suite
+    from dragonfly_env.suite import Split, Suite
+    from dragonfly_env.suite import suite as _suite
 
     def task(flight, picture):
         moves = np.random.default_rng(flight).integers(-16, 17, size=(7, 2))

@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 from agents.bench import Benchmark, builtin_tasks, clip_tasks, sweep
-from agents.bench._planning.run import key_of
+from agents.bench.run import key_of
 from agents.cli import main
 from dragonfly_env import InputError
-from dragonfly_env._files import WriteError
 from dragonfly_env.codes import SparseCode
+from dragonfly_env.utils.files import WriteError
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "results-v1"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from agents.bench import reference as shipped
 from agents.bench import score_policy
-from agents.bench._scoring import reference as shipped
 from benchmarks.reference import __main__ as reference
-from benchmarks.reference import _publishing
+from benchmarks.reference import publishing
 from benchmarks.reference.rows import Row
 from dragonfly_env import load_suite
 
@@ -31,7 +31,7 @@ BLANK = Row("_mine:Agent", "state", "blank", 7, hand_made=True)
 def run(tiny_suite, write_module, monkeypatch, no_report):
     write_module("_mine", AGENT)
     Path("page.md").write_text("<!-- reference table -->\n<!-- end -->\n")
-    monkeypatch.setattr(_publishing, "PAGE", Path("page.md"))
+    monkeypatch.setattr(publishing, "PAGE", Path("page.md"))
     monkeypatch.setattr(type(load_suite("visual-v2")), "baselines", ("greedy", "stay"))
 
     def run(flags, *rows):
@@ -98,7 +98,7 @@ def test_the_shipped_episodes_are_of_the_suites_tasks():
 
 @pytest.mark.slow
 def test_the_docs_table_is_made_from_the_shipped_episodes():
-    if not _publishing.PAGE.exists():
+    if not publishing.PAGE.exists():
         pytest.skip("there is no page of results")
-    (shown,) = _publishing.MARKED.findall(_publishing.PAGE.read_text(encoding="utf-8"))
-    assert shown == _publishing.published_table(load_suite("visual-v2"))
+    (shown,) = publishing.MARKED.findall(publishing.PAGE.read_text(encoding="utf-8"))
+    assert shown == publishing.published_table(load_suite("visual-v2"))

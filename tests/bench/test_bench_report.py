@@ -9,12 +9,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents.bench import Benchmark, NamedTask, clip_tasks, suite_sweep, sweep
-from agents.bench._reporting.rows import rows_of
-from agents.bench._reporting.splits import pick_episodes, split_view
-from agents.bench._scoring import reference
+from agents.bench import Benchmark, NamedTask, clip_tasks, reference, suite_sweep, sweep
 from agents.bench.plots import regret_figure
 from agents.bench.report import write_report
+from agents.bench.report_rows import rows_of
+from agents.bench.report_splits import pick_episodes, split_view
 from dragonfly_env import Task, load_suite
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
@@ -227,7 +226,7 @@ def test_each_learner_has_its_films_and_a_published_row_has_none(
             assert "frames" in worst
 
     # Past the page's allowance, the films keep their paths and lose their footage.
-    monkeypatch.setattr("agents.bench._reporting.films._PICTURE_BYTES", 1)
+    monkeypatch.setattr("agents.bench.films._PICTURE_BYTES", 1)
     lean = report_of(results).films
     assert ["frames" in film for film in lean] == [True] + [False] * (len(page.films) - 1)
 

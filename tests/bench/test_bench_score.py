@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import bootstrap, trim_mean
 
 from agents import Greedy, Lookahead, evaluate
-from agents._bootstrap import bootstrap as estimate
 from agents.bench import score_policy
 from agents.bench.statistics import interquartile_mean
+from agents.bootstrap import bootstrap as estimate
 from dragonfly_env import load_suite
 
 

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from dragonfly_env.codes import GaborCode, _fallback, learn_dictionary
-from dragonfly_env.codes._admm import PlainLasso
+from dragonfly_env.codes import GaborCode, fallback, learn_dictionary
+from dragonfly_env.codes.admm import PlainLasso
 from dragonfly_env.codes.lasso import Lasso
 
 
@@ -31,8 +31,8 @@ def test_every_method_works_when_the_kernels_cannot_be_imported(
     tiles, method, monkeypatch, request
 ):
     expected = GaborCode(2.25, method=method).encode(tiles[:3])
-    request.addfinalizer(_fallback._failure.cache_clear)
-    _fallback._failure.cache_clear()
+    request.addfinalizer(fallback._failure.cache_clear)
+    fallback._failure.cache_clear()
     for name in ("lasso", "products"):
         monkeypatch.setitem(sys.modules, f"dragonfly_env.codes.{name}", None)
     with pytest.warns(RuntimeWarning, match="plain NumPy"):

@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 from dragonfly_env import InputError
-from dragonfly_env.archive import save_archive
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles, sample_tiles, statistics
 from dragonfly_env.codes.gabor import gabor_dictionary, gabor_sizes
 from dragonfly_env.codes.sparse_code import METHODS
+from dragonfly_env.utils.archive import save_archive
 
 
 @pytest.fixture

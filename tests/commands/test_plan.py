@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from imageio_ffmpeg import get_ffmpeg_exe
 
-from dragonfly_env.footage.video import open_video
 from dragonfly_env.models.tracking import CONTROLS
+from dragonfly_env.video import open_video
 
 
 def read_table(folder):
@@ -127,7 +127,7 @@ def test_an_interrupted_plan_changes_nothing(command, ball, monkeypatch):
 
     command("plan", *ball, "--out=a", "--videos=region")
     before = snapshot("a")
-    monkeypatch.setattr("agents.commands.videos._even_bgr", interrupt)
+    monkeypatch.setattr("agents.cli.videos._even_bgr", interrupt)
     assert command("plan", *ball, "--out=a", "--overwrite", "--agent=greedy")[0] != 0
     assert snapshot("a") == before
 
@@ -135,7 +135,7 @@ def test_an_interrupted_plan_changes_nothing(command, ball, monkeypatch):
 @pytest.mark.slow
 def test_the_next_plan_clears_what_a_killed_one_left(command, ball):
     script = (
-        "import os, agents.cli, agents.commands.videos as videos;"
+        "import os, agents.cli, agents.cli.videos as videos;"
         "videos._check_whole = lambda *_: os._exit(9); agents.cli.main()"
     )
     root = {"PYTHONPATH": str(Path(__file__).parents[2])}

@@ -8,7 +8,7 @@ import pytest
 
 from agents import Greedy, Lookahead, evaluate
 from dragonfly_env import FootageWarning, InputError, Task, load_task, load_tasks
-from dragonfly_env.footage._datasets.difficulty import measure
+from dragonfly_env.footage.datasets.difficulty import measure
 
 
 def costs(task):

@@ -10,8 +10,8 @@ import pytest
 
 from agents import Greedy, Lookahead, evaluate
 from dragonfly_env import InputError, Task, load_suite, load_task
-from dragonfly_env.hashing import digest
-from dragonfly_env.suite import _real
+from dragonfly_env.suite import real
+from dragonfly_env.utils.hashing import digest
 
 PINNED = {
     "train": (1000, "05f2a2526f7f037bf8546911dc360320"),
@@ -110,10 +110,10 @@ def test_its_observation_makes_the_env(suite):
 
 
 def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
-    manifest = _real._manifest()
+    manifest = real._manifest()
     assert digest(json.dumps(manifest)) == PINNED_MANIFEST
     train, test = (
-        {(name[:-3], int(name[-3:])) for name in manifest[split]} for split in _real.REAL_SPLITS
+        {(name[:-3], int(name[-3:])) for name in manifest[split]} for split in real.REAL_SPLITS
     )
     assert not train & test
     # Neighbors on either side of a split were checked to show different places.
@@ -124,7 +124,7 @@ def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
 @pytest.mark.slow
 def test_real_tasks_are_built_as_pinned(data, monkeypatch):
     pytest.importorskip("matio")
-    manifest = _real._manifest()
+    manifest = real._manifest()
     monkeypatch.setitem(manifest, "real", {name: manifest["real"][name] for name in SAMPLE_CLIPS})
     suite = load_suite(data=data / "flights")
     tasks = suite["real"]

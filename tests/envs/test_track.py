@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dragonfly_env import Action, InputError, Task
-from dragonfly_env.viewer import TARGET_COLOR, TRACKER_COLORS
+from dragonfly_env.envs.render import TARGET_COLOR, TRACKER_COLORS
 
 HAND_TASK = Task(
     np.zeros((3, 30, 40), np.uint8), [(15, 5), (22, 9), (30, 20)], region_size=10

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.scenes import builtin_task
+from dragonfly_env.builtin import builtin_task
+from dragonfly_env.utils.errors import InputError
 
 
 def save(path, rgb):

@@ -7,10 +7,10 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.scenes import DIFFICULTIES, builtin_task
-from dragonfly_env.footage.scenes.flights import candidate_flights, greedy_ratio
-from dragonfly_env.hashing import digest
+from dragonfly_env.builtin import DIFFICULTIES, builtin_task
+from dragonfly_env.builtin.flights import candidate_flights, greedy_ratio
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.hashing import digest
 
 BANDS = {"easy": (1.05, 1.3), "medium": (1.3, 2), "hard": (2, np.inf)}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError, Task, labeled_states
-from dragonfly_env.footage.scenes._looks import LOOKS, Look
+from dragonfly_env.builtin.looks import LOOKS, Look
 
 
 def frame(task, stage=10):
@@ -104,7 +104,7 @@ def test_clutter_dims_the_background_and_not_what_flies(videos, clutter):
 
 
 def test_a_black_background_is_black_and_draws_no_riverbank(monkeypatch):
-    monkeypatch.setattr("dragonfly_env.footage.scenes.camera._riverbank", None)
+    monkeypatch.setattr("dragonfly_env.builtin.camera._riverbank", None)
     task = Task.builtin(5, clutter=0)
     rows, columns = frame(task).nonzero()
     assert np.abs(np.column_stack([columns, rows]) - task.targets[10]).max() <= 64

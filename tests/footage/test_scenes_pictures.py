@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.scenes import FRAME_SHAPE, builtin_task, natural_image
-from dragonfly_env.footage.scenes.dragonfly import headings, paint_dragonfly
-from dragonfly_env.footage.scenes.riverbank import Riverbank
+from dragonfly_env.builtin import FRAME_SHAPE, builtin_task, natural_image
+from dragonfly_env.builtin.dragonfly import headings, paint_dragonfly
+from dragonfly_env.builtin.riverbank import Riverbank
+from dragonfly_env.utils.errors import InputError
 
 
 @pytest.fixture(scope="module")

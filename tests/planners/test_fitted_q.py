@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from agents import FittedQ, evaluate
-from agents._fitted_q import samples
-from agents._fitted_q.iteration import Moments, iterate
+from agents.neuro_dp import q_samples as samples
+from agents.neuro_dp.q_iteration import Moments, iterate
 from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states
 from dragonfly_env.codes import MotionEnergy
 from dragonfly_env.models import Model

@@ -9,10 +9,10 @@ from torch import nn
 
 from agents import Lookahead, evaluate
 from agents.probe import rank_encoders
-from agents.probe._encoders import planner, readout
-from agents.probe._encoders.codes import FRAME_CODES
-from agents.probe._encoders.encoder import Encoder
-from agents.probe._encoders.frames import draw_frames
+from agents.probe.encoders import planner, readout
+from agents.probe.encoders.codes import FRAME_CODES
+from agents.probe.encoders.encoder import Encoder
+from agents.probe.encoders.frames import draw_frames
 from dragonfly_env import InputError, Task
 from dragonfly_env.codes import ImageEncoder, MotionEnergy
 

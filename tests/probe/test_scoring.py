@@ -3,11 +3,11 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import Ridge
 
-from agents._bootstrap import Estimate
 from agents.bench import Representation
+from agents.bootstrap import Estimate
 from agents.probe import score, split_by_clip
-from agents.probe._readout import RIDGES, fit_readout
-from agents.probe._scoring import show_estimate
+from agents.probe.readout import RIDGES, fit_readout
+from agents.probe.scoring import show_estimate
 from dragonfly_env import InputError, Task
 from dragonfly_env.codes import ImageEncoder
 

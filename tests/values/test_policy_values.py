@@ -11,7 +11,7 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from agents import ExactDP, Greedy, NeuroDP, RandomAgent, policy_values
-from agents._playing import play
+from agents.playing import play
 from dragonfly_env import InputError, labeled_states
 from dragonfly_env.wrappers import PixelObservation
 

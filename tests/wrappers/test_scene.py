@@ -17,7 +17,7 @@ from dragonfly_env import (
     load_task,
     scene_cache,
 )
-from dragonfly_env.features import SceneSource, _thumbnails
+from dragonfly_env.features import SceneSource, thumbnails
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import (
     FeatureObservation,
@@ -168,7 +168,7 @@ def all_scenes(tasks):
 def test_a_video_in_chunks_gives_the_same_and_no_whole_frame_is_kept(
     video_tasks, empty_caches, monkeypatch
 ):
-    monkeypatch.setattr(_thumbnails, "_CHUNK_BYTES", 300)
+    monkeypatch.setattr(thumbnails, "_CHUNK_BYTES", 300)
     monkeypatch.setattr(scene_cache, "max_bytes", 1500)
     chunked = all_scenes(video_tasks)
     assert len(frame_cache) == 0
@@ -191,14 +191,12 @@ def test_with_no_room_in_either_cache_an_episode_costs_one_pass(
         return scenes + [envs.step([4] * num_envs)[0] for _ in range(19 if num_envs == 1 else 7)]
 
     monkeypatch.setenv("DRAGONFLY_CACHE_GIB", "0")
-    expected, shrunk, stream = play(), [], _thumbnails._stream
+    expected, shrunk, stream = play(), [], thumbnails._stream
     scene_cache.clear()
-    _thumbnails._advise_more_room.cache_clear()
-    monkeypatch.setattr(_thumbnails, "_CHUNK_BYTES", 300)
+    thumbnails._advise_more_room.cache_clear()
+    monkeypatch.setattr(thumbnails, "_CHUNK_BYTES", 300)
     monkeypatch.setattr(scene_cache, "max_bytes", 1400 * num_envs)
-    monkeypatch.setattr(
-        _thumbnails, "_stream", lambda b: (shrunk.append(0) or f for f in stream(b))
-    )
+    monkeypatch.setattr(thumbnails, "_stream", lambda b: (shrunk.append(0) or f for f in stream(b)))
     assert np.array_equal(play(), expected)
     assert 20 <= len(shrunk) <= 20 * num_envs
     assert caplog.text.count("DRAGONFLY_CACHE_GIB") == 1
@@ -219,8 +217,8 @@ def test_a_subclass_that_changes_the_scenes_is_followed(make_task):
 def test_the_disk_serves_a_second_process_and_damage_is_mended(
     video_tasks, empty_caches, monkeypatch
 ):
-    passes, stream = [], _thumbnails._stream
-    monkeypatch.setattr(_thumbnails, "_stream", lambda batch: passes.append(0) or stream(batch))
+    passes, stream = [], thumbnails._stream
+    monkeypatch.setattr(thumbnails, "_stream", lambda batch: passes.append(0) or stream(batch))
 
     def anew():
         scene_cache.clear()
@@ -234,7 +232,7 @@ def test_the_disk_serves_a_second_process_and_damage_is_mended(
     assert np.array_equal(anew(), first)
     damaged = len(passes)
     assert damaged > 1
-    monkeypatch.setattr(_thumbnails, "_versions", lambda: ("another OpenCV",))
+    monkeypatch.setattr(thumbnails, "_versions", lambda: ("another OpenCV",))
     anew()
     assert len(passes) == damaged + 1
 
@@ -248,7 +246,7 @@ def test_a_cache_that_cannot_be_written_changes_nothing(video_tasks, tmp_path, m
 
 def test_workers_prepare_every_task(make_task, empty_caches, monkeypatch):
     env = gym.make(SCENE, task=[make_task(seed) for seed in range(8)], size=16).prepare(workers=2)
-    monkeypatch.setattr(_thumbnails, "_stream", None)
+    monkeypatch.setattr(thumbnails, "_stream", None)
     copy = pickle.loads(pickle.dumps(env))
     assert len({copy.reset(options={"task_index": i})[0].tobytes() for i in range(8)}) == 8
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks.cells import is_missing, readings
+from dragonfly_env.utils.errors import InputError
 
 MAX_NUMBER = 1e9
 

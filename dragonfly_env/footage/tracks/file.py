@@ -14,10 +14,10 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.files import reading
-from dragonfly_env.footage.tracks import _kinds
+from dragonfly_env.footage.tracks import kinds
 from dragonfly_env.footage.tracks.table import Table
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import reading
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 2_000_000
@@ -49,12 +49,12 @@ class TrackFile:
         self.notes: list[str] = []
         with reading(path, "a track"):
             if path.is_dir():
-                _kinds.refuse_folder(path, [file.name for file in islice(path.iterdir(), 100)])
+                kinds.refuse_folder(path, [file.name for file in islice(path.iterdir(), 100)])
             with path.open("rb") as stream:
                 self.signature = stream.read(8)
         if not self.signature:
             raise InputError(f"{path} is empty")
-        _kinds.check_signature(path, self.signature)
+        kinds.check_signature(path, self.signature)
         self.check_limit(path.stat().st_size, MAX_BYTES, "bytes")
 
     def check_limit(self, amount: int, limit: int, unit: str) -> None:
@@ -93,7 +93,7 @@ class TrackFile:
     def table(self) -> Table:
         """The lines as rows and columns."""
         if _MASK_ROW.match(self.beginning):
-            raise InputError(f"{self.path} holds run-length masks, as in MOTS. {_kinds.MASKS}")
+            raise InputError(f"{self.path} holds run-length masks, as in MOTS. {kinds.MASKS}")
         longest = max(map(len, self.lines), default=0)
         self.check_limit(longest, MAX_LINE_CHARACTERS, "characters a line")
         return Table(self.path, self.lines, missing=self._missing)
@@ -109,7 +109,7 @@ class TrackFile:
                 return None
             found = [name for name in names if name.rpartition("/")[2] == "annotations.xml"]
             if len(found) != 1:
-                _kinds.refuse_archive(self.path, names)
+                kinds.refuse_archive(self.path, names)
             size = archive.getinfo(found[0]).file_size
             self.check_limit(size, MAX_BYTES, "bytes unpacked")
             with archive.open(found[0]) as member:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.files import reading
 from dragonfly_env.footage.tracks.columns import MAX_NUMBER
 from dragonfly_env.footage.tracks.file import MAX_BYTES, MAX_ROWS, TrackFile
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import reading
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

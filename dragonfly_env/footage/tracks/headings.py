@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from dragonfly_env.footage.tracks._absence import SEEN_WORDS, UNSEEN_WORDS
+from dragonfly_env.footage.tracks.absence import SEEN_WORDS, UNSEEN_WORDS
 from dragonfly_env.footage.tracks.cells import (
     LENGTH_UNITS,
     MIDDLES,

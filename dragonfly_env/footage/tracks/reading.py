@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dragonfly_env.errors import InputError, one_of
-from dragonfly_env.footage.files import _ending_with, existing_path
-from dragonfly_env.footage.tracks._absence import check_marker, without_markers
-from dragonfly_env.footage.tracks._layout import read_objects
-from dragonfly_env.footage.tracks._roles import Roles, check_roles, layout_from
-from dragonfly_env.footage.tracks._selection import listing, main_names, pick
+from dragonfly_env.footage.tracks.absence import check_marker, without_markers
 from dragonfly_env.footage.tracks.cells import plain_name
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format, all_formats, bare, named
+from dragonfly_env.footage.tracks.layout import read_objects
 from dragonfly_env.footage.tracks.record import Objects, Track
+from dragonfly_env.footage.tracks.roles import Roles, check_roles, layout_from
+from dragonfly_env.footage.tracks.selection import listing, main_names, pick
+from dragonfly_env.utils.errors import InputError, one_of
+from dragonfly_env.utils.files import _ending_with, existing_path
 
 __all__ = ["Reading", "listing", "read_track"]
 

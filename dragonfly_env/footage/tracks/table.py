@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._advice import advise
+from dragonfly_env.footage.tracks.advice import advise
 from dragonfly_env.footage.tracks.cells import (
     _truth,
     foreign_unit,
@@ -25,6 +24,7 @@ from dragonfly_env.footage.tracks.cells import (
 from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
 from dragonfly_env.footage.tracks.headings import Headings
 from dragonfly_env.footage.tracks.separators import find_separator, split
+from dragonfly_env.utils.errors import InputError
 
 _COMMENT = re.compile(r"\s*(```|#(\s|$)|#[^,;\t|]*$|\x1a)")
 

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dragonfly_env import InputError, load_task
 from dragonfly_env.footage import FootageWarning
-from dragonfly_env.footage.video import movie, open_video, opening, source
+from dragonfly_env.video import movie, open_video, opening, source
 
 H264 = ["-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", "12"]
 CODECS = {

@@ -9,8 +9,8 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError
-from dragonfly_env.footage.video import open_video, read_image
-from dragonfly_env.footage.video.movie import Movie
+from dragonfly_env.video import open_video, read_image
+from dragonfly_env.video.movie import Movie
 
 
 def gray(rgb):

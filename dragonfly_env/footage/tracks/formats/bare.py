@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dragonfly_env.footage.tracks._plausibility import doubt_of_boxes, is_time
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.plausibility import doubt_of_boxes, is_time
 from dragonfly_env.footage.tracks.record import Objects, Track
 from dragonfly_env.footage.tracks.table import counts_frames
 

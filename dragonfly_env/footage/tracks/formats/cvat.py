@@ -11,13 +11,13 @@ from xml.parsers import expat
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.files import reading
-from dragonfly_env.footage.tracks._selection import Spare, listing
 from dragonfly_env.footage.tracks.columns import MAX_NUMBER
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track, object_name
+from dragonfly_env.footage.tracks.selection import Spare, listing
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import reading
 
 _OUTLINES = ("box", "points", "polygon", "polyline", "ellipse")
 _SHAPES = (*_OUTLINES, "mask", "cuboid")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks import hdf5
 from dragonfly_env.footage.tracks.cells import is_number, plain_name
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track, object_name
+from dragonfly_env.utils.errors import InputError
 
 
 def _is_header(names: list[str]) -> bool:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track, object_name
+from dragonfly_env.utils.errors import InputError
 
 _COLUMN = re.compile(r"(.+)cam(\d{1,9})([xyuv])")
 _NUMBERED_POINT = re.compile(r"pt\d+")

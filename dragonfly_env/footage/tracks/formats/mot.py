@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.footage.tracks._plausibility import FEWEST_ROWS, doubt_of_boxes
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.plausibility import FEWEST_ROWS, doubt_of_boxes
 from dragonfly_env.footage.tracks.record import Objects, Track
 
 

@@ -1,8 +1,8 @@
 """Plain tables whose header names the columns, in any order and letter case."""
 
-from dragonfly_env.footage.tracks._layout import Layout, read_objects
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format, bare
+from dragonfly_env.footage.tracks.layout import Layout, read_objects
 from dragonfly_env.footage.tracks.record import Objects
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._plausibility import doubt_of_boxes
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.plausibility import doubt_of_boxes
 from dragonfly_env.footage.tracks.record import Objects, Track
+from dragonfly_env.utils.errors import InputError
 
 _ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
 

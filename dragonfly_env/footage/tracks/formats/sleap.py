@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dragonfly_env.footage.tracks._absence import without_flagged
+from dragonfly_env.footage.tracks.absence import without_flagged
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
 from dragonfly_env.footage.tracks.record import Objects, Track, group_rows, object_name

@@ -1,6 +1,6 @@
 """TrackMate's table of spots, in the image's calibrated units, with frames from 0."""
 
-from dragonfly_env.footage.tracks._absence import without_flagged
+from dragonfly_env.footage.tracks.absence import without_flagged
 from dragonfly_env.footage.tracks.cells import PIXEL_UNITS, is_missing
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dragonfly_env.errors import InputError
-from dragonfly_env.footage.tracks._plausibility import FEWEST_ROWS
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.formats import Evidence, Format
+from dragonfly_env.footage.tracks.plausibility import FEWEST_ROWS
 from dragonfly_env.footage.tracks.record import Objects, Track
 from dragonfly_env.footage.tracks.table import Row, Table, counts_frames
+from dragonfly_env.utils.errors import InputError
 
 _MASK = re.compile(r"m-?\d+")
 _ABSENT = (math.nan,) * 4

@@ -1,1 +1,0 @@
-"""The true values of any policy, and a learner's errors against them."""

@@ -1,1 +1,0 @@
-"""From a command's options to a list of runs, each with the key of its result."""

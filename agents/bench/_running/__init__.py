@@ -1,1 +1,0 @@
-"""Making a run's envs, and reading back the runs that a folder holds."""

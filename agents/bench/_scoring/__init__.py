@@ -1,1 +1,0 @@
-"""From the table of episodes to scores, and to the tables that show them."""

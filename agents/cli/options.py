@@ -1,0 +1,141 @@
+"""The flags of `load_task`, declared once for every command that reads the user's footage.
+
+For example:
+
+    @with_task_options
+    def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
+        task = load_task(video, track, **task_options)
+"""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dragonfly_env.footage import load_task
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import user_path
+
+TaskOptions = dict[str, Any]
+"""The keywords of `load_task` that the user gave as flags. Those left out are absent."""
+
+_PANEL = "Footage"
+
+
+def _flag(metavar: str, description: str, **settings: Any) -> Any:
+    return typer.Option(
+        metavar=metavar, help=description, show_default=False, rich_help_panel=_PANEL, **settings
+    )
+
+
+def _stride(text: str) -> int | str:
+    if text.lower() == "auto":
+        return "auto"
+    if not text.isdecimal():
+        raise typer.BadParameter(f"give a whole number or auto, not {text!r}")
+    return int(text)
+
+
+def _scale(text: str) -> float | tuple[float, ...]:
+    try:
+        # A bare comma may be a decimal mark, so it parts factors only where it can't be one.
+        parts = re.sub(r"[()x×,]" if "." in text else r"[()x×]|, ", " ", text.lower())
+        factors = tuple(map(float, parts.split()))
+    except ValueError:
+        factors = ()
+    if len(factors) not in (1, 2):
+        raise typer.BadParameter(
+            f"give one factor (0.5) or one for each axis (640x480), not {text!r}"
+        )
+    return factors[0] if len(factors) == 1 else factors
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, re.sub(r"[(),;]", " ", text).split()))
+    except ValueError:
+        return ()
+
+
+def _origin(text: str) -> tuple[float, ...]:
+    if len(point := _numbers(text)) != 2:
+        raise typer.BadParameter(f"give x and y in pixels, such as 40,30, not {text!r}")
+    return point
+
+
+def _missing(text: str) -> float | tuple[float, ...] | str:
+    if len(point := _numbers(text)) > 2:
+        raise typer.BadParameter(f"give one number (0), x and y (-1,-1) or a word, not {text!r}")
+    return point[0] if len(point) == 1 else point or text
+
+
+_VIDEO = _flag("PATH", "A video file, a folder of images, a TIFF stack or a .npy array.")
+_TRACK = _flag("PATH", "The target's positions, as your annotation tool exported them.")
+Video = Annotated[Path, _VIDEO]
+Track = Annotated[Path, _TRACK]
+OptionalVideo = Annotated[Path | None, _VIDEO]
+OptionalTrack = Annotated[Path | None, _TRACK]
+
+_FLAGS: dict[str, tuple[type, Any]] = {
+    "region_size": (
+        int,
+        _flag("PIXELS", "The tracker's side and step. Default: the target's size."),
+    ),
+    "frame_stride": (str, _flag("N|auto", "Keep every Nth frame. Default: 1.", parser=_stride)),
+    "first_frame": (int, _flag("N", "The video's first frame to keep, counted from 0.")),
+    "stop_frame": (int, _flag("N", "Keep the frames before this one.")),
+    "select": (str, _flag("NAME", "The object or body part, where the track has several.")),
+    "format": (str, _flag("NAME", "The track's format. Default: detected from its content.")),
+    "columns": (
+        str,
+        _flag("ROLE=COLUMN,...", "Which column is which, by name or number: x=east,y=north."),
+    ),
+    "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_origin)),
+    "missing": (
+        str,
+        _flag("N|X,Y|WORD", "The value that means 'not seen' in the track.", parser=_missing),
+    ),
+    "y_axis": (str, _flag("down|up", "The direction in which the track's y grows.")),
+    "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
+    "scale": (
+        str,
+        _flag("FACTOR", "Turns coordinates into pixels: 0.5, or 640x480.", parser=_scale),
+    ),
+    "min_confidence": (float, _flag("P", "Treat less confident points as missing.")),
+    "max_gap": (int, _flag("FRAMES", "The longest gap to interpolate. Default: half a second.")),
+    "downscale": (float, _flag("FACTOR", "Shrink the frames and the track: 2 halves each side.")),
+    "max_bytes": (int, _flag("BYTES", "The most memory that frames may take. Default: 4 GiB.")),
+}
+
+
+def with_task_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` a flag for each option of `load_task`, gathered in its `task_options`."""
+    flags = [
+        parameter.replace(default=None, annotation=Annotated[_FLAGS[name]])
+        for name, parameter in inspect.signature(load_task).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        values = {flag.name: arguments.pop(flag.name) for flag in flags}
+        given = {name: value for name, value in values.items() if value is not None}
+        command(**arguments, task_options=given)
+
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [own[name] for name in own if name != "task_options"] + flags
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def make_folder(folder: Path) -> None:
+    """Make the folder that `--out` names, or refuse it."""
+    try:
+        user_path("--out", folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out: {folder} can't be used as a folder ({error.strerror})") from error

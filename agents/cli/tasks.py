@@ -1,0 +1,152 @@
+"""From a command's flags to its tasks."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from agents.bench import NamedTask, builtin_tasks, clip_tasks
+from agents.cli.lists import parse_numbers
+from agents.cli.options import TaskOptions
+from agents.cli.terminal import show
+from dragonfly_env import InputError, load_task, load_tasks
+from dragonfly_env.footage.loading import FootageWarning
+
+
+@dataclass(frozen=True)
+class TaskFlags:
+    """The flags that name one set of tasks.
+
+    Attributes:
+        prefix: how these flags start: `--` for training tasks, and `--test-` for test tasks.
+    """
+
+    prefix: str
+    builtin: str | None
+    scenery: str | None
+    videos: Sequence[Path]
+    tracks: Sequence[Path]
+    folder: Path | None = None
+    tracks_folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.tracks_folder and not self.folder:
+            raise InputError(f"{self.prefix}tracks can only be given with {self.prefix}clips")
+
+    @property
+    def has_clips(self) -> bool:
+        return bool(self.videos or self.tracks or self.folder)
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [*self.videos, *self.tracks, self.folder, self.tracks_folder]
+
+
+def choose_tasks(
+    train: TaskFlags,
+    test: TaskFlags,
+    *,
+    looks: Mapping[str, Any],
+    starts: str | None,
+    options: TaskOptions,
+) -> tuple[list[NamedTask], list[NamedTask]]:
+    """The training tasks and the test tasks. With no flag for the first, it is built-in task 0.
+
+    Args:
+        looks: keywords for `Task.builtin`, each None if it wasn't given.
+    """
+    if train.builtin is None and not train.has_clips:
+        train = replace(train, builtin="0")
+    if train.builtin is None and test.builtin is None:
+        refuse("can only be given for built-in tasks", **looks, scenery=train.scenery)
+    if test.builtin is None:
+        refuse("can only be given with --test-tasks", test_scenery=test.scenery)
+    if not train.has_clips and not test.has_clips:
+        refuse("can only be given with --video and --track, or --clips", **options)
+    if not train.videos and not test.videos:
+        refuse("can only be given with --video and --track", starts=starts)
+    if starts is not None and "first_frame" in options:
+        raise InputError("give either --first-frame, or --starts for several first frames")
+    if test.scenery is None:
+        test = replace(test, scenery=train.scenery)
+
+    given = {name: value for name, value in looks.items() if value is not None}
+    frames = None if starts is None else parse_numbers("--starts", starts)
+    names = _distinct_names([*train.videos, *test.videos], [*train.tracks, *test.tracks])
+    chosen = [
+        [*_builtin(side, given), *_clips(side, names, frames, options), *_folder(side, options)]
+        for side in (train, test)
+    ]
+    return chosen[0], chosen[1]
+
+
+def refuse(reason: str, /, **flags: Any) -> None:
+    """Raise an error that names each of these flags that isn't None."""
+    given = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value is not None]
+    if given:
+        raise InputError(f"{', '.join(given)} {reason}")
+
+
+def _builtin(flags: TaskFlags, looks: dict[str, Any]) -> list[NamedTask]:
+    if flags.builtin is None:
+        return []
+    prefix = flags.prefix
+    scenery = None if flags.scenery is None else parse_numbers(f"{prefix}scenery", flags.scenery)
+    return builtin_tasks(parse_numbers(f"{prefix}tasks", flags.builtin), scenery=scenery, **looks)
+
+
+def _clips(
+    flags: TaskFlags,
+    names: Mapping[tuple[Path, Path], str],
+    starts: list[int] | None,
+    options: TaskOptions,
+) -> list[NamedTask]:
+    if flags.videos and not flags.tracks:
+        load_task(flags.videos[0], None)  # Its error says what to do with a video alone.
+    if len(flags.videos) != len(flags.tracks):
+        video, track = f"{flags.prefix}video", f"{flags.prefix}track"
+        raise InputError(f"{video} and {track} go together: give one {track} for each {video}")
+    tasks = []
+    for clip in zip(flags.videos, flags.tracks, strict=True):
+        found = clip_tasks(*clip, starts=starts, **options)
+        for note in dict.fromkeys(note for named in found for note in named.task.notes):
+            show("Note", f"{names[clip]}: {note}" if len(names) > 1 else note)
+        ends = [""] if starts is None else [f"@{start}" for start in starts]
+        tasks += [replace(n, name=names[clip] + end) for n, end in zip(found, ends, strict=True)]
+    return tasks
+
+
+def _folder(flags: TaskFlags, options: TaskOptions) -> list[NamedTask]:
+    if flags.folder is None:
+        return []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FootageWarning)
+        tasks = load_tasks(flags.folder, tracks=flags.tracks_folder, **options)
+    for warning in caught:
+        for line in str(warning.message).splitlines():
+            show("Note", line)
+    named, counts = [], Counter[str]()
+    for task in tasks:
+        name = f"{flags.folder.absolute().name}/{task.clip}@{task.frame_numbers[0]}"
+        counts[name] += 1  # One clip may have several targets.
+        named.append(NamedTask(name if counts[name] == 1 else f"{name}#{counts[name]}", task))
+    return named
+
+
+def _distinct_names(videos: Sequence[Path], tracks: Sequence[Path]) -> dict[tuple[Path, Path], str]:
+    """Each clip's name is its video's, with the folder or the track where that isn't enough."""
+    clips = dict.fromkeys(zip(videos, tracks, strict=False))
+    name_counts = Counter(video.absolute().name for video, _ in clips)
+    video_counts = Counter(video for video, _ in clips)
+    names = {}
+    for video, track in clips:
+        name = video.absolute().name
+        if video_counts[video] > 1:
+            name = f"{os.fspath(video)} with {os.fspath(track)}"
+        elif name_counts[name] > 1:
+            name = os.fspath(video)
+        names[video, track] = name
+    return names

@@ -1,0 +1,211 @@
+"""A value learner's errors against the true values of its own policy, and of the optimal one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from agents import estimator as _sb3
+from agents.asking import Answers, learner_asker
+from agents.values import Decisions, decisions_of, solve
+from dragonfly_env import InputError, q_values
+from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.scenario import Scenario
+from dragonfly_env.suite.visual_v2 import VisualV2
+from dragonfly_env.utils.errors import one_of
+from dragonfly_env.utils.progress import progress
+
+# True Q-values that are closer than this, relative to their size, differ only by rounding.
+_TIE = 1e-9
+
+# By discount, bounds on the least RMS error against the optimal values that any function of the
+# game's scene can have on unseen built-in flights. They are from `benchmarks/value_floor.py`.
+_FLOORS = {0.7: "0.001–0.004", 0.9: "0.012–0.023", 0.99: "0.043–0.060"}
+
+_Identity = tuple[int, str]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `diagnose` found. Values and errors are in reward units, and print as a table.
+
+    The learner's *estimate* of a state's value is its highest Q-value, or its critic's output.
+    On the game's drawn validation and test splits, at a discount of 0.7, 0.9 or 0.99, the table
+    also gives the *floor*: the RMS error that is left because no scene shows the whole flight.
+
+    Attributes:
+        bias: the mean of the estimate minus the true value of the learner's own policy. A positive
+            bias is overestimation.
+        rms_error: the root mean square of that difference.
+        advantage_error: the RMS error, over all actions, of Q-value minus value. An error that is
+            common to a state's actions doesn't count. None for a learner with no Q-values.
+        bias_to_optimum, rms_error_to_optimum, advantage_error_to_optimum: the same three, against
+            the values of the optimal policy.
+        optimal_actions: the share of its actions that are optimal, ties included.
+        policy_value: its policy's true expected return from the start, as a mean over the tasks.
+        optimal_value: the same, for the optimal policy.
+        churn: the share of states whose action has changed since the `earlier` diagnosis. For a
+            policy that acts at random, it is the mean total variation distance.
+        value_churn: the part of `churn` between actions whose optimal Q-values differ.
+    """
+
+    bias: float
+    rms_error: float
+    advantage_error: float | None
+    bias_to_optimum: float
+    rms_error_to_optimum: float
+    advantage_error_to_optimum: float | None
+    optimal_actions: float
+    policy_value: float
+    optimal_value: float
+    churn: float | None
+    value_churn: float | None
+    _conditions: str = field(repr=False)
+    _floor: str | None = field(repr=False)
+    _policies: dict[_Identity, np.ndarray] = field(repr=False, compare=False)
+
+    def as_dict(self) -> dict[str, float]:
+        """The figures that aren't None, by name, for a logger or a table."""
+        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return {name: figure for name, figure in figures.items() if figure is not None}
+
+    def __str__(self) -> str:
+        rows = [
+            ("bias", "+.3f", self.bias, self.bias_to_optimum),
+            ("RMS error", ".3f", self.rms_error, self.rms_error_to_optimum),
+            ("advantage error", ".3f", self.advantage_error, self.advantage_error_to_optimum),
+            ("true value", ".3f", self.policy_value, self.optimal_value),
+            ("optimal actions", ".1%", self.optimal_actions),
+            ("churn", ".1%", self.churn),
+            ("value churn", ".1%", self.value_churn),
+        ]
+        lines = [self._conditions, f"{'':16}{'own policy':>12}{'optimum':>12}"]
+        for name, style, *figures in rows:
+            if figures[0] is not None:
+                lines.append(
+                    f"{name:16}" + "".join(f"{each:{style}}".rjust(12) for each in figures)
+                )
+        if self._floor:
+            lines.insert(4, f"{'  its floor':28}{self._floor:>12}")
+        return "\n".join(lines)
+
+
+def diagnose(
+    env: gym.Env,
+    learner: Any,
+    *,
+    discount: float | None = None,
+    weights: str = "occupancy",
+    earlier: Diagnosis | None = None,
+    task_indices: Iterable[int] | None = None,
+) -> Diagnosis:
+    """Compare a learner's values with the true values of its own policy and of the optimal one.
+
+    The learner is asked about every reachable state of each task, in batches. A Q-learner's policy
+    is greedy, and an actor-critic's is the distribution that it samples from.
+
+    Args:
+        env: any Dragonfly env. It is refused under a wrapper from another library that may change
+            its rewards, actions or observations.
+        learner: a function from a batch of the env's observations to Q-values `(n, actions)`, or a
+            Stable-Baselines3 model, or an `SB3Agent`. `VecNormalize`'s scaling is undone.
+        discount: the discount factor that the learner was trained with. By default it is a
+            Stable-Baselines3 model's own, and 1 for a function.
+        weights: `"occupancy"` counts each state by the chance that the learner's policy gets there.
+            `"uniform"` counts all reachable states alike.
+        earlier: an earlier result on the same tasks, from which to measure the churn.
+        task_indices: the tasks to cover. By default, all of the env's.
+    """
+    stack = stack_of(env)
+    core, ask = stack.core, learner_asker(learner, stack)
+    discount = core.model.check_discount(_discount_of(learner, discount))
+    one_of("weights", weights, ("occupancy", "uniform"))
+    if earlier is not None and not isinstance(earlier, Diagnosis):
+        raise InputError(f"earlier must be a result of diagnose(), not {earlier!r}")
+    indices = range(len(core.scenarios)) if task_indices is None else task_indices
+    if not isinstance(indices, Iterable) or not (indices := list(indices)):
+        raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
+
+    sums: dict[str, float] = {}
+    policies, starts, total = {}, [], 0.0
+    for scenario in map(core.scenario_at, progress(indices, "Diagnosing")):
+        model, identity = scenario.model, (scenario.key, scenario.rules)
+        if earlier and identity not in earlier._policies:
+            raise InputError(f"earlier doesn't cover task {scenario.index} under this env's rules")
+        decisions = decisions_of(model)
+        said = ask(scenario, *decisions)
+        own = solve(model, decisions, said.probabilities, discount)
+        best = _optimal_q_values(core, scenario, decisions, discount)
+        measures = _measure(said, own.q[decisions], best)
+        if earlier:
+            measures |= _churn(said.probabilities - earlier._policies[identity], best)
+
+        counts = own.occupancy[decisions] if weights == "occupancy" else np.ones(len(best))
+        total += counts.sum()
+        sums = {name: sums.get(name, 0.0) + counts @ each for name, each in measures.items()}
+        policies[identity] = said.probabilities
+        starts.append((own.value, best[np.argmax(decisions.states == model.start)].max()))
+
+    figures: dict[str, Any] = dict.fromkeys(each.name for each in fields(Diagnosis))
+    for name, weighted in sums.items():
+        figures[name] = float(weighted / total) ** (0.5 if "error" in name else 1)
+    figures["policy_value"], figures["optimal_value"] = np.mean(starts, axis=0).tolist()
+    figures["_conditions"] = f"tasks: {len(starts)}, discount: {discount:g}, weights: {weights}"
+    figures["_policies"] = policies
+    if weights == "occupancy" and _is_unseen_game(env):
+        figures["_floor"] = _FLOORS.get(discount)
+    return Diagnosis(**figures)
+
+
+def _discount_of(learner: Any, given: float | None) -> float:
+    if not (model := _sb3.model_of(learner)):
+        return 1.0 if given is None else given
+    if given not in (None, model.gamma):
+        raise InputError(f"this model learns values at a discount of {model.gamma}, not {given}")
+    return model.gamma
+
+
+def _is_unseen_game(env: gym.Env) -> bool:
+    """Whether `env` is the game with its usual options, on drawn flights that aren't trained on."""
+    if not (spec := env.spec) or spec.id != VisualV2.env_id:
+        return False
+    split = VisualV2.splits.get(spec.kwargs.get("split", ""))
+    is_usual = spec.kwargs.keys() <= {"split", "render_mode"}
+    return is_usual and split is not None and split.role != "train"
+
+
+def _optimal_q_values(
+    core: gym.Env, scenario: Scenario, decisions: Decisions, discount: float
+) -> np.ndarray:
+    tasks = np.full_like(decisions.stages, scenario.index)
+    batch = {"task_index": tasks, "stage": decisions.stages, "state": decisions.states}
+    return q_values(core, batch, discount=discount)
+
+
+def _measure(said: Answers, own: np.ndarray, best: np.ndarray) -> dict[str, np.ndarray]:
+    """Each state's part in the figures, given both policies' true Q-values. Errors are squared."""
+    is_optimal = _are_tied(best, best.max(axis=1, keepdims=True))
+    measures = {"optimal_actions": (said.probabilities * is_optimal).sum(axis=1)}
+    for suffix, true_q, true_values in (
+        ("", own, (said.probabilities * own).sum(axis=1)),
+        ("_to_optimum", best, best.max(axis=1)),
+    ):
+        measures[f"bias{suffix}"] = errors = said.values - true_values
+        measures[f"rms_error{suffix}"] = errors**2
+        if said.q_values is not None:
+            advantage_errors = said.q_values - true_q - errors[:, np.newaxis]
+            measures[f"advantage_error{suffix}"] = (advantage_errors**2).mean(axis=1)
+    return measures
+
+
+def _churn(change: np.ndarray, best: np.ndarray) -> dict[str, np.ndarray]:
+    """The probability that has moved between actions, and between groups of equally good ones."""
+    is_tied = _are_tied(best[:, :, np.newaxis], best[:, np.newaxis])
+    shared_out = (is_tied * change[:, np.newaxis]).sum(axis=2) / is_tied.sum(axis=2)
+    return {"churn": abs(change).sum(axis=1) / 2, "value_churn": abs(shared_out).sum(axis=1) / 2}
+
+
+def _are_tied(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.isclose(first, second, rtol=_TIE, atol=_TIE)

@@ -1,0 +1,161 @@
+"""Pictures of a task: the frame, the lattice, the trackers' squares, the target and the trails."""
+
+import logging
+import time
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dragonfly_env.frames import Footage
+from dragonfly_env.models import Lattice
+
+Color = tuple[int, int, int]
+
+TARGET_COLOR: Color = (255, 221, 51)
+TRACKER_COLORS: tuple[Color, ...] = (
+    (51, 170, 255),
+    (255, 72, 64),
+    (64, 224, 144),
+    (224, 120, 255),
+    (255, 160, 48),
+    (255, 255, 255),
+)
+"""Blue and then red, as the paper draws its optimal and greedy trackers."""
+
+TRAIL_LENGTH = 30
+_LATTICE_OPACITY = 0.25
+
+
+def draw_stage(
+    frame: np.ndarray,
+    lattice: Lattice,
+    targets: np.ndarray,
+    paths: Sequence[np.ndarray] = (),
+    colors: Sequence[Color] = TRACKER_COLORS,
+) -> np.ndarray:
+    """Return a copy of the RGB `frame` with the lattice, the target and each tracker drawn on it.
+
+    `targets` and each of `paths` hold the positions `(x, y)` so far, ending with this stage's.
+    """
+    import cv2
+
+    picture = np.array(frame, order="C")
+    thickness = max(1, round(min(picture.shape[:2]) / 300))
+    _draw_lattice(picture, lattice)
+    _draw_trail(picture, targets, TARGET_COLOR, max(1, thickness // 2))
+    for number, path in reversed(list(enumerate(paths))):
+        color = colors[number % len(colors)]
+        _draw_trail(picture, path, color, thickness)
+        # Squares are nested, so that trackers in the same place all show.
+        inset = min(number * (thickness + 1), lattice.spacing // 3)
+        corner = np.asarray(path[-1]) - lattice.spacing // 2 + inset
+        opposite = corner + lattice.spacing - 1 - 2 * inset
+        cv2.rectangle(picture, corner.tolist(), opposite.tolist(), color, thickness)
+    center = np.asarray(targets[-1]).tolist()
+    cv2.circle(
+        picture, center, 2 * thickness + 1, TARGET_COLOR, max(1, thickness // 2), cv2.LINE_AA
+    )
+    return picture
+
+
+def _draw_lattice(picture: np.ndarray, lattice: Lattice) -> None:
+    step = lattice.spacing
+    left, top = (coordinate - step // 2 for coordinate in lattice.origin)
+    area = picture[top : top + lattice.rows * step + 1, left : left + lattice.columns * step + 1]
+    for lines in (area[::step], area[:, ::step]):
+        lines[:] = lines * (1 - _LATTICE_OPACITY) + 255 * _LATTICE_OPACITY
+
+
+def _draw_trail(picture: np.ndarray, points: np.ndarray, color: Color, thickness: int) -> None:
+    import cv2
+
+    recent = np.ascontiguousarray(points[-TRAIL_LENGTH:], np.int32)
+    cv2.polylines(picture, [recent], False, color, thickness, cv2.LINE_AA)
+
+
+class FrameCursor:
+    """Reads an episode's color frames in order, and holds only the current one.
+
+    A copy doesn't share the open file.
+    """
+
+    def __init__(self) -> None:
+        self._stream: Generator[np.ndarray, None, None] | None = None
+        self._footage: Footage | None = None
+        self._stage = -1
+        self._frame = np.empty(0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrameCursor, ()
+
+    def read(self, footage: Footage, stage: int) -> np.ndarray:
+        """Return the frame of `stage`. An earlier stage, or other footage, reopens the file."""
+        if self._stream is None or footage is not self._footage or stage < self._stage:
+            self.close()
+            self._stream = footage.stream(color=True, start=stage)
+            self._footage, self._stage = footage, stage - 1
+        while self._stage < stage:
+            self._frame = next(self._stream)
+            self._stage += 1
+        return self._frame
+
+    def close(self) -> None:
+        """Close the file."""
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None
+
+
+_DOTS_PER_INCH = 100
+
+
+class Window:
+    """A window that opens when it is first given a picture. A copy starts with no window."""
+
+    def __init__(self) -> None:
+        self._image: Any = None
+        self._shown_at = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Window, ()
+
+    def show(self, picture: np.ndarray, fps: float) -> None:
+        """Show `picture`, and wait as long as is needed to play at `fps` frames a second."""
+        if self._image is None or self._image.get_array().shape != picture.shape:
+            self._open(picture)
+        self._image.set_data(picture)
+        canvas = self._image.figure.canvas
+        if canvas.required_interactive_framework:
+            canvas.draw()
+            canvas.flush_events()
+            time.sleep(max(0.0, self._shown_at + 1 / fps - time.monotonic()))
+            self._shown_at = time.monotonic()
+
+    def close(self) -> None:
+        """Close the window, if it is open."""
+        if self._image is not None:
+            from matplotlib import pyplot
+
+            pyplot.close(self._image.figure)
+            self._image = None
+
+    def _open(self, picture: np.ndarray) -> None:
+        from matplotlib import pyplot
+
+        self.close()
+        height, width = picture.shape[:2]
+        inches = min(1, 1280 / max(width, height)) / _DOTS_PER_INCH
+        figure = pyplot.figure(figsize=(width * inches, height * inches), dpi=_DOTS_PER_INCH)
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.set_axis_off()
+        self._image = axes.imshow(picture)
+        if figure.canvas.required_interactive_framework and figure.canvas.manager:
+            figure.canvas.manager.set_window_title("Dragonfly")
+            figure.show()
+        else:
+            logging.getLogger(__name__).warning(
+                "Matplotlib's %s back end opens no window, so render_mode='human' shows nothing. "
+                "Use a display with Tk or Qt, or record render_mode='rgb_array'.",
+                pyplot.get_backend(),
+            )

@@ -1,0 +1,185 @@
+"""Feature sources that show the tracker's surroundings, in this frame and the frames to come."""
+
+import math
+import struct
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dragonfly_env.codes.threads import default_threads
+from dragonfly_env.features.encoding import CachedEncoding, Encoder
+from dragonfly_env.features.source import FeatureSource, Place
+from dragonfly_env.features.thumbnails import (
+    Thumbnails,
+    _kernels,
+    batch_key,
+    group,
+    scene_cache,
+    store,
+)
+from dragonfly_env.scenario import Scenario
+from dragonfly_env.task import Task
+from dragonfly_env.utils.errors import InputError, flag, real_number, whole_number
+
+_MAX_SIZE = 1024
+_MAX_SPAN = 1000
+_MAX_PAST = 1000
+_MAX_BYTES = 2**26
+_TASKS_KEPT = 2**14
+_CLOCK_STEPS = 32
+# What `cut` needs to know of a scene. All zeros stand for a scene that is cut already.
+_LAYOUT = struct.Struct("10d")
+_NOT_WHOLE = (lambda: None, bytes(_LAYOUT.size))
+
+
+class SceneSource(FeatureSource):
+    """Gives the scene's pixels. `SceneObservation` explains the options.
+
+    Args:
+        scenarios: the scenarios of a `DragonflyTrack` env. Their `preview` is the number of future
+            frames.
+    """
+
+    shows_future = True
+
+    def __init__(
+        self, scenarios: Any, *, size: int, span: float, past: int, color: bool, clock: bool = False
+    ) -> None:
+        self._scenarios = scenarios
+        self.size = whole_number("size", size, 1, _MAX_SIZE)
+        self.span: float = real_number("span", span, 0, _MAX_SPAN, above_minimum=True)
+        self.past = whole_number("past", past, 0, _MAX_PAST)
+        self.color = flag("color", color)
+        self.clock = flag("clock", clock)
+        self._tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
+        self.frames: int = self.past + 1 + scenarios[0].preview
+        self._channels = 3 if color else 1
+        shape = (self.frames * self._channels, self.size, self.size)
+        if math.prod(shape) > _MAX_BYTES:
+            raise InputError(
+                f"a scene of shape {shape} exceeds the limit of {_MAX_BYTES // 2**20} MiB. Give a "
+                "smaller size, past or preview."
+            )
+        self.space = gym.spaces.Box(0, 255, shape, np.uint8)
+        self.fingerprint = (
+            f"scene size={size} span={span:g} past={past} frames={self.frames} color={self.color}"
+        ) + " clock" * self.clock
+        self._known: dict[Hashable, tuple[Thumbnails, tuple[float, ...]]] = {}
+        # The tasks that are one chunk, for as long as `scene_cache` keeps it.
+        self._whole: dict[Hashable, tuple[Callable[[], Any], bytes]] = {}
+        for task in scenarios.sample_tasks:
+            self._thumbnails(task)  # It refuses frames that would be enlarged too far.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_whole": {}}
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        reference, layout = self._whole.get(scenario.regions_key, _NOT_WHOLE)
+        if (_chunk := reference()) is None or type(self).gather is not SceneSource.gather:
+            return self.gather([(scenario, stage, state)])[0]
+        scene = np.empty(self.space.shape, np.uint8)
+        _kernels().cut_one(scene, layout, stage, state, self._channels, self.past, self._tick)
+        return scene
+
+    def gather(self, places: Sequence[Place]) -> np.ndarray:
+        stages, states = (np.array([place[i] for place in places], np.int64) for i in (1, 2))
+        return self._scenes([place[0] for place in places], stages, states)
+
+    def _gather_columns(
+        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
+    ) -> np.ndarray:
+        if type(self).gather is not SceneSource.gather:  # A subclass may change the scenes there.
+            return super()._gather_columns(scenarios, stages, states)
+        return self._scenes(scenarios, stages, states)
+
+    def _scenes(
+        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
+    ) -> np.ndarray:
+        shape = (len(scenarios), self.frames, self._channels, self.size, self.size)
+        scenes, whole, chunks = np.empty(shape, np.uint8), self._whole, []
+        layouts: list[bytes] = []
+        for scenario in scenarios:
+            reference, layout = whole.get(scenario.regions_key, _NOT_WHOLE)
+            if (chunk := reference()) is None:
+                row, layout = slice(len(layouts), len(layouts) + 1), _NOT_WHOLE[1]
+                self._load_and_cut(scenes[row], scenario, stages[row], states[row])
+            chunks.append(chunk)  # It must live until it is cut, whatever the cache drops.
+            layouts.append(layout)
+        self._cut(scenes, b"".join(layouts), stages, states)
+        return scenes.reshape(len(scenarios), *self.space.shape)
+
+    def _load_and_cut(
+        self, scene: np.ndarray, scenario: Scenario, stage: np.ndarray, state: np.ndarray
+    ) -> None:
+        """Cut one scene from each chunk that it spans."""
+        thumbnails, lattice = self._known.get(scenario.regions_key) or self._meet(scenario)
+        ends = stage.item() - self.past, stage.item() - self.past + self.frames - 1
+        length = thumbnails.chunk_length
+        first, last = (min(max(end, 0), thumbnails.count - 1) // length for end in ends)
+        for number in range(first, last + 1):
+            chunk: Any = scene_cache.get((thumbnails.name, number))
+            if chunk is None:
+                chunk = thumbnails.load(number, self._groups.get(batch_key(thumbnails.footage), []))
+            layout = _LAYOUT.pack(*chunk.layout, *lattice)
+            self._cut(scene, layout, stage, state)
+        if length == thumbnails.count:
+            self._whole[scenario.regions_key] = weakref.ref(chunk), layout
+
+    def _cut(self, scenes: np.ndarray, layouts: bytes, stages: Any, states: Any) -> None:
+        _kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self._tick)
+
+    def prepare(self, workers: int | None = None) -> None:
+        """Fill the disk cache for all of the env's tasks."""
+        workers = default_threads() if workers is None else whole_number("workers", workers, 1)
+        tasks = map(self._scenarios.task_at, range(len(self._scenarios)))
+        store(map(self._thumbnails, tasks), workers)
+
+    @cached_property
+    def _groups(self) -> dict[Hashable, list[Thumbnails]]:
+        return group(map(self._thumbnails, self._scenarios.sample_tasks))
+
+    def _thumbnails(self, task: Task) -> Thumbnails:
+        side = self.span * task.region_size
+        # With pixels laid out from one scene's corner, that scene is centered exactly. So are all
+        # of them, if a move is a whole number of pixels.
+        x, y = _first_middle(task)
+        anchor = x - side / 2, y - side / 2
+        return Thumbnails(task.footage, side / self.size, anchor, self.color)
+
+    def _meet(self, scenario: Any) -> tuple[Thumbnails, tuple[float, ...]]:
+        """A task's thumbnails, and its lattice in their pixels."""
+        thumbnails, lattice = self._thumbnails(scenario.task), scenario.task.lattice
+        (x, y), (left, top) = _first_middle(scenario.task), thumbnails.margins
+        scaled = [length / thumbnails.factor for length in (left + x, top + y, lattice.spacing)]
+        if len(self._known) >= _TASKS_KEPT:
+            self._known.clear()
+            self._whole.clear()
+        self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
+        return known
+
+
+class EncodedSceneSource(CachedEncoding):
+    """Gives an encoder's features of the scene. They are computed in batches, and cached."""
+
+    shows_future = True
+    _input_name = "scene"
+
+    def __init__(self, scene: SceneSource, encoder: Encoder, **options: Any) -> None:
+        self.scene, self.span = scene, scene.span
+        # An encoder that works frame by frame must know how many channels a frame has.
+        if hasattr(encoder, "for_scene"):
+            encoder = encoder.for_scene(color=scene.color)
+        super().__init__(encoder, scene.space.shape, scene.fingerprint, **options)
+
+    def _inputs(self, places: Sequence[Place]) -> np.ndarray:
+        return self.scene.gather(places)
+
+
+def _first_middle(task: Task) -> tuple[float, float]:
+    """The top left region's middle, which is half a pixel past its position if its side is odd."""
+    (x, y), shift = task.lattice.origin, task.region_size % 2 / 2
+    return float(x + shift), float(y + shift)

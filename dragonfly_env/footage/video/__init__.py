@@ -1,6 +1,0 @@
-"""Videos, folders of images, TIFF stacks and NumPy arrays, as `Footage`."""
-
-from dragonfly_env.footage.video.clip import Clip
-from dragonfly_env.footage.video.opening import open_video, read_image
-
-__all__ = ["Clip", "open_video", "read_image"]

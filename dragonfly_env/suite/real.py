@@ -1,0 +1,79 @@
+"""The suite's real splits. `visual-v1.json` pins each file's digest and each task's frames."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from dragonfly_env.task import Task
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import existing_path, reading
+from dragonfly_env.utils.progress import progress
+
+REAL_SPLITS = ("real-train", "real")
+# Where the clips may be, below the folder that the user names.
+_PLACES = ("", "Data/Video_V", "Video_V", "flights")
+_MOST_NAMED = 10
+
+
+def checked_folder(data: str | os.PathLike[str]) -> Path:
+    """The folder that holds the clips, once every file has been found to be the published one."""
+    given, digests = existing_path("data", data), _manifest()["sha256"]
+    folder = max(
+        (given / place for place in _PLACES),
+        key=lambda place: sum(os.path.isfile(place / name) for name in digests),  # noqa: PTH113
+    )
+    _check(folder, digests)
+    return folder
+
+
+def real_tasks(folder: Path, split: str) -> list[Task]:
+    """The tasks of one of `REAL_SPLITS`."""
+    from dragonfly_env.footage.datasets.labeled_clip import LabeledClip
+
+    tasks = []
+    for name, entry in progress(_manifest()[split].items(), f"Reading the clips of {split}"):
+        video, labels = f"{name}.mp4", f"{name}_LABELS.mat"
+        _check(folder, [video, labels])
+        clip = LabeledClip(name, folder / video, folder / labels, select=entry["object"])
+        for first_frame, stride, stages, region_size in entry["tasks"]:
+            start = clip.pairing.frames.index(first_frame)
+            tasks.append(clip.task(range(start, start + stride * stages, stride), region_size))
+    return tasks
+
+
+@cache
+def _manifest() -> dict[str, Any]:
+    return json.loads(files("dragonfly_env.suite").joinpath("visual-v1.json").read_bytes())
+
+
+def _check(folder: Path, names: Iterable[str]) -> None:
+    faults: dict[str, list[str]] = {"Missing": [], "Altered": []}
+    for name in names:
+        with reading(folder / name, "a file of the suite"):
+            if not (folder / name).is_file():
+                faults["Missing"].append(name)
+            elif _sha256(folder / name) != _manifest()["sha256"][name]:
+                faults["Altered"].append(name)
+    if found := [f"{fault}: {_listing(names)}." for fault, names in faults.items() if names]:
+        raise InputError(
+            f"{folder} doesn't hold the suite's clips as they were published. {' '.join(found)} "
+            f"Get them from {_manifest()['source']}, as docs/datasets.md describes."
+        )
+
+
+def _sha256(path: Path) -> str:
+    state = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            state.update(block)
+    return state.hexdigest()
+
+
+def _listing(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -1,0 +1,1 @@
+"""Plumbing: errors, digests, caches, files and compilation."""

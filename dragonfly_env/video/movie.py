@@ -1,0 +1,224 @@
+"""Video files, through OpenCV. Seeking is inexact, so frames are always decoded in order."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import opencv_path
+from dragonfly_env.video import containers, source
+from dragonfly_env.video.source import Frames, Source
+from dragonfly_env.video.timestamps import find_loss
+
+# FFmpeg "decodes" a text file, by drawing it.
+_TEXT_CODEC = int.from_bytes(b"ansi", "little")
+_GRAY_16_BITS = int.from_bytes(b"Y1\x00\x10", "little")
+# 16-bit gray and RGB with the high byte first, as in a MOV file. OpenCV keeps only that byte.
+_BIG_ENDIAN = [int.from_bytes(tag, "little") for tag in (b"\x10\x001Y", b"0RGB")]
+
+# What `_measure` finds, and the disk cache keeps. Raise the version if its meaning changes.
+_SURVEY_VERSION = 1
+_MEASURED = (
+    *("count", "height", "width", "fps", "levels", "notes"),
+    *("_milliseconds", "_promised", "_is_skimmed", "_breaks_off", "_decodes_packets"),
+)
+_FRAMES_CHECKED = 4
+_MOST_FRAMES_RETRIED = 300
+
+
+class Movie(Source):
+    """Whatever OpenCV decodes, turned and mirrored as a player shows it."""
+
+    _is_skimmed = False
+    _breaks_off = False
+    _decodes_packets = False
+
+    def survey(self) -> None:
+        self._matrix = containers.display_matrix(self.path)
+        key = f"video survey {_SURVEY_VERSION}, OpenCV {cv2.__version__}, {self.digest}"
+        if (stored := disk_cache.get(key)) is None:
+            self._measure()
+            facts = {name: value for name, value in vars(self).items() if name in _MEASURED}
+            disk_cache.put(key, np.frombuffer(json.dumps(facts).encode(), np.uint8))
+        else:
+            for name, value in json.loads(stored.tobytes()).items():
+                setattr(self, name, tuple(value) if isinstance(value, list) else value)
+        if containers.is_mirror(self._matrix):
+            self.notes += (
+                "The video is mirrored as its metadata asks, which is how a player shows it. Some "
+                "tracking tools ignore that, so check the track with `dragonfly-track inspect`.",
+            )
+        if self._decodes_packets or containers.is_mirror(self._matrix):
+            self.decoding = "deep or mirrored"
+        times = (np.array(self._milliseconds) - self._milliseconds[0]) / 1000
+        # Some containers give no times, and others round them to a millisecond.
+        rate = self.fps or 0
+        is_timed = rate and (np.diff(times) > 0).all()
+        if is_timed and np.abs(times - np.arange(self.count) / rate).max() > 1e-3:
+            self.times = times
+        if self._promised != self.count:
+            self._find_damage()
+
+    def decode(self, numbers: Iterable[int]) -> Frames:
+        with self._capture(packets=self._decodes_packets) as capture:
+            grabbed = 0
+            for number in numbers:
+                while grabbed <= number and capture.grab():
+                    grabbed += 1
+                frame = self._retrieve(capture) if grabbed > number else None
+                time = capture.get(cv2.CAP_PROP_POS_MSEC)
+                if frame is None or (self._is_skimmed and time != self._milliseconds[number]):
+                    raise InputError(
+                        f"frame {number} of {self.path} doesn't decode, so the file is damaged at "
+                        "or before it. Copy it again, or keep the frames before with stop_frame=."
+                    )
+                yield frame
+
+    def _measure(self) -> None:
+        with self._capture() as capture:
+            self._promised, fps = (
+                capture.get(cv2.CAP_PROP_FRAME_COUNT),
+                capture.get(cv2.CAP_PROP_FPS),
+            )
+            is_big_endian = capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) in _BIG_ENDIAN
+            area = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
+            milliseconds = self._skim() if self._promised * area > source._LARGE_PIXELS else ()
+            self._is_skimmed = bool(milliseconds)
+            if not milliseconds:
+                milliseconds = tuple(_grab_all(capture))
+                retries = int(np.clip(self._promised - len(milliseconds), 0, _MOST_FRAMES_RETRIED))
+                self._breaks_off = any(capture.grab() for _ in range(retries))
+        if not milliseconds:
+            raise InputError(f"no frame of {self.path} decodes. Convert it to H.264 in an MP4.")
+        self._milliseconds, self.count = milliseconds, len(milliseconds)
+        self.fps = fps if 0 < fps < float("inf") else None
+        self._decodes_packets = is_big_endian and self._needs_low_bytes()
+        self.survey_pixels()
+
+    def _skim(self) -> tuple[float, ...]:
+        """The times of a large video's packets, if they stand for its frames one to one.
+
+        Reading packets takes a small part of the time that decoding them does. The frames at both
+        ends are checked here, and each of the others when it is decoded.
+        """
+        with self._capture(packets=True) as capture:
+            times = sorted(_grab_all(capture))
+        steps = np.diff(times)
+        if len(steps) < _FRAMES_CHECKED or not steps.min() > np.median(steps) / 4:
+            return ()
+        if len(times) != self._promised and find_loss(np.array(times)):
+            return ()
+        with self._capture() as capture:
+            if list(islice(_grab_all(capture), _FRAMES_CHECKED)) != times[:_FRAMES_CHECKED]:
+                return ()
+            capture.set(cv2.CAP_PROP_POS_MSEC, times[-_FRAMES_CHECKED])
+            last = list(_grab_all(capture))
+        return tuple(times) if last and last == times[-len(last) :] else ()
+
+    def _needs_low_bytes(self) -> bool:
+        """Whether the high bytes alone are dark or flat, and the packets can be decoded here."""
+        [frame] = self.decode([0])
+        if frame.max() > 64 and np.ptp(frame) >= 32:
+            return False
+        with self._capture(packets=True) as capture:
+            return capture.grab() and _decode_packet(capture) is not None
+
+    def _retrieve(self, capture: cv2.VideoCapture) -> np.ndarray | None:
+        frame = _decode_packet(capture) if self._decodes_packets else capture.retrieve()[1]
+        if frame is None:
+            return None
+        if self._decodes_packets or containers.is_mirror(self._matrix):
+            frame = containers.displayed(frame, self._matrix)
+        return frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+    def _find_damage(self) -> None:
+        """Explain why the header's count of frames is not the number that decode."""
+        short = round(self._promised) - self.count
+        loss = find_loss(np.array(self._milliseconds))
+        # An AVI file's frames have no times of their own, so a loss leaves no hole in them.
+        place = containers.frames_before_break(self.path) if short > 0 else None
+        if place is not None and place < self.count:
+            loss = place, short
+        if loss:
+            self.first_lost, lost = loss
+            self.damage = (
+                f"{self.path.name} lacks about {lost} frames, the first at frame {loss[0]}: it is "
+                "damaged there, or the camera dropped them. From there on, a track that counts "
+                "those frames falls on the wrong ones. Use an undamaged copy, or keep what comes "
+                f"before with stop_frame={loss[0]} and frame_offset=0."
+            )
+        elif self._breaks_off:
+            self.first_lost = self.count
+            self.damage = (
+                f"{self.path.name} is damaged at frame {self.count}, so only the frames before it "
+                f"are read, though its header promises {self.count + short}. Use an undamaged "
+                f"copy, or accept that with stop_frame={self.count} and frame_offset=0."
+            )
+        elif short > 0:
+            self.fall_short_of(round(self._promised))
+
+    @contextmanager
+    def _capture(self, *, packets: bool = False) -> Iterator[cv2.VideoCapture]:
+        """Open the file to give frames, or with `packets` to give them undecoded."""
+        settings = [cv2.CAP_PROP_FORMAT, -1] if packets else []
+        if isinstance(name := opencv_path(self.path), str):
+            capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG, settings)
+        else:
+            # OpenCV 4.10 takes a name that isn't UTF-8 in no form, so it gets the open file's.
+            with self.path.open("rb") as stream:
+                capture = cv2.VideoCapture(f"/dev/fd/{stream.fileno()}", cv2.CAP_FFMPEG, settings)
+        try:
+            if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
+                raise InputError(self._why_unreadable())
+            # OpenCV takes a mirror for a turn, and would turn a packet as if it were a picture.
+            is_turned = not (packets or containers.is_mirror(self._matrix))
+            capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(is_turned))
+            if capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) == _GRAY_16_BITS:
+                capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+            yield capture
+        finally:
+            capture.release()
+
+    def _why_unreadable(self) -> str:
+        with self.path.open("rb") as stream:
+            head = stream.read(8)
+        if not head:
+            return f"{self.path} is empty"
+        if head[4:] == b"ftyp":
+            return (
+                f"{self.path} has no index that can be read. An MP4 or MOV file keeps its index "
+                "at the end, so this one was probably cut short. Copy or export it again."
+            )
+        return (
+            f"{self.path} is not a video that OpenCV can decode. Give a video file, a folder of "
+            "images, a TIFF stack or a .npy array."
+        )
+
+
+def _grab_all(capture: cv2.VideoCapture) -> Iterator[float]:
+    """Step through the remaining frames, and yield each one's time in milliseconds."""
+    while capture.grab():
+        yield capture.get(cv2.CAP_PROP_POS_MSEC)
+
+
+def _decode_packet(capture: cv2.VideoCapture) -> np.ndarray | None:
+    """The 16-bit frame, gray or BGR, in a packet that is a PNG image or uncompressed."""
+    packet = capture.retrieve()[1]
+    if packet is None:
+        return None
+    content = packet.tobytes()
+    height, width = (
+        int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH)
+    )
+    if content.startswith(b"\x89PNG"):
+        frame = cv2.imdecode(packet, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+        return frame if frame is not None and frame.shape[:2] == (height, width) else None
+    if len(content) not in (2 * height * width, 6 * height * width):
+        return None
+    values = np.frombuffer(content, ">u2").astype(np.uint16).reshape(height, width, -1)
+    return values[..., 0] if values.shape[2] == 1 else values[..., ::-1]
