@@ -18,7 +18,7 @@ from agents.cli.lists import parse_names
 from agents.probe import EncoderScore, rank_encoders
 from agents.probe.encoders.encoder import TWIN
 from agents.probe.encoders.figures import curves
-from agents.probe.scoring import show_estimate
+from agents.probe.encoders.report import show_estimate
 from agents.probe.splitting import clusters_of, varied_first
 from dragonfly_env import Task, load_suite
 

@@ -7,29 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import gymnasium as gym
 import typer
 
 from agents.cli.lists import files_named_by, parse_names
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
-from agents.cli.probe_console import print_table, showing_warnings
+from agents.cli.probe_console import print_table
 from agents.cli.probe_encoders import rank_and_report
-from agents.cli.probe_tasks import ENCODER_TEST_SIZE, ProbeTasks
+from agents.cli.probe_tasks import TEST_SIZE, TRAIN_SIZE, ProbeTasks
 from agents.cli.tasks import refuse
 from agents.cli.terminal import printable, show
 from agents.outputs import lock_folder, protect_inputs, replace_together
-from agents.probe import Measurement, Sample, measure, score
-from agents.probe.codes import CODES
+from agents.probe import Measurement, Sample, measure
 from agents.probe.encoders.codes import FRAME_CODES
 from agents.probe.encoders.ranking import SIZE
 from agents.probe.measuring import check_name, columns_for
-from agents.probe.ranking import CSV_COLUMNS, Ranking
-from agents.probe.scoring import NO_MODEL, TEST_SIZE, TRAIN_SIZE, coded_envs
-from agents.representations import REPRESENTATIONS, find_representation
+from agents.region_codes import FITTED_CODES, FIXED_CODES
+from agents.representations import REPRESENTATIONS
 from agents.spreadsheet import write_csv
-from dragonfly_env import Task
 from dragonfly_env.utils.files import user_path
-from dragonfly_env.wrappers import SceneObservation
 
 _CODES = ", ".join(FRAME_CODES)
 _NAMES = ", ".join(REPRESENTATIONS)
@@ -71,13 +66,9 @@ def probe(
         int | None,
         _option(
             "N",
-            f"The most tasks to score on. Default: {TEST_SIZE} (encoders: {ENCODER_TEST_SIZE}).",
+            f"The most tasks to score on. Default: {TEST_SIZE}.",
         ),
     ] = None,
-    score_regions: Annotated[
-        bool,
-        typer.Option("--score-regions", help="Score representations of the region too. Slow."),
-    ] = False,
     *,
     tracks: Annotated[
         Path | None, _option("DIR", "The tracks of --clips, if they are kept apart.")
@@ -120,7 +111,6 @@ def probe(
         values = {
             "representations": representations,
             "regions": regions,
-            "score_regions": score_regions,
         }
         changed = {name: value for name, value in values.items() if value != flags[name].default}
         refuse("can't be given with --encoders: run the two apart", **changed)
@@ -129,6 +119,8 @@ def probe(
         return
     refuse(
         "can only be given with --encoders",
+        train_size=train_size,
+        test_size=test_size,
         splits=splits,
         data=data,
         labeled_frames=labeled_frames,
@@ -141,64 +133,13 @@ def probe(
         out = user_path("--out", out)
         files = ["probe.csv", "probe.html", *filter(None, map(_code_file, names))]
         protect_inputs([out / file for file in files], [video, track, *files_named_by(names)])
-    of_regions = [name for name in names if not _shows_scene(name)]
-    scored = [name for name in names if score_regions or name not in of_regions]
-
-    sample = None
-    if of_regions:
-        source, sample = footage.sample(regions)
-        for name in of_regions:
-            check_name(sample, name)
-    else:
-        refuse("is for representations of the region, and none was named", tasks=tasks)
-    if scored:
-        given = [name.lower() for name in scored]
-        scored += [control for control in _controls(scored) if control not in given]
-        split, train, test = footage.split(train_size, test_size)
-        for name in scored:
-            coded_envs(name, train, test, seed=None)
-    else:
-        reason = "is for the scores: name a representation of the scene, or add --score-regions"
-        refuse(reason, train_size=train_size, test_size=test_size)
-
+    source, sample = footage.sample(regions)
+    for name in names:
+        check_name(sample, name)
     with nullcontext() if out is None else lock_folder(out):
-        ranking = _rank(split, scored, train, test, seed) if scored else None
-        subject, measurements = _measure(source, sample, of_regions) if sample else ("", [])
+        subject, measurements = _measure(source, sample, names)
         if out is not None:
-            _write(out, subject, sample, measurements, ranking)
-    if not scored:
-        typer.echo(f"To rank encoders on unseen tasks, try: {_NEXT_COMMAND}", err=True)
-
-
-def _shows_scene(name: str) -> bool:
-    return name.lower() == NO_MODEL or find_representation(name).shows_scene
-
-
-def _controls(names: Sequence[str]) -> list[str]:
-    """Noise, and beside a user's own encoder of scenes, the same steps with no model in them."""
-    is_own = any(":" in name and _shows_scene(name) for name in names)
-    return [*[NO_MODEL] * is_own, "noise"]
-
-
-def _rank(
-    subject: str, names: Sequence[str], train: list[Task], test: list[Task], seed: int
-) -> Ranking:
-    """Score each representation, and print the table."""
-    show("Tasks", subject)
-    if len(test) == 1:
-        for note in test[0].notes:
-            show("Note", note)
-    if any(map(_shows_scene, names)):
-        SceneObservation(gym.make("DragonflyTrack-v0", task=train + test)).prepare()
-    scores = []
-    for count, name in enumerate(names, 1):
-        typer.echo(f"Scoring {printable(name)} ({count} of {len(names)})", err=True)
-        with showing_warnings(f"{name}: "):
-            scores.append((name, score(name, train, test, seed=seed)))
-    ranking = Ranking(printable(subject), scores)
-    print_table("representation", ranking.meanings, ranking.rows())
-    typer.echo(f"{ranking.legend}\n")
-    return ranking
+            _write(out, subject, sample, measurements)
 
 
 def _measure(source: str, sample: Sample, names: Sequence[str]) -> tuple[str, list[Measurement]]:
@@ -229,11 +170,10 @@ def _write(
     subject: str,
     sample: Sample | None,
     measurements: Sequence[Measurement],
-    ranking: Ranking | None,
 ) -> None:
     from agents.probe.page import write_page
 
-    rows = ranking.csv_rows() if ranking else {}
+    rows = {}
     for row in measurements:
         rows.setdefault(row.name, {}).update(row.values)
     keys = [column.key for column in columns_for(sample)] if sample else ["features"]
@@ -242,14 +182,14 @@ def _write(
     with replace_together(out) as staged:
         write_csv(
             staged / "probe.csv",
-            ["representation", *(CSV_COLUMNS if ranking else ()), *keys],
+            ["representation", *keys],
             [{"representation": name, **figures} for name, figures in rows.items()],
         )
         for file, code in saved.items():
             code.save(staged / file)
         # Matplotlib's warning of a missing glyph would print a name's control characters.
         shown = [replace(row, name=printable(row.name)) for row in measurements]
-        write_page(staged / "probe.html", subject, sample, shown, ranking)
+        write_page(staged / "probe.html", subject, sample, shown)
     for file in saved:
         show("Code", str(out / file))
     show("Page", str(out / "probe.html"))
@@ -258,4 +198,4 @@ def _write(
 def _code_file(name: str) -> str | None:
     """The name under which `--out` saves this representation's code, if it does."""
     plain = name.lower().replace("_", "-")
-    return f"{plain}.npz" if plain in CODES else None
+    return f"{plain}.npz" if plain in FITTED_CODES | FIXED_CODES else None

@@ -9,12 +9,11 @@ from agents.cli.options import TaskOptions
 from agents.cli.tasks import TaskFlags, _folder, refuse
 from agents.probe import Sample, split_by_clip
 from agents.probe.encoders.ranking import SUITE
-from agents.probe.scoring import TEST_SIZE, TRAIN_SIZE
 from agents.probe.splitting import varied_first
 from dragonfly_env import InputError, Task, load_suite, load_task
 from dragonfly_env.utils.errors import one_of, whole_number
 
-ENCODER_TEST_SIZE = 15
+TRAIN_SIZE, TEST_SIZE = 40, 15
 
 
 @dataclass(frozen=True)
@@ -74,23 +73,13 @@ class ProbeTasks:
                 f"{self.clips}, and scored on {len(test)} from {_count(scored, 'other clip')}."
             )
             return subject, train, test
-        if self.video is not None and self.track is None:
-            raise InputError("the scores say how well the target is found, so they need a --track")
-        suite = load_suite()
-        train = suite["train"][:train_size]
-        test = self._own if self.video else suite["validation"][:test_size]
-        scored_on = self.video or f"{len(test)} of its validation split"
-        subject = (
-            f"Fitted on {_count(len(train), 'task')} of {suite.name}'s train split, and scored on "
-            f"{scored_on}."
-        )
-        return subject, train, test
+        raise InputError("holding clips out needs --clips")
 
     def encoder_splits(
         self, names: str | None, data: Path | None, train_size: int | None, test_size: int | None
     ) -> dict[str, tuple[str, list[Task], list[Task]]]:
         """What `split` gives, for `--clips` or for each of the game's splits that is named."""
-        train_size, test_size = _sizes(train_size, test_size, ENCODER_TEST_SIZE)
+        train_size, test_size = _sizes(train_size, test_size, TEST_SIZE)
         reason = "can't be given with --encoders, which needs --splits or a folder of --clips"
         refuse(reason, video=self.video, tasks=self.builtin)
         if self.clips is not None:

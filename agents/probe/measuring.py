@@ -110,6 +110,11 @@ def check_name(sample: Sample, name: str) -> None:
     """Refuse a representation that couldn't be measured, without fitting anything."""
     if name.lower() == "state" and not sample.has_track:
         raise InputError("the representation 'state' shows the target, so it needs a --track")
+    if find_representation(name).shows_scene:
+        raise InputError(
+            f"{name} shows the scene, and these measures are of the tracker's region. To score it, "
+            "use bench --agents fitted-q. To rank an image model, use probe --encoders."
+        )
     find_representation(name).wrap(sample.env)
 
 

@@ -13,8 +13,6 @@ from agents.probe.encoders.figures import curves, examples
 from agents.probe.encoders.report import LEGEND, MEANINGS, Standings
 from agents.probe.figures import portrait, spectra
 from agents.probe.measuring import Measurement, columns_for
-from agents.probe.ranking import Ranking
-from agents.probe.readout_figures import readout_guesses, sample_inputs
 from agents.probe.sample import Sample
 from dragonfly_env.utils.files import write_bytes
 
@@ -24,19 +22,9 @@ def write_page(
     subject: str,
     sample: Sample | None,
     measurements: Sequence[Measurement],
-    ranking: Ranking | None = None,
 ) -> None:
-    """Write the ranking, if there is one, and then the measurements of the sample, if there is one.
-
-    `subject` says in words what was sampled.
-    """
+    """Write the measurements. `subject` says what was sampled."""
     parts: dict[str, Any] = {}
-    if ranking is not None:
-        parts |= {
-            "ranking": ranking,
-            "inputs": _data_url(sample_inputs(ranking.scores[0][1])),
-            "readouts": [_data_url(readout_guesses(found)) for _, found in ranking.scores],
-        }
     if sample is not None:
         columns = columns_for(sample)
         parts |= {

@@ -85,8 +85,8 @@ def test_flat_footage_has_no_capacity(command, tmp_path):
         (["--tasks", "0"], "not both"),
         (["--region-size", "125"], "cat.jpg, of 130×120"),
         (["--regions", "99999"], "from 2 to 5000"),
-        (["--representations", "motion"], "need a --track"),
-        (["--train-size", "5"], "--train-size is for the scores"),
+        (["--representations", "motion"], "bench --agents fitted-q"),
+        (["--train-size", "5"], "--train-size can only be given with --encoders"),
         (["--clips", "."], "not both"),
     ],
 )
@@ -118,44 +118,6 @@ def clips(tmp_path):
         np.save(tmp_path / f"clips/{clip}.npy", frames)
         np.savetxt(tmp_path / f"clips/{clip}.csv", targets, "%d", ",")
     return ["--clips", "clips", "--region-size", 10, "--frame-stride", 1]
-
-
-@pytest.mark.slow
-def test_clips_are_held_out_and_the_scores_lead(command, clips, tmp_path):
-    flags = [*clips, "--regions", 20]
-    status, printed, _ = command(
-        "probe", *flags, "--representations", "centered,motion", "--out", "."
-    )
-    assert status == 0
-    assert "4 tasks from 4 clips in clips, and scored on 2 from 2 other clips" in printed
-    assert printed.index("cost / optimum") < printed.index("capacity")
-    rows = rows_of(tmp_path / "probe.csv")
-    assert list(rows) == ["motion", "noise", "centered"]
-    assert float(rows["motion"]["offset_error_high"]) < float(rows["noise"]["offset_error_low"])
-    assert (rows["centered"]["offset_error"], rows["centered"]["features"]) == ("", "100")
-    page = (tmp_path / "probe.html").read_text(encoding="utf-8")
-    assert page.index("offset error") < page.index("Sample inputs") < page.index("capacity")
-    assert page.count("data:image/png") == 5
-
-
-@pytest.mark.slow
-def test_one_video_is_played_after_a_fit_on_the_suite(command, ball):
-    flags = ["--train-size", 1, "--score-regions", "--regions", 9, "--representations"]
-    status, printed, _ = command("probe", *ball, *flags, "state")
-    assert status == 0
-    assert "Fitted on 1 task of visual-v1's train split, and scored on ball.npy" in printed
-    status, _, error = command("probe", *ball, *flags, "state,pixels")
-    assert (status, "have 110 and 15" in error, "Scoring" in error) == (2, True, False)
-
-
-@pytest.mark.slow
-def test_an_own_encoder_of_scenes_stands_beside_no_model(command, clips, tmp_path):
-    source = "import dragonfly_env.codes as c\nencoder = c.ImageEncoder(lambda picture: picture)"
-    (tmp_path / "plain_model.py").write_text(source)
-    flags = ["--train-size", 1, "--test-size", 1, "--representations", "plain_model:encoder"]
-    _, printed, _ = command("probe", *clips, *flags)
-    rows = {line.split()[0]: line.split()[1:] for line in printed.splitlines() if line.strip()}
-    assert rows["no-model"] == rows["plain_model:encoder"] != rows["noise"]
 
 
 @pytest.fixture

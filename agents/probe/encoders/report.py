@@ -9,7 +9,6 @@ import numpy as np
 
 from agents.bootstrap import Estimate
 from agents.probe.encoders.ranking import DRAWS, EncoderScore, Trial
-from agents.probe.scoring import show_estimate
 from agents.spreadsheet import write_csv
 
 FILES = ("probe.csv", "curve.csv", "probe.html")
@@ -74,6 +73,12 @@ def _rows(standings: Standings) -> Iterator[dict[str, Any]]:
                 "layer": each.layer,
                 "true_cell_score": each.true_cell,
             }
+
+
+def show_estimate(estimate: Estimate) -> str:
+    """As `0.55 [0.52, 0.60]`."""
+    ends = ", ".join(f"{end:.2f}" for end in estimate.interval or ())
+    return f"{estimate.value:.2f}" + f" [{ends}]" * bool(ends)
 
 
 def _figures(name: str, estimate: Estimate) -> dict[str, float | None]:
