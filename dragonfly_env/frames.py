@@ -94,7 +94,7 @@ class Footage(ABC):
     def check_size(self, *, color: bool = False) -> None:
         """Raise `InputError` if the frames would take more than `max_bytes`. No frame is made."""
         count, height, width = self.shape
-        needed = Footage._cached_bytes(self, color)
+        needed = Footage.cached_bytes(self, color)
         if needed > self.max_bytes:
             raise InputError(
                 f"{count} frames of {width}×{height} take {needed / GIB:.3g} GiB, and max_bytes "
@@ -103,11 +103,11 @@ class Footage(ABC):
             )
 
     @property
-    def _batch_key(self) -> Hashable:
-        """Equal for footage that `_stream_batch` makes more quickly together than apart."""
+    def batch_key(self) -> Hashable:
+        """Equal for footage that `stream_batch` makes more quickly together than apart."""
         return self.key
 
-    def _stream_batch(
+    def stream_batch(
         self, batch: Sequence[Any], *, color: bool, shrink: float
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Yield a place in `batch` and that footage's next frame, until all have ended.
@@ -118,7 +118,7 @@ class Footage(ABC):
             for number in range(len(batch)):
                 yield number, frame
 
-    def _cached_bytes(self, color: bool) -> int:
+    def cached_bytes(self, color: bool) -> int:
         """What `load` adds to the frame cache."""
         return math.prod(self.shape) * (3 if color else 1)
 
@@ -158,5 +158,5 @@ class ArrayFootage(Footage):
         self._frames.flags.writeable = False
         return self._frames
 
-    def _cached_bytes(self, color: bool) -> int:
-        return 0 if color == (self._frames.ndim == 4) else super()._cached_bytes(color)
+    def cached_bytes(self, color: bool) -> int:
+        return 0 if color == (self._frames.ndim == 4) else super().cached_bytes(color)

@@ -52,7 +52,7 @@ class TimedAgent:
 class StepCounter(gym.Wrapper):
     """Counts the calls of `step`. It changes nothing, so a native vector env may skip it."""
 
-    _only_watches = True
+    only_watches = True
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)

@@ -65,7 +65,7 @@ class SceneFootage(Footage):
     def key(self) -> str:
         # Looks at their defaults add nothing, so that a plain task keeps its released key.
         looks = sorted(self._looks.items())
-        return digest("scene", _DRAWING_VERSION, self._flight.tolist(), *self._batch_key, *looks)
+        return digest("scene", _DRAWING_VERSION, self._flight.tolist(), *self.batch_key, *looks)
 
     @property
     def renderer(self) -> str:
@@ -80,10 +80,10 @@ class SceneFootage(Footage):
         return film(self._flight, scenery, backdrop, color=color, start=start, **self._looks)
 
     @property
-    def _batch_key(self) -> tuple[int, str | None]:
+    def batch_key(self) -> tuple[int, str | None]:
         return self._scenery, None if self._backdrop is None else self._backdrop.key
 
-    def _stream_batch(
+    def stream_batch(
         self, batch: Sequence[Any], *, color: bool, shrink: float
     ) -> Iterator[tuple[int, np.ndarray]]:
         from dragonfly_env.builtin.camera import _film, _Take

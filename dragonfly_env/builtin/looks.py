@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dragonfly_env.builtin.flights import FRAME_SHAPE, REGION_SIZE
-from dragonfly_env.utils.errors import _UnknownKeywordError, real_number, whole_number
+from dragonfly_env.utils.errors import UnknownKeywordError, real_number, whole_number
 
 
 class Look(ABC):
@@ -122,7 +122,7 @@ LOOKS: dict[str, type[Look]] = {
 def checked_looks(amounts: Mapping[str, Any]) -> dict[str, float]:
     """The amounts that differ from their defaults, in the order of `LOOKS`."""
     if unknown := sorted(amounts.keys() - LOOKS.keys()):
-        raise _UnknownKeywordError(
+        raise UnknownKeywordError(
             f"a built-in task got an unexpected keyword argument {unknown[0]!r}. Its looks are "
             f"{', '.join(LOOKS)}."
         )

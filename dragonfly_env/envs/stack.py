@@ -58,7 +58,7 @@ def stack_of(env: gym.Env) -> Stack:
     """Describe `env`, which is a Dragonfly env in any wrappers."""
     core = core_of(env)
     # The benchmark's meters declare this: they count steps, and change nothing.
-    wrappers = [w for w in wrappers_of(env) if not getattr(w, "_only_watches", False)]
+    wrappers = [w for w in wrappers_of(env) if not getattr(w, "only_watches", False)]
     outer = list(takewhile(lambda wrapper: not _has_observer(wrapper), wrappers))
     shown: Any = wrappers[len(outer)] if len(outer) < len(wrappers) else core
     changers = [wrapper for wrapper in outer if _changes_observations(wrapper)]

@@ -15,7 +15,7 @@ from dragonfly_env.envs.track_scenario import TrackScenario, TrackScenarios
 from dragonfly_env.footage import load_task
 from dragonfly_env.models.tracking import CONTROLS, TrackingModel
 from dragonfly_env.task import Task
-from dragonfly_env.utils.errors import InputError, _UnknownKeywordError, whole_number
+from dragonfly_env.utils.errors import InputError, UnknownKeywordError, whole_number
 
 MAX_PREVIEW = 1000
 
@@ -134,7 +134,7 @@ def _tasks(task: Any, video: Any, track: Any, load_options: dict[str, Any]) -> A
     known = list(inspect.signature(load_task).parameters)
     if unknown := [name for name in load_options if name not in known]:
         own = list(inspect.signature(TrackEnv).parameters)[:-1]
-        raise _UnknownKeywordError(
+        raise UnknownKeywordError(
             f"TrackEnv() got an unexpected keyword argument {unknown[0]!r}: the env has no option "
             f"{unknown[0]!r}. It takes {', '.join([*own, *LOOKS, *known[2:]])}."
         )

@@ -12,7 +12,7 @@ from dragonfly_env.models import TrackingModel
 from dragonfly_env.models.model import pick
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
-from dragonfly_env.utils.cache import _LRUCache
+from dragonfly_env.utils.cache import LRUCache
 from dragonfly_env.utils.errors import InputError, whole_number
 
 # A built-in task's scenario takes about 15 kB, and a few milliseconds to make again.
@@ -152,7 +152,7 @@ class TrackScenarios(Sequence[TrackScenario]):
         self._builtin_options = builtin_options
         self._options = options
         limit = _MAX_SCENARIO_BYTES if len(self) <= _MANY_TASKS else _MAX_BYTES_AMONG_MANY
-        self._posed = _LRUCache[TrackScenario](limit, keep_newest=True)
+        self._posed = LRUCache[TrackScenario](limit, keep_newest=True)
 
         distinct = self._tasks[:1] if isinstance(self._tasks, range) else self._tasks
         samples = [task for task in distinct if isinstance(task, Task)]

@@ -152,7 +152,7 @@ def batch_key(footage: Footage) -> Hashable:
 
     if isinstance(footage, Clip):
         return footage.source.digest, footage.shape[1:]
-    return type(footage), footage._batch_key
+    return type(footage), footage.batch_key
 
 
 def store(thumbnails: Iterable[Thumbnails], workers: int) -> None:
@@ -203,7 +203,7 @@ def _stream(batch: Sequence[Thumbnails]) -> Iterator[tuple[int, np.ndarray]]:
     footages: list[Any] = [each.footage for each in batch]
     first, color = footages[0], batch[0].color
     if not isinstance(first, Clip):
-        yield from first._stream_batch(footages, color=color, shrink=batch[0].factor)
+        yield from first.stream_batch(footages, color=color, shrink=batch[0].factor)
         return
     # Video is decoded from its start, so one pass serves all the tasks that were cut from it.
     users = defaultdict(list)

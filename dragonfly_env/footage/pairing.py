@@ -15,7 +15,7 @@ from dragonfly_env.footage.tracks import Reading, Track, read_track
 from dragonfly_env.frames import Footage
 from dragonfly_env.task import Task
 from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
-from dragonfly_env.utils.files import _ending_with, existing_path
+from dragonfly_env.utils.files import ending_with, existing_path
 from dragonfly_env.video import Clip, open_video
 from dragonfly_env.video.source import Source
 
@@ -97,7 +97,7 @@ def pair(
 
     source = open_video(video).source
     caution = rows.advice if rows.is_guess else ""
-    with _ending_with(caution):
+    with ending_with(caution):
         labeled, rows = align(rows, path, source, frame_offset)
     wanted = range(source.count)[first_frame:stop_frame]
     is_wanted = (labeled >= wanted.start) & (labeled < wanted.stop)
@@ -107,7 +107,7 @@ def pair(
     if meets_lost_frames(reading.track, source, frame_offset, stop_frame):
         rows = rows.doubting(source.damage)
     labeled = labeled[is_wanted]
-    with _ending_with(caution):
+    with ending_with(caution):
         rows = to_pixels(rows.take(is_wanted), path, source, scale, y_axis, corner)
     doubts = tuple(doubt for doubt, option in rows.doubts if settled.get(option) is None)
     frames = range(labeled[0], labeled[-1] + 1)

@@ -107,7 +107,7 @@ class TrackingModel(Model):
         offsets = self.positions[states][..., np.newaxis, :] - self.target_outcomes[stage]
         return self.distance(offsets[..., 0], offsets[..., 1]) @ self.target_probabilities[stage]
 
-    def _is_standard(self) -> bool:
+    def is_standard(self) -> bool:
         """Whether the compiled stencil and the vector env's tables, which call no method, apply.
 
         A subclass may have changed the costs, the successors or the backup.
@@ -115,7 +115,7 @@ class TrackingModel(Model):
         return type(self) is TrackingModel and vars(self).keys().isdisjoint(_METHODS)
 
     def _backward_induction(self, values: np.ndarray, discount: float) -> None:
-        suits_stencil = self._can_stay and self.cost_limit is None and self._is_standard()
+        suits_stencil = self._can_stay and self.cost_limit is None and self.is_standard()
         if values.size < _WORTH_COMPILING or not suits_stencil:
             super()._backward_induction(values, discount)
             return

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.utils.cache import GIB, _LRUCache
+from dragonfly_env.utils.cache import GIB, LRUCache
 
 
-class ValueCache(_LRUCache[tuple[np.ndarray, Any]]):
+class ValueCache(LRUCache[tuple[np.ndarray, Any]]):
     """Keeps the most recently used value tables within `max_bytes`, which you may set.
 
     A table that was dropped is solved again when it is next needed. The newest one stays even if

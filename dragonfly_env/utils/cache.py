@@ -15,7 +15,12 @@ _ENTRY_OVERHEAD = 400
 T = TypeVar("T")
 
 
-class _LRUCache(Generic[T]):
+class LRUCache(Generic[T]):
+    """Holds at most `max_bytes`. With `keep_newest`, the latest entry stays even if it is larger.
+
+    A copied or unpickled cache starts empty.
+    """
+
     def __init__(self, max_bytes: int, keep_newest: bool = False) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
@@ -62,12 +67,8 @@ class _LRUCache(Generic[T]):
             self.nbytes = 0
 
 
-class ArrayCache(_LRUCache[np.ndarray]):
-    """A least-recently-used cache of read-only arrays, which holds at most `max_bytes`.
-
-    A copied or unpickled cache starts empty. With `keep_newest`, the latest array stays even if it
-    alone is larger than the bound.
-    """
+class ArrayCache(LRUCache[np.ndarray]):
+    """A least-recently-used cache of read-only arrays."""
 
     def put(self, key: Hashable, array: np.ndarray) -> np.ndarray:
         """Store `array` without copying it, make it read-only, and return it.

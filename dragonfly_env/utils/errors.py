@@ -12,7 +12,7 @@ class InputError(ValueError):
     """A file or an argument can't be used. The message names it, and says how to fix it."""
 
 
-class _UnknownKeywordError(InputError, TypeError):
+class UnknownKeywordError(InputError, TypeError):
     """TorchRL tries keywords of its own, and drops one only on Python's usual `TypeError`."""
 
 

@@ -125,7 +125,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def _ending_with(advice: str) -> Iterator[None]:
+def ending_with(advice: str) -> Iterator[None]:
     """Add `advice` to any refusal."""
     try:
         yield

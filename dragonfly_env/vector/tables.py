@@ -69,7 +69,7 @@ class StackedTables:
             "cost_limit": model.cost_limit or np.inf,
             "start": self.states.size + model.start,
             # The tables can't describe a task with chance in it, or with costs of its own.
-            "is_tabular": model.is_deterministic and model._is_standard(),
+            "is_tabular": model.is_deterministic and model.is_standard(),
         }
         states = {
             "successor": self.states.size + model.successors[:, :, 0],

@@ -242,10 +242,10 @@ def _check_frames_fit(core: ModelEnv, color: bool) -> None:
     if not isinstance(core, TrackEnv) or len(core.scenarios) == 1:
         return
     samples = core.scenarios.sample_tasks
-    sizes = {task.footage.key: task.footage._cached_bytes(color) for task in samples}
+    sizes = {task.footage.key: task.footage.cached_bytes(color) for task in samples}
     # The last sample stands for all the tasks that were given by their index.
     needed = sum(sizes.values())
-    needed += (len(core.scenarios) - len(samples)) * samples[-1].footage._cached_bytes(color)
+    needed += (len(core.scenarios) - len(samples)) * samples[-1].footage.cached_bytes(color)
     if needed > frame_cache.max_bytes and (len(sizes) > 1 or len(samples) < len(core.scenarios)):
         warnings.warn(
             f"The frames of these {len(core.scenarios):,} tasks take {needed / GIB:.3g} GiB, and "

@@ -15,7 +15,7 @@ from dragonfly_env.footage.tracks.record import Objects, Track
 from dragonfly_env.footage.tracks.roles import Roles, check_roles, layout_from
 from dragonfly_env.footage.tracks.selection import listing, main_names, pick
 from dragonfly_env.utils.errors import InputError, one_of
-from dragonfly_env.utils.files import _ending_with, existing_path
+from dragonfly_env.utils.files import ending_with, existing_path
 
 __all__ = ["Reading", "listing", "read_track"]
 
@@ -64,7 +64,7 @@ def _opened(
             f" But first check what the file holds: it has no header, and was read as "
             f"{reader.title} by its numbers alone.{file.table._advice()}"
         )
-    with _ending_with(caution):
+    with ending_with(caution):
         objects = _read_columns(file, roles, format) if roles else reader.read(file)
         yield file, reader, objects, caution
 
