@@ -13,7 +13,7 @@ from agents.values import Decisions, decisions_of, solve
 from dragonfly_env import InputError, q_values
 from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.suite.visual_v2 import VisualV2
+from dragonfly_env.suite import Suite
 from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.progress import progress
 
@@ -169,9 +169,9 @@ def _discount_of(learner: Any, given: float | None) -> float:
 
 def _is_unseen_game(env: gym.Env) -> bool:
     """Whether `env` is the game with its usual options, on drawn flights that aren't trained on."""
-    if not (spec := env.spec) or spec.id != VisualV2.env_id:
+    if not (spec := env.spec) or spec.id != Suite.env_id:
         return False
-    split = VisualV2.splits.get(spec.kwargs.get("split", ""))
+    split = Suite.splits.get(spec.kwargs.get("split", ""))
     is_usual = spec.kwargs.keys() <= {"split", "render_mode"}
     return is_usual and split is not None and split.role != "train"
 

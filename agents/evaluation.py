@@ -18,7 +18,7 @@ from agents.simulation import Policy, _distributions, expected_cost
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs.stack import stack_of
-from dragonfly_env.suite.score import ratio
+from dragonfly_env.suite import ratio
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12

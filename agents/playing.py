@@ -9,7 +9,7 @@ import numpy as np
 from agents.evaluation import _Episode
 from agents.policy import adapt
 from dragonfly_env.envs import core_of
-from dragonfly_env.suite.score import ratio
+from dragonfly_env.suite import ratio
 
 Measures = dict[str, Any]
 """The figures of one episode, as plain data."""

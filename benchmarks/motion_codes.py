@@ -20,10 +20,11 @@ from scipy.stats import trim_mean
 
 from agents import FittedQ, evaluate
 from agents import motion_codes as named
-from dragonfly_env import Task, load_suite
+from dragonfly_env import Task
 from dragonfly_env.codes import MotionCode, SparseCode, whiten
 from dragonfly_env.utils.files import write_bytes
 from dragonfly_env.wrappers import NoiseObservation, SceneObservation
+from examples.visual_v1 import VisualV1
 
 TRAINING_TASKS, TEST_TASKS, SAMPLES = 16, 30, 4_640
 SPLITS = ("scenery", "distractors", "shake", "real")
@@ -86,9 +87,9 @@ ROWS = {
 
 @cache
 def _tasks(data: Path | None, split: str, look: str = "plain") -> list[Task]:
-    suite = load_suite("visual-v1", data)
+    suite = VisualV1(data)
     if split == "train":
-        return suite.with_look(split, look)
+        return suite["train" if look == "plain" else f"train-{look}"]
     return suite.get(split, [])[: None if split == "real" else TEST_TASKS]
 
 

@@ -1,4 +1,4 @@
-"""How the real tasks of `visual-v1` were chosen. It prints a manifest like `visual-v1.json`.
+"""How the real tasks of the suite were chosen. It prints a manifest like `real.json`.
 
     python -m benchmarks.pin_real_tasks FOLDER
 

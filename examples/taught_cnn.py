@@ -1,10 +1,11 @@
 """Teach a small CNN the true Q-values of scenes, then let it play new tasks from pictures alone.
 
-It trains on the tasks of visual-v1's `train` split, and plays those of `scenery`: 100 flights
+It trains on the tasks of the suite's `plain-train`, and plays those of `plain-test`: 100 flights
 over 20 riverbanks, none of which it has seen. It needs PyTorch.
 
     python examples/taught_cnn.py
-    dragonfly-track bench --suite visual-v1 --agents examples.taught_cnn:TaughtCNN
+    dragonfly-track bench --suite examples.visual_v1:VisualV1 \
+        --agents examples.taught_cnn:TaughtCNN
 """
 
 import sys
@@ -187,9 +188,9 @@ def train_and_score(train: list[Any], test: list[Any], batches: int, seed: int =
     return np.array([result.cost / result.optimal_cost for result in results])
 
 
-def main(batches: int = 5000, seed: int = 0, split: str = "scenery") -> None:
-    start, suite = time.perf_counter(), load_suite("visual-v1")
-    ratios = train_and_score(suite["train"], suite[split], batches, seed)
+def main(batches: int = 5000, seed: int = 0, split: str = "plain-test") -> None:
+    start, suite = time.perf_counter(), load_suite()
+    ratios = train_and_score(suite["plain-train"], suite[split], batches, seed)
     print(
         f"Cost over the optimum on {len(ratios)} unseen tasks: {trim_mean(ratios, 0.25):.3f} "
         f"(interquartile mean), {ratios.mean():.3f} (mean). {time.perf_counter() - start:.0f} s."

@@ -8,7 +8,7 @@ import numpy as np
 from agents.bench.records import MEASURES, Measures, Record
 from agents.bench.run import Run
 from agents.bench.tasks import BenchTask, NamedTask
-from dragonfly_env.suite.score import ratio
+from dragonfly_env.suite import ratio
 
 _POINT = set(MEASURES)
 _SCORE = {*_POINT, "optimal_cost", "greedy_cost", "positions"}

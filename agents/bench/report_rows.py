@@ -14,10 +14,10 @@ from agents.bench.runs import sweep
 from agents.bench.standings import Names, SplitScore, Standing
 from agents.bench.tasks import BenchTask, NamedTask
 from agents.bootstrap import Estimate
-from dragonfly_env.suite import Score, Suite
-from dragonfly_env.suite.score import COST_RATIO
+from dragonfly_env.suite import Score, Suite, interquartile_mean, ratio
 
 FLOORS = "stay", "random"
+COST_RATIO = Score(ratio, interquartile_mean, "", higher_is_better=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Row:
     def interest(self) -> int:
         """0 for a floor, 1 for another baseline, 2 for any other planner and 3 for a learner."""
         agent, representation, trained_on, _ = self.names
-        if agent in Suite.baselines:
+        if agent in Suite().baselines:
             return int(agent not in FLOORS)
         return 2 + bool(trained_on or representation != NO_FEATURES)
 

@@ -11,7 +11,9 @@ import numpy as np
 from agents.bench.records import Measures
 from agents.bench.results import Group, Results
 from agents.bootstrap import Estimate, Statistic, bootstrap
-from dragonfly_env.suite import Suite
+from dragonfly_env.suite import Score, Suite, interquartile_mean, ratio
+
+_RATIO = Score(ratio, interquartile_mean, "", higher_is_better=False)
 
 Names = tuple[str, str, str, str]
 """A row's agent, representation, training set and variant."""
@@ -140,7 +142,7 @@ def training_score(group: Group | None) -> float | None:
     """The score on the training tasks that were played. Without a suite, it is `visual-v1`'s."""
     if group is None:
         return None
-    score = (group.finished[0][0].protocol or Suite).score
+    score = suite.score if (suite := group.finished[0][0].protocol) else _RATIO
     played = [each for _, record in group.finished for each in record.training_scores]
     scores = [score.of_episode(each["cost"], each["optimal_cost"]) for each in played]
     return float(score.statistic(np.array(scores), axis=-1)) if scores else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agents.bootstrap import RESAMPLES, Estimate, stratified_bootstrap
-from dragonfly_env.suite.score import interquartile_mean
+from dragonfly_env.suite import interquartile_mean
 
 __all__ = ["RESAMPLES", "Estimate", "estimate", "interquartile_mean"]
 

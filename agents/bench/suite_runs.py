@@ -13,8 +13,7 @@ from agents.bench.tasks import NamedTask
 from agents.representations import REPRESENTATIONS, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.suite import Suite
-from dragonfly_env.suite.loading import SUITES
+from dragonfly_env.suite import SUITES, Suite
 
 _CURVE_TASKS = 20
 _QUICK_STEPS = 2000
@@ -48,7 +47,7 @@ def suite_sweep(
         options: as for `sweep`.
         representations: by default the suite's observation, or those that the agent declares.
         train_on: one or more of the suite's looks, or `"real"`. Their training tasks are pooled.
-            The default is the first look: `blank`, or `plain` in `visual-v1`.
+            The default is the first look, `blank`.
         splits: score on these in place of the test splits, such as a validation split for tuning.
         steps: the number of env steps that a learner trains for. The default is the suite's budget,
             and more is refused.

@@ -37,10 +37,10 @@ _AGENTS = (
     f"Default: {', '.join(DEFAULT_AGENTS)}, or a suite's baselines."
 )
 _STEPS = f"A learner's env steps. Default: {DEFAULT_STEPS:,}, or a suite's budget."
-_SUITE = "Train and score on a suite: visual-v2, visual-v1, or your own as module:Class."
+_SUITE = "Train and score on a suite: visual-v2, or your own as module:Class."
 _TRAIN_ON = (
     "Any of blank, plain, distractors, shake, wild and real, whose tasks are pooled. "
-    "Default: blank, or plain in visual-v1."
+    "Default: blank."
 )
 _SPLITS = "Score on these, such as plain-validation for tuning. Default: the test splits."
 _QUICK = "A short trial, on ten training flights and five of each validation split."

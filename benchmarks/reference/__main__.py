@@ -17,7 +17,7 @@ from agents.bench.standings import standings
 from agents.bench.tables import detail_table, difference_table, score_table
 from agents.cli.bench_console import run_with_progress
 from benchmarks.reference.publishing import publish
-from benchmarks.reference.rows import ROWS, ROWS_V2, Row
+from benchmarks.reference.rows import ROWS, Row
 from dragonfly_env import InputError, load_suite
 from dragonfly_env.suite import Suite
 from dragonfly_env.utils.files import write_bytes
@@ -86,7 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status, which is 0 once every run has finished."""
     parser = argparse.ArgumentParser("python -m benchmarks.reference", description=__doc__)
     add = parser.add_argument
-    add("--suite", choices=("visual-v2", "visual-v1"), default="visual-v2")
+    add("--suite", choices=ROWS, default="visual-v2")
     add("--data", metavar="DIR", help="the folder of the real clips, which adds the real splits")
     add("--out", metavar="DIR", type=Path, default=Path("results/reference"))
     add("--workers", "--jobs", metavar="N", type=int, default=2, help="the number of processes")
@@ -100,12 +100,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         suite = load_suite(given.suite, given.data)
         if given.publish is not None:
-            if suite.name == "visual-v1":
-                raise InputError("only the episodes of visual-v2 are published")
             print(publish(suite, [folder.expanduser() for folder in given.publish]))
             return 0
-        rows = ROWS if suite.name == "visual-v1" else ROWS_V2
-        runs = plan(suite, rows, given.seeds, curves=given.curves)
+        runs = plan(suite, ROWS[suite.name], given.seeds, curves=given.curves)
         if given.table:
             results = Benchmark(runs, out=out).results
         else:

@@ -27,26 +27,9 @@ class Row:
     hand_made: bool = False
 
 
-TAUGHT_CNN = "examples.taught_cnn:TaughtCNN"
 _DETECT_AND_PLAN = "examples.detect_and_plan:DetectAndPlan"
 
-# Those of visual-v1.
-ROWS = (
-    Row("fitted-q", "scene-pooled"),
-    Row("fitted-q", "motion"),
-    Row("fitted-q", "motion-registered", "shake"),
-    Row("fitted-q", "motion", "real"),
-    Row(TAUGHT_CNN, "scene"),
-    Row(TAUGHT_CNN, "scene", "distractors", options={"crowd": True}),
-    Row(TAUGHT_CNN, "scene", "shake", options={"batches": 2000, "register": True}),
-    Row(_DETECT_AND_PLAN, "scene", "real"),
-    Row("ppo", "scene", steps=150_000),
-    Row("dqn", "scene", steps=100_000),
-    Row("ppo-raw", "scene", steps=150_000),
-    Row("dqn-raw", "scene", steps=100_000),
-)
-
-ROWS_V2 = (
+_VISUAL_V2 = (
     *(Row(agent, "scene", on) for agent in ("ppo-cnn", "dqn-cnn") for on in ("blank", "plain")),
     *(
         Row("examples.ppo:PPO", "scene", on, options={"bfloat16": True})
@@ -55,3 +38,5 @@ ROWS_V2 = (
     *(Row("fitted-q", "motion", on, hand_made=True) for on in ("plain", "real")),
     *(Row(_DETECT_AND_PLAN, "scene", on, hand_made=True) for on in ("plain", "real")),
 )
+
+ROWS = {"visual-v2": _VISUAL_V2}

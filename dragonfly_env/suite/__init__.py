@@ -1,8 +1,25 @@
-"""The standard benchmark suites: fixed splits of tasks, with an env, a score and budgets."""
+"""The standard benchmark suite: fixed splits of tasks, with an env, a score and budgets."""
 
-from dragonfly_env.suite.loading import load_suite
-from dragonfly_env.suite.score import Score
-from dragonfly_env.suite.split import Split
-from dragonfly_env.suite.suite import Suite
+from dragonfly_env.suite.suite import (
+    SUITES,
+    Score,
+    Split,
+    Suite,
+    interquartile_mean,
+    load_suite,
+    optimum_loses,
+    ratio,
+    share_of_optimum,
+)
 
-__all__ = ["Score", "Split", "Suite", "load_suite"]
+__all__ = [
+    "SUITES",
+    "Score",
+    "Split",
+    "Suite",
+    "interquartile_mean",
+    "load_suite",
+    "optimum_loses",
+    "ratio",
+    "share_of_optimum",
+]

@@ -1,4 +1,4 @@
-"""The suite's real splits. `visual-v1.json` pins each file's digest and each task's frames."""
+"""The suite's real splits. `real.json` pins each file's digest and each task's frames."""
 
 import hashlib
 import json
@@ -14,7 +14,6 @@ from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import existing_path, reading
 from dragonfly_env.utils.progress import progress
 
-REAL_SPLITS = ("real-train", "real")
 # Where the clips may be, below the folder that the user names.
 _PLACES = ("", "Data/Video_V", "Video_V", "flights")
 _MOST_NAMED = 10
@@ -32,7 +31,7 @@ def checked_folder(data: str | os.PathLike[str]) -> Path:
 
 
 def real_tasks(folder: Path, split: str) -> list[Task]:
-    """The tasks of one of `REAL_SPLITS`."""
+    """The tasks of `"real-train"` or `"real"`."""
     from dragonfly_env.footage.datasets.labeled_clip import LabeledClip
 
     tasks = []
@@ -48,7 +47,7 @@ def real_tasks(folder: Path, split: str) -> list[Task]:
 
 @cache
 def _manifest() -> dict[str, Any]:
-    return json.loads(files("dragonfly_env.suite").joinpath("visual-v1.json").read_bytes())
+    return json.loads(files("dragonfly_env.suite").joinpath("real.json").read_bytes())
 
 
 def _check(folder: Path, names: Iterable[str]) -> None:

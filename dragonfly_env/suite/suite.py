@@ -1,88 +1,180 @@
-"""What a suite is, and `visual-v1`. Published scores depend on it, so a change takes a new name."""
+"""What a suite is, and `visual-v2`. Published scores depend on it, so a change takes a new name."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
-from dragonfly_env.suite.real import checked_folder
-from dragonfly_env.suite.score import COST_RATIO
-from dragonfly_env.suite.split import TEST, TRAINING, VALIDATION, Split
+import numpy as np
+
+from dragonfly_env.models import Model
+from dragonfly_env.suite.real import checked_folder, real_tasks
 from dragonfly_env.task import Task
 from dragonfly_env.utils.errors import one_of
 
 
-def frozen(**items: Any) -> Mapping[str, Any]:
-    """A read-only mapping."""
+def ratio(cost: float, reference: float) -> float:
+    """`cost / reference`, which is 1 where both are 0."""
+    return cost / reference if reference else (math.inf if cost else 1.0)
+
+
+def share_of_optimum(cost: float, optimal_cost: float) -> float:
+    """`optimal_cost / cost`, which is 1 where both are 0."""
+    return ratio(optimal_cost, cost)
+
+
+def interquartile_mean(values: Any, axis: int = -1) -> Any:
+    """The mean along an axis, without the lowest and the highest `n // 4` values."""
+    ordered = np.sort(np.moveaxis(values, axis, -1))
+    count = ordered.shape[-1]
+    return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def optimum_loses(model: Model) -> bool:
+    """Whether this is a known flight that even the optimal policy loses.
+
+    Every agent then pays much the same charge for the loss, so a score would mean nothing.
+    """
+    if model.cost_limit is None or model.horizon is None or not model.is_deterministic:
+        return False
+    state = model.start
+    for stage in range(model.horizon - 1):
+        state = model.successors[state, model.optimal_action_costs(stage, state).argmin(), 0]
+        if model.is_lost(stage + 1, state):
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Score:
+    """A suite's measure of an agent.
+
+    Attributes:
+        of_episode: a function from an episode's cost and the optimal cost to its score.
+        statistic: combines the episodes' scores. It is called as `statistic(scores, axis=-1)`.
+        meaning: what a split's score is, in words that follow "A score is".
+        higher_is_better: whether an agent should raise it.
+    """
+
+    of_episode: Callable[[float, float], float]
+    statistic: Callable[..., Any]
+    meaning: str
+    higher_is_better: bool
+
+
+@dataclass(frozen=True)
+class Split:
+    """One list of tasks. Give its `flights` and `sceneries`, or its `clips`, or its `tasks`.
+
+    Attributes:
+        role: whether agents are trained, tuned or scored on it.
+        look: its name in `Suite.looks`. A training split is chosen by this name.
+        flights: the indices of its built-in tasks.
+        sceneries: the backgrounds that those flights take in turn.
+        clips: the name of one of the pinned lists of real tasks, `"real-train"` or `"real"`.
+        tasks: tasks of any other kind.
+    """
+
+    role: Literal["train", "validation", "test"]
+    look: str
+    flights: Sequence[int] = ()
+    sceneries: Sequence[int] = (0,)
+    clips: str = ""
+    tasks: Sequence[Task] = ()
+
+    def build(self, looks: Mapping[str, Mapping[str, Any]], data: Path | None) -> list[Task]:
+        """Make its tasks. No frame is drawn or read until one is needed."""
+        if self.clips and data:
+            return real_tasks(data, self.clips)
+        sceneries = self.sceneries
+        return list(self.tasks) or [
+            Task.builtin(flight, scenery=sceneries[place % len(sceneries)], **looks[self.look])
+            for place, flight in enumerate(self.flights)
+        ]
+
+
+def _frozen(**items: Any) -> Mapping[str, Any]:
     return MappingProxyType(items)
+
+
+_LOOKS = _frozen(
+    blank=_frozen(clutter=0),
+    plain=_frozen(),
+    distractors=_frozen(distractors=3),
+    shake=_frozen(shake=0.25),
+    wild=_frozen(distractors=3, shake=0.25),
+)
+_COMPARED = ("plain", "blank"), ("distractors", "plain"), ("shake", "plain"), ("wild", "plain")
+# The flights and the backgrounds of each drawn look.
+_TRAINING = range(1000), range(100)
+_VALIDATION = range(1000, 1050), range(100, 110)
+_TEST = range(2000, 2100), range(200, 220)
 
 
 class Suite(Mapping[str, list[Task]]):
     """A read-only mapping from a split's name to its tasks. Make one with `load_suite`.
 
-    A suite is frozen data. This class holds that of `visual-v1`, and another suite is a subclass
+    A suite is frozen data. This class holds that of `visual-v2`, and another suite is a subclass
     that replaces the attributes. A split is built when it is first asked for.
 
     Attributes:
         name: the suite's name, which ends in its version.
         data: the folder of the real clips, or None if the suite has only built-in splits.
         env_id, observation: the env that agents play and its options, as in
-            `gym.make(suite.env_id, task=suite["train"], **suite.observation)`.
+            `gym.make(suite.env_id, task=suite["plain-train"], **suite.observation)`.
         representation: the name that this env's observation has in tables and commands.
         looks: the options of `Task.builtin` for each look.
         splits: the definition of each split. Agents train on the first one by default.
         trial_splits: the splits that a quick trial is scored on.
-        paired_splits: the test splits that hold the same flights in the same order, so that their
-            scores can be compared task by task.
-        pairs: the splits whose paired difference is reported. They differ in a single respect.
+        pairs: the splits whose paired difference is reported. They hold the same flights in the
+            same order, and differ in a single respect.
         score: how episodes are scored.
         budgets: the most training that an agent may have: `env_steps` for agents that learn from
             rewards, and `labeled_states` for agents that learn from the ground-truth Q-values.
         look_budgets: the looks that allow fewer env steps than that.
-        baselines: the planners and the floors that every table shows, by their names in `bench`.
     """
 
-    name = "visual-v1"
-    env_id = "DragonflyTrackScene-v0"
-    observation = frozen(size=64, span=8, preview=5, color=False)
+    name = "visual-v2"
+    env_id = "DragonflyTrackGame-v0"
+    observation = _frozen(size=64, span=8, preview=5, color=False, clock=True, lose_at=3)
     representation = "scene"
-    looks = frozen(plain=frozen(), distractors=frozen(distractors=3), shake=frozen(shake=0.25))
+    looks = _LOOKS
     splits: Mapping[str, Split] = MappingProxyType(
         {
-            "train": Split("train", "plain", *TRAINING),
-            "train-distractors": Split("train", "distractors", *TRAINING, listed=False),
-            "train-shake": Split("train", "shake", *TRAINING, listed=False),
-            "validation": Split("validation", "plain", *VALIDATION),
-            "validation-distractors": Split("validation", "distractors", *VALIDATION, listed=False),
-            "validation-shake": Split("validation", "shake", *VALIDATION, listed=False),
-            "flights": Split("test", "plain", TEST[0], TRAINING[1]),
-            "scenery": Split("test", "plain", *TEST),
-            "distractors": Split("test", "distractors", *TEST),
-            "shake": Split("test", "shake", *TEST),
+            **{f"{look}-train": Split("train", look, *_TRAINING) for look in _LOOKS},
+            **{f"{look}-validation": Split("validation", look, *_VALIDATION) for look in _LOOKS},
+            **{f"{look}-test": Split("test", look, *_TEST) for look in _LOOKS},
             "real-train": Split("train", "real", clips="real-train"),
-            "real": Split("test", "real", clips="real"),
+            "real-test": Split("test", "real", clips="real"),
         }
     )
-    trial_splits: tuple[str, ...] = ("validation",)
-    paired_splits: tuple[str, ...] = ("flights", "scenery", "distractors", "shake")
-    pairs: tuple[tuple[str, str], ...] = (
-        ("validation-distractors", "validation"),
-        ("validation-shake", "validation"),
-        ("scenery", "flights"),
-        ("distractors", "scenery"),
-        ("shake", "scenery"),
+    trial_splits: tuple[str, ...] = tuple(f"{look}-validation" for look in _LOOKS)
+    pairs: tuple[tuple[str, str], ...] = tuple(
+        (f"{look}-{role}", f"{other}-{role}")
+        for role in ("validation", "test")
+        for look, other in _COMPARED
     )
-    score = COST_RATIO
-    budgets = frozen(env_steps=200_000, labeled_states=200_000)
-    look_budgets = frozen()
-    baselines: tuple[str, ...] = (
-        *("exact-dp", "lookahead", "greedy", "constant-velocity"),
-        *("stay", "random"),
+    score = Score(
+        share_of_optimum,
+        np.mean,
+        "the mean of the optimal cost over the agent's cost, from 0 to 1, and higher is better",
+        higher_is_better=True,
     )
+    budgets = _frozen(env_steps=400_000, labeled_states=400_000)
+    look_budgets = _frozen(blank=100_000)
 
     def __init__(self, data: str | os.PathLike[str] | None = None) -> None:
         self.data = None if data is None else checked_folder(data)
         self._built: dict[str, list[Task]] = {}
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The planners and the floors that every table shows, by their names in `bench`."""
+        ahead = ["lookahead"] if self.observation.get("preview") != 0 else []
+        return "exact-dp", *ahead, "greedy", "constant-velocity", "stay", "random"
 
     @property
     def test_splits(self) -> tuple[str, ...]:
@@ -92,11 +184,6 @@ class Suite(Mapping[str, list[Task]]):
     def budget(self, *looks: str) -> int:
         """The env steps that an agent may take in all, if it trains on these looks."""
         return max(self.look_budgets.get(look, self.budgets["env_steps"]) for look in looks)
-
-    def with_look(self, split: str, look: str) -> list[Task]:
-        """Return the tasks of `"train"` or `"validation"` under one of `looks`."""
-        wanted = one_of("split", split, ("train", "validation")), one_of("look", look, self.looks)
-        return next(self[name] for name, s in self.splits.items() if (s.role, s.look) == wanted)
 
     def __getitem__(self, split: str) -> list[Task]:
         if split not in self.splits:
@@ -112,10 +199,28 @@ class Suite(Mapping[str, list[Task]]):
         return split in list(self)
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name, s in self.splits.items() if s.listed and (self.data or not s.clips))
+        return (name for name, split in self.splits.items() if self.data or not split.clips)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         return f"<Suite {self.name}: {', '.join(self)}>"
+
+
+SUITES = {Suite.name: Suite}
+"""The suites that are known by name."""
+
+
+def load_suite(name: str = "visual-v2", data: str | os.PathLike[str] | None = None) -> Suite:
+    """A standard benchmark suite, as a mapping from each split's name to its tasks.
+
+    `visual-v2` is played as the game. It has five drawn looks, `blank`, `plain`, `distractors`,
+    `shake` and `wild`, each with the splits `LOOK-train` (1,000 flights over 100 backgrounds),
+    `LOOK-validation` (50 over 10 others) and `LOOK-test` (100 over 20 others).
+
+    Args:
+        data: the folder of the real clips, which adds the splits `real-train` and `real-test`.
+            docs/datasets.md says how to get them. A missing or altered file is an `InputError`.
+    """
+    return SUITES[one_of("the suite's name", name, SUITES)](data)

@@ -130,8 +130,9 @@ def no_plots(monkeypatch):
 def tiny_suite(tmp_path, monkeypatch):
     """Puts a few tiny tasks in each split of the suite. Any folder will do as its data."""
     from dragonfly_env import Task
-    from dragonfly_env.suite import Split, Suite
+    from dragonfly_env.suite import Split
     from dragonfly_env.suite import suite as _suite
+    from examples.visual_v1 import VisualV1
 
     def task(flight, picture):
         moves = np.random.default_rng(flight).integers(-16, 17, size=(7, 2))
@@ -153,7 +154,7 @@ def tiny_suite(tmp_path, monkeypatch):
     monkeypatch.setattr(_suite, "checked_folder", Path)
     # The published episodes are of the true tasks.
     monkeypatch.setattr(reference, "reference_file", lambda title: tmp_path / f"{title}.jsonl")
-    return Suite("clips")
+    return VisualV1("clips")
 
 
 @pytest.fixture

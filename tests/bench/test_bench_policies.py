@@ -10,9 +10,9 @@ import pytest
 from agents import Greedy, evaluate
 from agents.bench import score_policy
 from dragonfly_env import InputError
-from dragonfly_env.wrappers import SceneObservation
+from examples.visual_v1 import VisualV1
 
-ON_STATE = {"splits": ["validation"], "representation": "state"}
+ON_STATE = {"suite": VisualV1(), "splits": ["validation"], "representation": "state"}
 
 
 @pytest.fixture
@@ -153,7 +153,11 @@ class TakesBatches:
         (SimpleNamespace(predict=np.ravel), {}, "not an action.*lambda observation"),
         (lambda scene: np.zeros(5), {}, "action must be"),
         (chase, {"representation": "pca"}, "must not be fitted to test"),
-        (chase, {"representation": SceneObservation, "splits": ["real"]}, "needs the real clips"),
+        (
+            chase,
+            {"splits": ["real-test"]},
+            "needs the real clips",
+        ),
         (chase, {"suite": "visual-v1"}, "load_suite"),
     ],
 )

@@ -35,7 +35,7 @@ def run(tiny_suite, write_module, monkeypatch, no_report):
     monkeypatch.setattr(type(load_suite("visual-v2")), "baselines", ("greedy", "stay"))
 
     def run(flags, *rows):
-        monkeypatch.setattr(reference, "ROWS_V2", rows)
+        monkeypatch.setitem(reference.ROWS, "visual-v2", rows)
         return reference.main(["--jobs", "1", "--seeds", "2", *flags.split("|")])
 
     return run

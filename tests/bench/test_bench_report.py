@@ -121,7 +121,7 @@ def test_the_animation_shows_the_asked_task_and_what_each_agent_saw(
     bench, tiny_suite, no_plots, write_module
 ):
     write_module("_left", LEFTWARD)
-    flags = ["--suite", "visual-v1", "--splits", "shake", "--out", "out"]
+    flags = ["--suite", "examples.visual_v1:VisualV1", "--splits", "shake", "--out", "out"]
     assert "can't animate 'shake/9'" in bench(*flags, "--animate", "shake/9").err
     mine = ["--agents", "_left:Agent", "--representations", "scene,pixels"]
     assert bench(*flags, *mine, "--animate", "shake/2").status == 0
@@ -150,7 +150,7 @@ def test_an_earlier_rows_module_is_never_imported(bench, tiny_suite, no_plots, w
         flat = Representation.on_scene(lambda scenes: scenes.mean(axis=(2, 3)))
     """
     write_module("_flat", source)
-    flags = ["--suite", "visual-v1", "--splits", "shake", "--out", "out"]
+    flags = ["--suite", "examples.visual_v1:VisualV1", "--splits", "shake", "--out", "out"]
     bench(*flags, "--agents", "_left:Agent", "--representations", "_flat:flat")
     Path("imported").unlink()
     write_module("_flat", source)

@@ -10,7 +10,7 @@ from agents.bench import Benchmark, score_policy, suite_sweep
 from dragonfly_env import InputError, load_suite
 
 MARKS = ["exact-dp", "lookahead", "greedy", "constant-velocity", "stay", "random"]
-SUITE = ["--suite", "visual-v1", "--out", "out"]
+SUITE = ["--suite", "examples.visual_v1:VisualV1", "--out", "out"]
 AGENT = """
     from dragonfly_env.envs import core_of
 
@@ -102,8 +102,9 @@ def test_a_suite_is_one_class_with_an_observation_and_a_score_of_its_own(
 
 
 def test_a_suite_that_was_changed_doesnt_keep_its_name(tiny_suite):
-    tiny_suite.observation = {**tiny_suite.observation, "size": 8}
-    assert suite_sweep(tiny_suite, splits=["shake"])[0].suite == "visual-v1 (modified)"
+    suite = load_suite()
+    suite.observation = {**suite.observation, "size": 8}
+    assert suite_sweep(suite, splits=["shake-test"])[0].suite == "visual-v2 (modified)"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_the_game_is_trained_on_for_its_looks_budget(trained, train_on, steps, t
     assert [*dict.fromkeys(named.split for named in run.test)] == [*suite.test_splits]
 
 
-def test_what_an_agent_declares_counts_and_is_shown(trained, write_module):
+def test_what_an_agent_declares_counts_and_is_shown(trained, write_module, tiny_suite):
     declared = """
     class Told(Agent):
         append = "state"
@@ -126,7 +127,7 @@ def test_what_an_agent_declares_counts_and_is_shown(trained, write_module):
     """
     write_module("_mine", AGENT + declared)
     agents = ["_mine:Told", "_mine:Choosy", "rollout"]
-    runs = suite_sweep(load_suite(), agents=agents, splits=["shake"], options={"action": 2})
+    runs = suite_sweep(tiny_suite, agents=agents, splits=["shake"], options={"action": 2})
     assert [*dict.fromkeys(run.row for run in runs)][len(MARKS) :] == [
         ("_mine:Told", "scene", "plain", "action=2, with the state"),
         ("_mine:Choosy", "noise", "plain", "action=2"),
@@ -217,7 +218,7 @@ def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
         ([*SUITE, "--agents", "random", "--agent-option", "seed=1"], "gives each agent its seed"),
         (["--suite", "visual-v2", "--steps", 100_001], "at most 100,000 env steps on blank"),
         (["--suite", "math:pi"], "must be a subclass of dragonfly_env.Suite"),
-        (["--suite", "visual-v9"], "visual-v1"),
+        (["--suite", "visual-v9"], "visual-v2"),
         (["--train-on", "shake"], "can only be given with --suite"),
     ],
 )

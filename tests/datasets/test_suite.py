@@ -12,6 +12,7 @@ from agents import Greedy, Lookahead, evaluate
 from dragonfly_env import InputError, Task, load_suite, load_task
 from dragonfly_env.suite import real
 from dragonfly_env.utils.hashing import digest
+from examples.visual_v1 import VisualV1
 
 PINNED = {
     "train": (1000, "05f2a2526f7f037bf8546911dc360320"),
@@ -36,12 +37,12 @@ PINNED_SAMPLE = "386d834cdc2557acafd05025259e8c0e"
 
 @pytest.fixture(scope="module")
 def suite():
-    return load_suite("visual-v1")
+    return VisualV1()
 
 
 @pytest.mark.slow
 def test_the_builtin_tasks_are_pinned(suite):
-    found = {name: (len(ts), digest([task.key for task in ts])) for name, ts in suite.items()}
+    found = {name: (len(suite[name]), digest([t.key for t in suite[name]])) for name in PINNED}
     assert found == PINNED
     assert suite["train"][123] == Task.builtin(123, scenery=23)
     assert suite["validation"][13] == Task.builtin(1013, scenery=103)
@@ -76,32 +77,24 @@ def test_one_scene_of_each_look_is_pinned(look):
 
 @pytest.mark.slow
 def test_paired_splits_share_their_flights_and_no_others_do(suite):
-    flights = {name: [task.targets.tobytes() for task in tasks] for name, tasks in suite.items()}
-    assert all(flights[name] == flights["flights"] for name in suite.paired_splits)
+    flights = {name: [task.targets.tobytes() for task in suite[name]] for name in PINNED}
+    assert all(flights[name] == flights["flights"] for name in suite.test_splits)
     assert len({*flights["train"], *flights["validation"], *flights["flights"]}) == 1150
-    assert suite.test_splits == suite.paired_splits
 
 
 def test_it_is_lazy_and_read_only(monkeypatch):
     suite = load_suite()
     with monkeypatch.context() as patch:
         patch.delattr(Task, "builtin")
-        assert ("train" in suite, "real" in suite, len(suite)) == (True, False, 6)
-    suite["validation"].clear()
-    assert len(pickle.loads(pickle.dumps(suite))["validation"]) == 50
+        assert ("plain-train" in suite, "real-test" in suite, len(suite)) == (True, False, 15)
+    suite["plain-validation"].clear()
+    assert len(pickle.loads(pickle.dumps(suite))["plain-validation"]) == 50
     with pytest.raises(TypeError):
         suite["train"] = []
     with pytest.raises(KeyError, match="data="):
-        suite["real"]
+        suite["real-test"]
     with pytest.raises(InputError, match="'visual-v2', not 'visual-v9'"):
         load_suite("visual-v9")
-
-
-def test_only_training_splits_take_another_look(suite):
-    expected = Task.builtin(1013, scenery=103, **suite.looks["distractors"])
-    assert suite.with_look("validation", "distractors")[13] == expected != suite["validation"][13]
-    with pytest.raises(InputError, match="split must be one of 'train', 'validation'"):
-        suite.with_look("scenery", "shake")
 
 
 def test_its_observation_makes_the_env(suite):
@@ -112,9 +105,8 @@ def test_its_observation_makes_the_env(suite):
 def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
     manifest = real._manifest()
     assert digest(json.dumps(manifest)) == PINNED_MANIFEST
-    train, test = (
-        {(name[:-3], int(name[-3:])) for name in manifest[split]} for split in real.REAL_SPLITS
-    )
+    splits = "real-train", "real"
+    train, test = ({(name[:-3], int(name[-3:])) for name in manifest[split]} for split in splits)
     assert not train & test
     # Neighbors on either side of a split were checked to show different places.
     neighbors = {(kind, n) for kind, n in test if {(kind, n - 1), (kind, n + 1)} & train}
@@ -126,7 +118,7 @@ def test_real_tasks_are_built_as_pinned(data, monkeypatch):
     pytest.importorskip("matio")
     manifest = real._manifest()
     monkeypatch.setitem(manifest, "real", {name: manifest["real"][name] for name in SAMPLE_CLIPS})
-    suite = load_suite(data=data / "flights")
+    suite = VisualV1(data / "flights")
     tasks = suite["real"]
     assert digest([task.key for task in tasks]) == PINNED_SAMPLE
     assert suite.test_splits[-1] == "real"
