@@ -16,8 +16,7 @@ from agents.policy import has_parameter
 from agents.region_codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
 from dragonfly_env import InputError, wrappers
 from dragonfly_env.envs import core_of
-from dragonfly_env.features import observer_of
-from dragonfly_env.features.regions import Encoder
+from dragonfly_env.features import Encoder, observer_of
 
 _SCENE_PREVIEW = 5
 

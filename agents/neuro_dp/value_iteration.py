@@ -12,7 +12,7 @@ from agents.neuro_dp.linear import times
 from agents.neuro_dp.regression import Regression, StageFit, check_memory
 from agents.neuro_dp.settings import Settings
 from dragonfly_env.features import FeatureSource
-from dragonfly_env.features.regions import to_unit_range
+from dragonfly_env.features.source import to_unit_range
 from dragonfly_env.scenario import Scenario
 
 MAX_ROUNDS = 100_000

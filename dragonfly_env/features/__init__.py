@@ -4,14 +4,22 @@ The observation wrappers, the vector env and the planners all get their features
 kind of observation, subclass `FeatureSource` and give it to `RegionObservation`.
 """
 
-from dragonfly_env.features.observer import Observer, observer_of
-from dragonfly_env.features.regions import EncodedSource, PixelSource, WhitenedSource
-from dragonfly_env.features.scene import EncodedSceneSource, SceneSource
-from dragonfly_env.features.source import FeatureSource, NoiseSource, Place, StateSource
+from dragonfly_env.features.regions import PixelSource, WhitenedSource
+from dragonfly_env.features.scene import SceneSource
+from dragonfly_env.features.source import (
+    EncodedSource,
+    Encoder,
+    FeatureSource,
+    NoiseSource,
+    Observer,
+    Place,
+    StateSource,
+    observer_of,
+)
 
 __all__ = [
-    "EncodedSceneSource",
     "EncodedSource",
+    "Encoder",
     "FeatureSource",
     "NoiseSource",
     "Observer",

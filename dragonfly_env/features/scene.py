@@ -1,26 +1,18 @@
-"""Feature sources that show the tracker's surroundings, in this frame and the frames to come."""
+"""The feature source that shows the tracker's surroundings, in this frame and those to come."""
 
 import math
 import struct
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, final
 
 import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.codes.threads import default_threads
-from dragonfly_env.features.encoding import CachedEncoding, Encoder
 from dragonfly_env.features.source import FeatureSource, Place
-from dragonfly_env.features.thumbnails import (
-    Thumbnails,
-    _kernels,
-    batch_key,
-    group,
-    scene_cache,
-    store,
-)
+from dragonfly_env.features.thumbnails import Thumbnails, group, kernels, scene_cache, store
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
 from dragonfly_env.utils.errors import InputError, flag, real_number, whole_number
@@ -36,12 +28,11 @@ _LAYOUT = struct.Struct("10d")
 _NOT_WHOLE = (lambda: None, bytes(_LAYOUT.size))
 
 
+@final
 class SceneSource(FeatureSource):
-    """Gives the scene's pixels. `SceneObservation` explains the options.
+    """Gives the scene's pixels for a `DragonflyTrack` env's `scenarios`, which set the `preview`.
 
-    Args:
-        scenarios: the scenarios of a `DragonflyTrack` env. Their `preview` is the number of future
-            frames.
+    `SceneObservation` explains the options. To change the pixels, wrap this in another source.
     """
 
     shows_future = True
@@ -79,26 +70,17 @@ class SceneSource(FeatureSource):
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
         reference, layout = self._whole.get(scenario.regions_key, _NOT_WHOLE)
-        if (_chunk := reference()) is None or type(self).gather is not SceneSource.gather:
+        if (_chunk := reference()) is None:
             return self.gather([(scenario, stage, state)])[0]
         scene = np.empty(self.space.shape, np.uint8)
-        _kernels().cut_one(scene, layout, stage, state, self._channels, self.past, self._tick)
+        kernels().cut_one(scene, layout, stage, state, self._channels, self.past, self._tick)
         return scene
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
         stages, states = (np.array([place[i] for place in places], np.int64) for i in (1, 2))
-        return self._scenes([place[0] for place in places], stages, states)
+        return self.gather_columns([place[0] for place in places], stages, states)
 
-    def _gather_columns(
-        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
-    ) -> np.ndarray:
-        if type(self).gather is not SceneSource.gather:  # A subclass may change the scenes there.
-            return super()._gather_columns(scenarios, stages, states)
-        return self._scenes(scenarios, stages, states)
-
-    def _scenes(
-        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
-    ) -> np.ndarray:
+    def gather_columns(self, scenarios: Sequence[Scenario], stages: Any, states: Any) -> np.ndarray:
         shape = (len(scenarios), self.frames, self._channels, self.size, self.size)
         scenes, whole, chunks = np.empty(shape, np.uint8), self._whole, []
         layouts: list[bytes] = []
@@ -112,25 +94,23 @@ class SceneSource(FeatureSource):
         self._cut(scenes, b"".join(layouts), stages, states)
         return scenes.reshape(len(scenarios), *self.space.shape)
 
-    def _load_and_cut(
-        self, scene: np.ndarray, scenario: Scenario, stage: np.ndarray, state: np.ndarray
-    ) -> None:
+    def _load_and_cut(self, scene: np.ndarray, scenario: Scenario, stage: Any, state: Any) -> None:
         """Cut one scene from each chunk that it spans."""
-        thumbnails, lattice = self._known.get(scenario.regions_key) or self._meet(scenario)
+        thumbnails, lattice = self._known.get(scenario.regions_key) or self._add_task(scenario)
         ends = stage.item() - self.past, stage.item() - self.past + self.frames - 1
         length = thumbnails.chunk_length
         first, last = (min(max(end, 0), thumbnails.count - 1) // length for end in ends)
         for number in range(first, last + 1):
             chunk: Any = scene_cache.get((thumbnails.name, number))
             if chunk is None:
-                chunk = thumbnails.load(number, self._groups.get(batch_key(thumbnails.footage), []))
+                chunk = thumbnails.load(number, self._groups.get(thumbnails.batch_key, []))
             layout = _LAYOUT.pack(*chunk.layout, *lattice)
             self._cut(scene, layout, stage, state)
         if length == thumbnails.count:
             self._whole[scenario.regions_key] = weakref.ref(chunk), layout
 
     def _cut(self, scenes: np.ndarray, layouts: bytes, stages: Any, states: Any) -> None:
-        _kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self._tick)
+        kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self._tick)
 
     def prepare(self, workers: int | None = None) -> None:
         """Fill the disk cache for all of the env's tasks."""
@@ -150,8 +130,8 @@ class SceneSource(FeatureSource):
         anchor = x - side / 2, y - side / 2
         return Thumbnails(task.footage, side / self.size, anchor, self.color)
 
-    def _meet(self, scenario: Any) -> tuple[Thumbnails, tuple[float, ...]]:
-        """A task's thumbnails, and its lattice in their pixels."""
+    def _add_task(self, scenario: Any) -> tuple[Thumbnails, tuple[float, ...]]:
+        """Store and return a task's thumbnails, and its lattice in their pixels."""
         thumbnails, lattice = self._thumbnails(scenario.task), scenario.task.lattice
         (x, y), (left, top) = _first_middle(scenario.task), thumbnails.margins
         scaled = [length / thumbnails.factor for length in (left + x, top + y, lattice.spacing)]
@@ -160,23 +140,6 @@ class SceneSource(FeatureSource):
             self._whole.clear()
         self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
         return known
-
-
-class EncodedSceneSource(CachedEncoding):
-    """Gives an encoder's features of the scene. They are computed in batches, and cached."""
-
-    shows_future = True
-    _input_name = "scene"
-
-    def __init__(self, scene: SceneSource, encoder: Encoder, **options: Any) -> None:
-        self.scene, self.span = scene, scene.span
-        # An encoder that works frame by frame must know how many channels a frame has.
-        if hasattr(encoder, "for_scene"):
-            encoder = encoder.for_scene(color=scene.color)
-        super().__init__(encoder, scene.space.shape, scene.fingerprint, **options)
-
-    def _inputs(self, places: Sequence[Place]) -> np.ndarray:
-        return self.scene.gather(places)
 
 
 def _first_middle(task: Task) -> tuple[float, float]:

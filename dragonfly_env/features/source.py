@@ -1,18 +1,27 @@
-"""The interface of a feature source, and the two sources that need no frame."""
+"""The interface of a feature source, the sources that need no frame, and an encoder's source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.errors import whole_number
-from dragonfly_env.utils.hashing import integer_key
+from dragonfly_env.utils.cache import GIB, ArrayCache
+from dragonfly_env.utils.errors import InputError, one_of, whole_number
+from dragonfly_env.utils.hashing import digest, integer_key
 
 Place = tuple[Scenario, int, int]
 """A scenario, a stage and a state."""
+
+Encoder = Callable[[np.ndarray], Any]
+"""Maps a float32 batch of pictures in [0, 1] to features `(n, p)`."""
+
+BATCH_SIZE = 256
+_LARGEST = float(np.finfo(np.float32).max)
+_GRAY_LEVELS = 32
 
 
 class FeatureSource(ABC):
@@ -50,10 +59,8 @@ class FeatureSource(ABC):
             features[row] = self.one(*place)
         return features
 
-    def _gather_columns(
-        self, scenarios: Sequence[Scenario], stages: np.ndarray, states: np.ndarray
-    ) -> np.ndarray:
-        """`gather` for the vector env, which holds its places as columns."""
+    def gather_columns(self, scenarios: Sequence[Scenario], stages: Any, states: Any) -> np.ndarray:
+        """`gather` for the vector env, which holds its stages and its states in arrays."""
         return self.gather(list(zip(scenarios, stages.tolist(), states.tolist(), strict=True)))
 
     def batch(self, scenario: Scenario, stage: int, states: Any) -> np.ndarray:
@@ -96,8 +103,192 @@ class NoiseSource(FeatureSource):
         self.fingerprint = f"noise size={size} seed={seed}"
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        stage = 0 if scenario.is_still else int(stage)
-        rng = np.random.default_rng(
-            integer_key(self._seed, scenario.regions_key, stage, int(state))
-        )
+        key = *frame_key(scenario, int(stage)), int(state)
+        rng = np.random.default_rng(integer_key(self._seed, *key))
         return 2 * rng.random(self.space.shape, np.float32) - 1
+
+
+class EncodedSource(FeatureSource):
+    """Gives an encoder's features of the uint8 pictures of another source, a region's or the scene.
+
+    They are computed in batches, and cached. `FeatureObservation` explains the options.
+    """
+
+    def __init__(
+        self,
+        pictures: FeatureSource,
+        encoder: Encoder,
+        *,
+        bounds: tuple[float, float] | None = None,
+        batch_size: int = BATCH_SIZE,
+        cache_bytes: int = GIB,
+    ) -> None:
+        self.pictures, self.span, self.shows_future = pictures, pictures.span, pictures.shows_future
+        self._noun = "scene" if self.shows_future else "region"
+        if not callable(encoder) or isinstance(encoder, type):
+            raise InputError(
+                f"encoder must be a function of {self._noun}s, or an instance to call, "
+                f"not {encoder!r}"
+            )
+        self.encoder = encoder
+        self.cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
+        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._bounds = _check_bounds(bounds)
+        shape = pictures.space.shape
+        self._shape = shape[:2] if self._noun == "region" and shape[2] == 1 else shape
+        noise = np.random.default_rng(0).random((min(2, batch_size), *self._shape), np.float32)
+        self._response = self._encode(noise)[0].copy()
+        self.space = gym.spaces.Box(*self._bounds, self._response.shape, np.float32)
+        self._stated = getattr(encoder, "fingerprint", None)
+        self._framing = f"size={len(self._response)} {pictures.fingerprint.removeprefix('pixels ')}"
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return f"encoder={self._stated or self._behavior()} {self._framing}"
+
+    @property
+    def legacy_fingerprint(self) -> str:
+        return f"encoder={self._stated or _sketch(self._response)} {self._framing}"
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        features = self.cache.get((frame_key(scenario, stage), state))
+        return self.gather([(scenario, stage, state)])[0] if features is None else features.copy()
+
+    def gather(self, places: Sequence[Place]) -> np.ndarray:
+        features = np.empty((len(places), *self.space.shape), np.float32)
+        missing: dict[Hashable, list[int]] = {}
+        for row, (scenario, stage, state) in enumerate(places):
+            key = (frame_key(scenario, stage), state)
+            if (cached := self.cache.get(key)) is None:
+                missing.setdefault(key, []).append(row)
+            else:
+                features[row] = cached
+
+        keys = list(missing)
+        for first in range(0, len(keys), self._batch_size):
+            batch = keys[first : first + self._batch_size]
+            pictures = self.pictures.gather([places[missing[key][0]] for key in batch])
+            pictures = to_unit_range(pictures).reshape(-1, *self._shape)
+            for key, code in zip(batch, self._encode(pictures, len(self._response)), strict=True):
+                features[missing[key]] = self.cache.put(key, code.copy())
+        return features
+
+    def _encode(self, pictures: np.ndarray, size: int | None = None) -> np.ndarray:
+        features, name = np.asarray(self.encoder(pictures), np.float32), self._noun
+        if features.ndim != 2 or len(features) != len(pictures) or not features.size:
+            raise InputError(
+                f"encoder must map {name}s of shape {pictures.shape} to features of shape "
+                f"({len(pictures)}, p), not {features.shape}"
+            )
+        if size is not None and features.shape[1] != size:
+            raise InputError(
+                f"encoder gave {size} features for each {name}, and later {features.shape[1]}. "
+                "The number must not change."
+            )
+        least, most = features.min(), features.max()
+        if not self._bounds[0] <= least <= most <= self._bounds[1]:
+            fault = f"outside bounds={self._bounds}" if np.isfinite(least + most) else "not finite"
+            raise InputError(f"encoder gave features from {least:g} to {most:g}: {fault}")
+        return features
+
+    def _behavior(self) -> str:
+        """A digest of the encoder's features for test pictures.
+
+        Noise alone won't do: its local means are all near a half, so encoders that differ only on
+        dark, bright or smooth pictures would answer it alike.
+        """
+        rng, sketches = np.random.default_rng(0), []
+        for contrast in (0.01, 0.1, 0.4, 1.0):
+            levels = (np.arange(_GRAY_LEVELS) + rng.random(_GRAY_LEVELS)) / _GRAY_LEVELS
+            pictures = np.array([level + contrast * _texture(rng, self._shape) for level in levels])
+            pictures = pictures.clip(0, 1).astype(np.float32)
+            batches = np.split(pictures, range(self._batch_size, _GRAY_LEVELS, self._batch_size))
+            features = np.concatenate([np.asarray(self.encoder(each)).ravel() for each in batches])
+            sketches.append(_sketch(np.nan_to_num(features.astype(np.float32))))
+        return digest(*sketches)[:12]
+
+
+class Observer:
+    """Computes the observation that an env would give in any state, whether visited or not.
+
+    It takes a source's features, and adds the stage or the state observation if `append` asks.
+    """
+
+    def __init__(
+        self, source: FeatureSource, state_space: gym.spaces.Box, append: str | None = None
+    ) -> None:
+        self.source = source
+        self._states = StateSource(state_space)
+        self._append = one_of("append", append, [None, "stage", "state"])
+        self.space: gym.Space[Any] = source.space
+        if append is not None:
+            appended = state_space if append == "state" else gym.spaces.Box(0, 1, (1,), np.float32)
+            self.space = gym.spaces.Dict({"region": source.space, append: appended})
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> Any:
+        """Return the observation of one state."""
+        features = self.source.one(scenario, stage, state)
+        return self._join(features, scenario.observe(stage, state)) if self._append else features
+
+    def batch(self, scenario: Scenario, stage: int, states: np.ndarray) -> Any:
+        """Return the stacked observations of `states` at one stage."""
+        features = self.source.batch(scenario, stage, states)
+        return self._join(features, scenario.observe(stage, states)) if self._append else features
+
+    def gather(self, places: Sequence[Place]) -> Any:
+        """Return the stacked observations of any number of `(scenario, stage, state)` triples."""
+        features = self.source.gather(places)
+        return self._join(features, self._states.gather(places)) if self._append else features
+
+    def gather_columns(self, *places: Any) -> Any:
+        """`gather` for the vector env, as in `FeatureSource.gather_columns`."""
+        seen = self.source.gather_columns(*places)
+        return self._join(seen, self._states.gather_columns(*places)) if self._append else seen
+
+    def _join(self, features: np.ndarray, state_observation: np.ndarray) -> dict[str, np.ndarray]:
+        if self._append == "stage":
+            return {"region": features, "stage": state_observation[..., :1].copy()}
+        return {"region": features, "state": state_observation}
+
+
+def observer_of(env: gym.Env) -> Observer:
+    """Return the observer of the outermost Dragonfly wrapper, or of the env if it has none."""
+    observer: Observer = env.get_wrapper_attr("observer")
+    return observer
+
+
+def to_unit_range(pixels: np.ndarray) -> np.ndarray:
+    """uint8 pixels as float32 in [0, 1]."""
+    return np.divide(pixels, 255, dtype=np.float32)
+
+
+def frame_key(scenario: Scenario, stage: int) -> tuple[Hashable, int]:
+    """Equal for two stages whose states look the same."""
+    return scenario.regions_key, 0 if scenario.is_still else stage
+
+
+def _check_bounds(bounds: Any) -> tuple[float, float]:
+    # Gymnasium's checker warns of infinite bounds, so "none" is float32's whole range.
+    if bounds is None:
+        return -_LARGEST, _LARGEST
+    pair = np.asarray(bounds)
+    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
+        raise InputError(f"bounds must be two numbers (low, high) with low < high, not {bounds!r}")
+    return max(float(bounds[0]), -_LARGEST), min(float(bounds[1]), _LARGEST)
+
+
+def _sketch(response: np.ndarray) -> str:
+    """A digest of a vector's length and direction, coarse enough for any CPU's rounding."""
+    norm = np.linalg.norm(response.astype(float))
+    rng = np.random.default_rng(0)
+    products = np.array([(rng.random(len(response)) - 0.5) @ response for _ in range(6)])
+    return digest(f"{norm:.3g}", np.round(products / (norm or 1), 3) + 0.0)[:12]
+
+
+def _texture(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Blocks of every size, with edges between them, mostly within ±1."""
+    total = np.zeros(shape)
+    for block in (1, 2, 4, 8, 16, 32):
+        coarse = rng.random([-(-length // block) for length in shape]) - 0.5
+        total += coarse[np.ix_(*(np.arange(length) // block for length in shape))]
+    return 0.7 * total

@@ -77,6 +77,15 @@ class Thumbnails:
         self.chunk_length = min(self.count, max(1, _CHUNK_BYTES // frame_bytes))
         self.name = f"{footage.key} {factor!r} {left!r} {top!r} {color}"
 
+    @property
+    def batch_key(self) -> Hashable:
+        """Equal for tasks over one scenery, and for tasks from one video."""
+        from dragonfly_env.video import Clip
+
+        if isinstance(self.footage, Clip):
+            return self.footage.source.digest, self.footage.shape[1:]
+        return type(self.footage), self.footage.batch_key
+
     def key(self, chunk: int) -> str:
         """A chunk's key in the disk cache, which covers all that its pixels depend on."""
         return digest("thumbnails", _VERSION, self.name, self.chunk_length, chunk, _versions())
@@ -123,7 +132,7 @@ class Thumbnails:
         return frames
 
     def _keep(self, number: int, frames: np.ndarray) -> Chunk:
-        block = _kernels().BLOCK
+        block = kernels().BLOCK
         padded = np.zeros(frames.size + 2 * block, np.uint8)
         chunk: Chunk = padded[block:-block].reshape(frames.shape).view(Chunk)
         chunk[:] = frames
@@ -142,17 +151,8 @@ def group(thumbnails: Iterable[Thumbnails]) -> dict[Hashable, list[Thumbnails]]:
     """The distinct thumbnails, by `batch_key`."""
     groups = defaultdict(list)
     for each in {each.name: each for each in thumbnails}.values():
-        groups[batch_key(each.footage)].append(each)
+        groups[each.batch_key].append(each)
     return groups
-
-
-def batch_key(footage: Footage) -> Hashable:
-    """Equal for tasks over one scenery, and for tasks from one video."""
-    from dragonfly_env.video import Clip
-
-    if isinstance(footage, Clip):
-        return footage.source.digest, footage.shape[1:]
-    return type(footage), footage.batch_key
 
 
 def store(thumbnails: Iterable[Thumbnails], workers: int) -> None:
@@ -189,7 +189,7 @@ def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.nda
         if row == 0:
             length = min(owner.chunk_length, owner.count - stages[place])
             chunks[place] = np.empty((length, *owner.frame_shape), np.uint8)
-        _kernels().shrink(frame, owner.factor, owner.margins, chunks[place][row])
+        kernels().shrink(frame, owner.factor, owner.margins, chunks[place][row])
         stages[place] += 1
         whole = chunks.pop(place) if row + 1 == len(chunks[place]) else None
         if whole is not None:
@@ -217,8 +217,8 @@ def _stream(batch: Sequence[Thumbnails]) -> Iterator[tuple[int, np.ndarray]]:
 
 
 @cache
-def _kernels() -> Any:
-    """Imported at first use, since Numba is slow to load."""
+def kernels() -> Any:
+    """Return the module of kernels, which is imported at first use since Numba is slow to load."""
     return importlib.import_module("dragonfly_env.features.kernels")
 
 

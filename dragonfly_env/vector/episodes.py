@@ -116,7 +116,7 @@ class Episodes:
         playing, (stage, state) = self._playing, self._stages_and_states()
         if envs is not None:
             playing, stage, state = [playing[env] for env in envs], stage[envs], state[envs]
-        return self._observer._gather_columns(playing, stage, state)
+        return self._observer.gather_columns(playing, stage, state)
 
     def _stages_and_states(self) -> tuple[np.ndarray, np.ndarray]:
         tasks = self._tables.tasks.columns

@@ -1,12 +1,11 @@
-"""The wrapper that shows the scene."""
+"""The wrapper that shows the scene. Minari data sets store this module's name and its keywords."""
 
 from typing import Any
 
 import gymnasium as gym
 
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.features import EncodedSceneSource, FeatureSource, SceneSource
-from dragonfly_env.features.regions import Encoder
+from dragonfly_env.features import EncodedSource, Encoder, FeatureSource, SceneSource
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.wrappers.observations import RegionObservation
@@ -56,14 +55,15 @@ class SceneObservation(RegionObservation):
         core = core_of(env)
         if not isinstance(core, TrackEnv):
             raise InputError(f"the scene shows a DragonflyTrack env's footage, and {core} has none")
-        framing: dict[str, Any] = {"size": size, "span": span, "past": past}
-        framing |= {"color": color, "clock": clock}
-        encoding = {"batch_size": batch_size, "bounds": bounds, "cache_bytes": cache_bytes}
+        framing: Any = {"size": size, "span": span, "past": past, "color": color, "clock": clock}
+        caching: Any = {"batch_size": batch_size, "bounds": bounds, "cache_bytes": cache_bytes}
         self._scene = SceneSource(core.scenarios, **framing)
         source: FeatureSource = self._scene
         if encoder is not None:
-            source = EncodedSceneSource(self._scene, encoder, **encoding)
-        super().__init__(env, source, encoder=encoder, append=append, **framing, **encoding)
+            # An encoder that works frame by frame must know how many channels a frame has.
+            bound = encoder.for_scene(color=color) if hasattr(encoder, "for_scene") else encoder
+            source = EncodedSource(source, bound, **caching)
+        super().__init__(env, source, encoder=encoder, append=append, **framing, **caching)
 
     def prepare(self, workers: int | None = None) -> "SceneObservation":
         """Put all tasks' scenes in the disk cache now, and return this env.

@@ -9,21 +9,13 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles
-from dragonfly_env.envs import ModelEnv, TrackEnv, core_of
-from dragonfly_env.features import (
-    EncodedSource,
-    FeatureSource,
-    NoiseSource,
-    Observer,
-    PixelSource,
-    WhitenedSource,
-)
-from dragonfly_env.features.regions import Encoder, check_view
+from dragonfly_env.envs import TrackEnv, core_of
+from dragonfly_env.features import Encoder, FeatureSource, NoiseSource, Observer
+from dragonfly_env.features.regions import PixelSource, WhitenedSource, check_view
+from dragonfly_env.features.source import BATCH_SIZE, EncodedSource
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import InputError
-
-_BATCH_SIZE = 256
 
 
 class RegionObservation(gym.ObservationWrapper, RecordConstructorArgs):
@@ -46,8 +38,6 @@ class RegionObservation(gym.ObservationWrapper, RecordConstructorArgs):
         self.source = source
         self.observer = Observer(source, self._core.observation_space, options.get("append"))
         self.observation_space = self.observer.space
-        if isinstance(source, PixelSource | WhitenedSource | EncodedSource):
-            _check_frames_fit(self._core, source._color)
 
     def observation(self, observation: Any) -> Any:
         core = self._core
@@ -75,7 +65,7 @@ class PixelObservation(RegionObservation):
         view: int = 1,
         append: str | None = None,
     ) -> None:
-        source = PixelSource(_region_size(env), view=view, color=color, flatten=flatten)
+        source = _pixels(env, view, color, flatten)
         super().__init__(env, source, flatten=flatten, color=color, view=view, append=append)
 
 
@@ -89,14 +79,8 @@ class CenteredObservation(RegionObservation):
     def __init__(
         self, env: gym.Env, *, view: int = 1, append: str | None = None, cache_bytes: int = GIB
     ) -> None:
-        source = EncodedSource(
-            _region_size(env),
-            _Centered(),
-            view=view,
-            bounds=(-1, 1),
-            batch_size=_BATCH_SIZE,
-            cache_bytes=cache_bytes,
-        )
+        pixels = _pixels(env, view)
+        source = EncodedSource(pixels, _Centered(), bounds=(-1, 1), cache_bytes=cache_bytes)
         super().__init__(env, source, view=view, append=append, cache_bytes=cache_bytes)
 
 
@@ -109,7 +93,7 @@ class WhitenedObservation(RegionObservation):
     def __init__(
         self, env: gym.Env, *, view: int = 1, append: str | None = None, cache_bytes: int = GIB
     ) -> None:
-        source = WhitenedSource(_region_size(env), view=view, cache_bytes=cache_bytes)
+        source = WhitenedSource(_pixels(env, view), cache_bytes=cache_bytes)
         super().__init__(env, source, view=view, append=append, cache_bytes=cache_bytes)
 
 
@@ -147,14 +131,8 @@ class SparseCodeObservation(RegionObservation):
                 f"code must be a SparseCode or a saved one's path, not {code!r}. "
                 "FeatureObservation takes any other encoder."
             )
-        source = EncodedSource(
-            _region_size(env),
-            self.code,
-            view=view,
-            bounds=(-self.code.bound, self.code.bound),
-            batch_size=_BATCH_SIZE,
-            cache_bytes=cache_bytes,
-        )
+        pixels, bounds = _pixels(env, view), (-self.code.bound, self.code.bound)
+        source = EncodedSource(pixels, self.code, bounds=bounds, cache_bytes=cache_bytes)
         shared = {"view": view, "append": append, "cache_bytes": cache_bytes}
         super().__init__(env, source, overcompleteness=overcompleteness, code=code, **shared)
 
@@ -177,22 +155,17 @@ class FeatureObservation(RegionObservation):
         env: gym.Env,
         encoder: Encoder,
         *,
-        batch_size: int = _BATCH_SIZE,
+        batch_size: int = BATCH_SIZE,
         bounds: tuple[float, float] | None = None,
         color: bool = False,
         view: int = 1,
         append: str | None = None,
         cache_bytes: int = GIB,
     ) -> None:
-        options: dict[str, Any] = {
-            "encoder": encoder,
-            "batch_size": batch_size,
-            "bounds": bounds,
-            "color": color,
-            "view": view,
-            "cache_bytes": cache_bytes,
-        }
-        super().__init__(env, EncodedSource(_region_size(env), **options), append=append, **options)
+        caching: Any = {"batch_size": batch_size, "bounds": bounds, "cache_bytes": cache_bytes}
+        source = EncodedSource(_pixels(env, view, color), encoder, **caching)
+        shown = {"color": color, "view": view, "append": append}
+        super().__init__(env, source, encoder=encoder, **shown, **caching)
 
 
 class NoiseObservation(RegionObservation):
@@ -237,10 +210,12 @@ def _region_size(env: gym.Env) -> int:
     return core.scenario.region_size
 
 
-def _check_frames_fit(core: ModelEnv, color: bool) -> None:
-    """Regions are cut from whole frames, which are slow to make again."""
-    if not isinstance(core, TrackEnv) or len(core.scenarios) == 1:
-        return
+def _pixels(env: gym.Env, view: int, color: bool = False, flatten: bool = False) -> PixelSource:
+    """The region's source. It cuts from whole frames, so this warns if their cache is too small."""
+    source = PixelSource(_region_size(env), view=view, color=color, flatten=flatten)
+    core = core_of(env)
+    if not isinstance(core, TrackEnv):
+        return source
     samples = core.scenarios.sample_tasks
     sizes = {task.footage.key: task.footage.cached_bytes(color) for task in samples}
     # The last sample stands for all the tasks that were given by their index.
@@ -253,5 +228,6 @@ def _check_frames_fit(core: ModelEnv, color: bool) -> None:
             "again and again, which is very slow. Use SceneObservation, which keeps no whole "
             "frames, or use fewer tasks, or raise dragonfly_env.frame_cache.max_bytes.",
             FrameCacheWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
+    return source

@@ -17,7 +17,7 @@ from dragonfly_env import (
     load_task,
     scene_cache,
 )
-from dragonfly_env.features import SceneSource, thumbnails
+from dragonfly_env.features import FeatureSource, thumbnails
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import (
     FeatureObservation,
@@ -202,14 +202,16 @@ def test_with_no_room_in_either_cache_an_episode_costs_one_pass(
     assert caplog.text.count("DRAGONFLY_CACHE_GIB") == 1
 
 
-def test_a_subclass_that_changes_the_scenes_is_followed(make_task):
-    class Inverted(SceneSource):
-        def gather(self, places):
-            return 255 - super().gather(places)
-
+def test_a_source_that_wraps_the_scene_is_followed(make_task):
     plain = gym.make(SCENE, task=make_task(), size=16)
-    source = Inverted(plain.unwrapped.scenarios, size=16, span=8, past=0, color=False)
-    env = RegionObservation(plain.unwrapped, source)
+
+    class Inverted(FeatureSource):
+        space = plain.observation_space
+
+        def one(self, scenario, stage, state):
+            return 255 - plain.source.one(scenario, stage, state)
+
+    env = RegionObservation(plain.unwrapped, Inverted())
     for seen in env.reset()[0], VectorTrackEnv(env, num_envs=2).reset()[0][1]:
         assert np.array_equal(seen, 255 - plain.reset()[0])
 
