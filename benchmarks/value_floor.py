@@ -19,7 +19,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from agents import Lookahead, policy_values
 from dragonfly_env.builtin import flights
-from dragonfly_env.models import TrackingModel, losing
+from dragonfly_env.models import TrackingModel
+from dragonfly_env.models.model import game_rewards
 
 DISCOUNTS = np.array([0.7, 0.9, 0.99])
 PREVIEW, LOSE_AT, DIFFICULTY = 5, 3, "medium"
@@ -30,7 +31,7 @@ BRANCHES = 3  # The stages of each flight at which another future is drawn.
 def best_returns(model: Any, steps: int) -> np.ndarray:
     """The most that the next `steps` steps can earn, `(discounts, stages, states)`."""
     costs = np.array([model.cost(stage, np.arange(model.n_states)) for stage in range(STAGES)])
-    rewards, goes_on = losing.rewards(costs, model.cost_limit), costs <= model.cost_limit
+    rewards, goes_on = game_rewards(costs, model.cost_limit), costs <= model.cost_limit
     values = np.zeros((len(DISCOUNTS), *costs.shape))
     for _ in range(steps):
         entering = rewards + DISCOUNTS[:, np.newaxis, np.newaxis] * goes_on * values

@@ -3,13 +3,12 @@
 Importing this package registers its envs with Gymnasium.
 """
 
-import dragonfly_env.builtin  # noqa: F401 (it supplies Task.builtin)
 from dragonfly_env.answer_key import LabeledStates, export_mdp, labeled_states, q_values
 from dragonfly_env.features.thumbnails import scene_cache
 from dragonfly_env.footage import FootageWarning, load_task, load_tasks
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.models import Action, value_cache
-from dragonfly_env.registration import register_envs
+from dragonfly_env.presets import register_envs
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.suite import Suite, load_suite
 from dragonfly_env.task import Task

@@ -1,7 +1,6 @@
-"""A task's true values in bulk: as labeled observations, and as a tabular MDP."""
+"""The true values of any states: for an `info`, as labeled observations, and as a tabular MDP."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +9,18 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs.stack import names_of, stack_of, warn_of_other_values
+from dragonfly_env.envs.stack import check_values, names_of, stack_of
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.archive import save_archive
 from dragonfly_env.utils.errors import InputError, whole_number
 from dragonfly_env.vector import VectorTrackEnv
 
 _NEEDED = ("task_index", "stage", "state")
+_OPTIONAL = {"task_key", "rules_key", "_stage"}
+
+MDP_FORMAT_VERSION = 1
+# A solver of version 1 would play on past a lost state, so those tasks are marked.
+_VERSION_WITH_LOSSES = 2
 
 
 def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
@@ -28,10 +32,10 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
     Args:
         env: the env that `info` came from, or one with the same tasks and options. It may be a
             single env, the native vector env or a `SyncVectorEnv`. Wrappers that may change
-            its rewards or actions, such as `ClipReward`, aren't followed, and bring a warning.
+            its rewards or actions, such as `ClipReward`, are refused.
         info: an env's or a vector env's `info`, a list of `info`s as Stable-Baselines3 gives
             them, or a replay batch: any mapping with `task_index`, `stage` and `state` as arrays
-            of one shape. If it has `task_key`, that is checked against the env's tasks.
+            of one shape. Any `task_key` and `rules_key` in it are checked against the env.
         discount: the discount factor of the returns.
 
     Returns:
@@ -39,7 +43,7 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
         env's `info` marks as absent (in `info["_stage"]`) are NaN.
     """
     scenarios = _scenarios_of(env)
-    warn_of_other_values(env)
+    check_values(env)
     model = scenarios[0].model
     discount = model.check_discount(discount)
     columns = _columns(info)
@@ -52,10 +56,15 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
     value_rows = values.reshape(-1, model.n_actions)
     for index, stage, rows in group_rows(chosen["task_index"], chosen["stage"]):
         scenario, states = scenarios[index], chosen["state"][rows]
-        if "task_key" in chosen and (chosen["task_key"][rows] != scenario.key).any():
+        if "task_key" in chosen and not scenario.has_key(chosen["task_key"][rows]).all():
             raise InputError(
                 f"info's task_key is not that of the env's task {index}. Give the env that info "
                 "came from, and store the keys as int64."
+            )
+        if "rules_key" in chosen and (chosen["rules_key"][rows] != scenario.rules_key).any():
+            raise InputError(
+                f"info came from an env with other rules than this one's ({scenario.rules}). Give "
+                "the env that it came from."
             )
         model = scenario.model
         _check_range("stage", np.array(stage), model.horizon or np.inf)
@@ -86,7 +95,7 @@ def _scenarios_of(env: Any) -> Sequence[Scenario]:
 def _columns(info: Any) -> dict[str, np.ndarray]:
     is_list = isinstance(info, list | tuple)
     try:
-        names = [*_NEEDED, *({"task_key", "_stage"} & set((info[0] if is_list else info).keys()))]
+        names = [*_NEEDED, *(_OPTIONAL & set((info[0] if is_list else info).keys()))]
         if is_list:
             info = {name: [each[name] for each in info] for name in names}
         given: Mapping[str, np.ndarray] = {name: np.asarray(info[name]) for name in names}
@@ -113,11 +122,6 @@ def _check_range(name: str, numbers: np.ndarray, stop: float) -> None:
         raise InputError(
             f"info's {name} must be from 0 to {stop - 1} in this env, not {numbers[is_outside][0]}"
         )
-
-
-MDP_FORMAT_VERSION = 1
-# A solver of version 1 would play on past a lost state, so those tasks are marked.
-_VERSION_WITH_LOSSES = 2
 
 
 @dataclass(frozen=True)
@@ -151,17 +155,15 @@ def labeled_states(
 
     Most of these states are ones that a good policy never visits. To measure a learner's errors
     where it goes, use `agents.diagnose`. A wrapper from another library that may change rewards,
-    actions or observations isn't followed, and brings a warning.
+    actions or observations is refused.
     """
     stack = stack_of(env)
     core, observer = stack.core, stack.observer
-    warn_of_other_values(env)
+    check_values(env)
     if stack.observation_changers:
-        warnings.warn(
-            f"labeled_states doesn't apply {names_of(stack.observation_changers)}: its "
-            "observations are those of the env beneath it. If you want those, give that env. For "
-            "earlier frames, the scene has the option past=.",
-            stacklevel=2,
+        raise InputError(
+            f"labeled_states can't apply {names_of(stack.observation_changers)}: give the env "
+            "beneath it. For earlier frames, the scene has the option past=."
         )
     batch_size = whole_number("batch_size", batch_size, 1)
     core.model.check_discount(discount)
@@ -211,7 +213,7 @@ def export_mdp(
     is then `max(0, 1 − cost / cost_limit)`.
     """
     scenario = core_of(env).scenario_at(task_index)
-    warn_of_other_values(env)
+    check_values(env)
     model = scenario.model
     cost_to_go = model.solve(discount)
     costs, reachable = np.empty_like(cost_to_go), np.zeros(cost_to_go.shape, bool)

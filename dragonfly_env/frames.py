@@ -1,11 +1,9 @@
 """Where a task's frames come from, and the cache that holds them once they are needed."""
 
-import logging
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Generator, Hashable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,20 +18,6 @@ frame_cache = ArrayCache(2 * GIB, keep_newest=True)
 
 class FrameCacheWarning(UserWarning):
     """An env's tasks have more frames than `frame_cache` can hold. The message names the fixes."""
-
-
-_COUNTS_KEPT = 10_000
-_times_made: Counter[tuple[str, bool]] = Counter()
-
-
-@cache
-def _advise_a_larger_cache(max_bytes: int) -> None:
-    logging.getLogger(__name__).warning(
-        "The tasks in use have more frames than the cache's %.3g GiB, so frames are being made "
-        "again and again, which is slow. Raise dragonfly_env.frame_cache.max_bytes (a built-in "
-        "task takes 28 MB, or 83 MB in color), or use fewer tasks or envs at once.",
-        max_bytes / GIB,
-    )
 
 
 class Footage(ABC):
@@ -80,11 +64,6 @@ class Footage(ABC):
         frames = frame_cache.get((self.key, color))
         if frames is None:
             self.check_size(color=color)
-            if len(_times_made) > _COUNTS_KEPT:
-                _times_made.clear()
-            _times_made[self.key, color] += 1
-            if _times_made[self.key, color] > 3:
-                _advise_a_larger_cache(frame_cache.max_bytes)
             frames = np.empty((*self.shape, 3) if color else self.shape, np.uint8)
             for index, frame in enumerate(self.stream(color=color)):
                 frames[index] = frame

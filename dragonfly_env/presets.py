@@ -1,4 +1,4 @@
-"""Entry points of the ids that come wrapped, and of the native vector envs."""
+"""The env ids. Stored Minari data sets name their entry points, which must keep these names."""
 
 import inspect
 import os
@@ -98,3 +98,20 @@ state_vector = partial(_vector, TrackEnv)
 pixels_vector = partial(_vector, pixels)
 sparse_vector = partial(_vector, sparse)
 overcomplete_vector = partial(_vector, overcomplete)
+
+
+def register_envs() -> None:
+    """Make the ids known to `gym.make` and `gym.make_vec`."""
+    # The envs check their own calls. Gymnasium's checking wrappers would hide `action_masks`.
+    register = partial(gym.register, order_enforce=False, disable_env_checker=True)
+    for name, single, vector in (
+        ("", "envs:TrackEnv", "state_vector"),
+        ("Scene", "presets:_scene", "_scene_vector"),
+        ("Game", "presets:_game", "_game_vector"),
+        ("Pixels", "presets:pixels", "pixels_vector"),
+        ("Sparse", "presets:sparse", "sparse_vector"),
+        ("Overcomplete", "presets:overcomplete", "overcomplete_vector"),
+    ):
+        points = f"dragonfly_env.{single}", f"dragonfly_env.presets:{vector}"
+        register(f"DragonflyTrack{name}-v0", points[0], vector_entry_point=points[1])
+    register("DragonflyChase-v0", "dragonfly_env.envs:ChaseEnv")

@@ -2,20 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from operator import attrgetter
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dragonfly_env.models import Model
 from dragonfly_env.utils.errors import InputError, whole_number
-
-
-class _Alias(property):
-    """An attribute that reads and writes another one."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(attrgetter(name), lambda owner, value: setattr(owner, name, value))
+from dragonfly_env.utils.hashing import integer_key
 
 
 class Scenario(ABC):
@@ -48,18 +42,27 @@ class Scenario(ABC):
     preview: int = 0
     centers: np.ndarray
     regions_key: Hashable
-    scenery: Any = _Alias("regions_key")  # The released name of `regions_key`.
     is_still: bool = False
     start_options: tuple[str, ...]
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # A subclass may define the older name in its body, which hides the alias below.
-        if not isinstance(cls.scenery, _Alias) and not hasattr(cls, "regions_key"):
-            cls.regions_key = _Alias("scenery")
-
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scenario":
         return self
+
+    @cached_property
+    def rules_key(self) -> int:
+        """A hash of `rules`, small enough for any array library. It is `info["rules_key"]`."""
+        return integer_key(self.rules) % 2**24
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """The entries of `info` that say which task is played, and under which rules."""
+        # JAX refuses a plain int of over 32 bits, but takes the low bits of NumPy's.
+        key = np.int64(self.key)
+        return {"task_index": self.index, "task_key": key, "rules_key": self.rules_key}
+
+    def has_key(self, keys: Any) -> Any:
+        """Whether each of `keys` is this task's, whole or cut to 32 bits as JAX cuts it."""
+        return (keys == self.key) | (keys == np.int64(self.key).astype(np.int32))
 
     @abstractmethod
     def observe(self, stage: int, states: Any) -> np.ndarray:

@@ -1,15 +1,17 @@
 """A task: frames, and the target to follow through them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from dragonfly_env.builtin.flights import DIFFICULTIES, REGION_SIZE, draw_flight
+from dragonfly_env.builtin.footage import DrawnFootage
 from dragonfly_env.frames import ArrayFootage, Footage
 from dragonfly_env.models import Lattice
-from dragonfly_env.utils.errors import InputError, whole_number
+from dragonfly_env.utils.errors import InputError, one_of, whole_number
 from dragonfly_env.utils.hashing import integer_key
 
 # Keeps coordinates exact in float32 observations, and sums of costs exact in float64.
@@ -50,9 +52,6 @@ class Task:
     lattice: Lattice
     notes: tuple[str, ...]
     ancestors: tuple[int, ...]
-
-    # Supplied by `dragonfly_env.footage`, which is built on this module.
-    _make_builtin: ClassVar[Callable[..., "Task"]]
 
     def __init__(
         self,
@@ -113,9 +112,10 @@ class Task:
             distractors: the number of other flying things, up to 100: insects and leaves.
             shake: how far the camera sways, in regions (root mean square), up to 2.
         """
-        return Task._make_builtin(
-            index, difficulty=difficulty, scenery=scenery, background=background, **looks
-        )
+        index = whole_number("index", index)
+        flight = draw_flight(index, one_of("difficulty", difficulty, DIFFICULTIES))
+        footage = DrawnFootage(flight, index if scenery is None else scenery, background, **looks)
+        return Task(footage, flight, region_size=REGION_SIZE)
 
     def with_targets(self, targets: Any, *, probabilities: Any = None) -> "Task":
         """Return a task with the same frames and start, and other targets.

@@ -4,7 +4,7 @@ import pytest
 from quantecon.markov import DiscreteDP
 
 from agents import ExactDP
-from dragonfly_env import export_mdp, labeled_states
+from dragonfly_env import InputError, export_mdp, labeled_states
 from dragonfly_env.wrappers import PixelObservation
 
 
@@ -45,10 +45,10 @@ def test_the_exported_mdp_solves_to_the_same_values_in_quantecon(random_task, tm
     assert (mdp["version"], mdp["task_key"]) == (1, random_task.key)
 
 
-def test_a_wrapper_that_is_not_followed_brings_a_warning(make_env, tmp_path):
+def test_a_wrapper_that_is_not_followed_is_refused(make_env, tmp_path):
     clipped = gym.wrappers.ClipReward(make_env(), -1, 0)
     for env in (clipped, gym.wrappers.FrameStackObservation(make_env(), 2)):
-        with pytest.warns(UserWarning, match=type(env).__name__):
+        with pytest.raises(InputError, match=type(env).__name__):
             labeled_states(env)
-    with pytest.warns(UserWarning, match="ClipReward"):
+    with pytest.raises(InputError, match="ClipReward"):
         export_mdp(clipped, tmp_path / "task.npz")

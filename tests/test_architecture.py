@@ -13,13 +13,14 @@ LAYERS = [
     ["utils"],
     ["codes", "models", "frames"],
     ["video"],
-    ["task", "builtin"],
+    ["builtin"],
+    ["task"],
     ["footage", "scenario"],
     ["features", "suite"],
     ["envs"],
     ["vector", "answer_key"],
     ["wrappers"],
-    ["presets", "registration"],
+    ["presets"],
 ]
 RANKS = {f"dragonfly_env.{name}": rank for rank, layer in enumerate(LAYERS) for name in layer}
 RANKS |= {

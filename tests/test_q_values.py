@@ -81,7 +81,7 @@ def test_states_that_the_env_lacks_are_refused(tasks, change, message):
         q_values(env, {})
 
 
-def test_a_wrapper_that_changes_rewards_brings_a_warning(tasks):
+def test_a_wrapper_that_changes_rewards_is_refused(tasks):
     vector, clip = gym.wrappers.vector, partial(gym.wrappers.ClipReward, min_reward=-1)
     make, make_vec = (partial(f, "DragonflyTrack-v0", task=tasks) for f in (gym.make, gym.make_vec))
     for env in (
@@ -90,12 +90,34 @@ def test_a_wrapper_that_changes_rewards_brings_a_warning(tasks):
         vector.RecordEpisodeStatistics(vector.ClipReward(make_vec(2), -1)),
         vector.NormalizeReward(make_vec(2)),
     ):
-        with pytest.warns(UserWarning, match="Reward may change the env's rewards"):
+        with pytest.raises(InputError, match="Reward may change .* env.unwrapped"):
             q_values(env, env.reset()[1])
-    with pytest.warns(UserWarning, match="ClipReward"):
+    with pytest.raises(InputError, match="ClipReward"):
         RegretInfo(clip(make()), q_values=True)
-    with pytest.warns(UserWarning, match="ClipReward"):
+    with pytest.raises(InputError, match="ClipReward"):
         VectorRegretInfo(vector.ClipReward(make_vec(2), -1), q_values=True)
+
+
+@pytest.mark.parametrize("rules", [{"slip": 0.3}, {"lose_at": 9}, {"distance": "absolute"}])
+def test_an_info_from_other_rules_is_refused(tasks, rules):
+    for make in (gym.make, partial(gym.make_vec, num_envs=2)):
+        other = make("DragonflyTrack-v0", task=tasks, **rules)
+        with pytest.raises(InputError, match="other rules"):
+            q_values(make("DragonflyTrack-v0", task=tasks), other.reset(seed=0)[1])
+
+
+@pytest.mark.slow
+def test_an_info_in_jax_arrays_of_32_bits_gives_the_same_values(tasks):
+    jnp = pytest.importorskip("jax.numpy")
+    for env, convert in (
+        (gym.make("DragonflyTrack-v0", task=tasks), gym.wrappers.ArrayConversion),
+        (gym.make_vec("DragonflyTrack-v0", 2, task=tasks), gym.wrappers.vector.ArrayConversion),
+    ):
+        _, info = convert(env, np, jnp).reset(seed=0)
+        assert info["task_key"].dtype == jnp.int32
+        assert np.array_equal(q_values(env, info), q_values(env, env.reset(seed=0)[1]))
+        with pytest.raises(InputError, match="task_key"):
+            q_values(env, info | {"task_key": info["task_key"] + 1})
 
 
 def test_a_wrapper_that_changes_only_observations_leaves_them_true(tasks):

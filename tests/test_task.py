@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from dragonfly_env import InputError, Task, frame_cache
+from dragonfly_env import InputError, Task
 
 FRAMES = np.zeros((3, 50, 70), np.uint8)
 TARGETS = [(30, 20), (31, 22), (35, 25)]
@@ -102,14 +102,3 @@ def test_color_frames_turn_gray_as_in_opencv():
 def test_bad_input_is_named(change, message):
     with pytest.raises(InputError, match=message):
         Task(**{"frames": FRAMES, "targets": TARGETS, "region_size": 10, **change})
-
-
-def test_frames_that_keep_being_made_again_are_reported_once(make_task, monkeypatch, caplog):
-    monkeypatch.setattr(frame_cache, "max_bytes", 20_001)
-    tasks = [make_task(seed, color=True) for seed in (901, 902)]
-    for task in tasks * 3:
-        assert task.frames.nbytes <= frame_cache.nbytes <= 20_001
-    assert not caplog.records
-    for task in tasks * 3:
-        task.footage.load()
-    assert ["frame_cache.max_bytes" in record.message for record in caplog.records] == [True]

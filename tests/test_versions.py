@@ -18,7 +18,7 @@ import agents
 from agents import FittedQ, Greedy, NeuroDP, evaluate
 from agents.bench import Benchmark, builtin_tasks, sweep
 from agents.cli.app import app
-from dragonfly_env import Scenario, Task, export_mdp, q_values
+from dragonfly_env import Task, export_mdp, q_values
 from dragonfly_env.codes import GaborCode, SparseCode
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation
 from tests.fixtures import recipes
@@ -224,23 +224,6 @@ def test_a_tabular_mdp_is_exported_as_it_was(stored, file):
     export_mdp(recipes.MDPS[file](), "again.npz", discount=0.9)
     with np.load(file) as before, np.load("again.npz") as after:
         np.testing.assert_equal(dict(after), dict(before))
-
-
-@pytest.mark.parametrize("definition", ["instance", "class", "property"])
-def test_a_scenario_may_give_its_regions_key_as_scenery(definition):
-    body = {"class": {"scenery": "mine"}, "property": {"scenery": property(lambda self: "mine")}}
-    methods = dict.fromkeys(Scenario.__abstractmethods__)
-    scenario = type("Own", (Scenario,), methods | body.get(definition, {}))()
-    if definition == "instance":
-        scenario.scenery = "mine"
-    assert scenario.regions_key == scenario.scenery == "mine"
-
-
-def test_scenery_reads_and_replaces_a_built_in_scenarios_regions_key():
-    scenario = fixture_env().unwrapped.scenario
-    assert scenario.scenery == vars(scenario)["regions_key"]
-    scenario.scenery = "mine"
-    assert vars(scenario)["regions_key"] == "mine"
 
 
 @pytest.mark.parametrize("command", FLAGS)

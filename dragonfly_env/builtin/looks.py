@@ -101,7 +101,7 @@ class Distractors(Look):
 
     @cached_property
     def _things(self) -> list[Any]:
-        from dragonfly_env.builtin.distractors import draw_distractors
+        from dragonfly_env.builtin.insects import draw_distractors
 
         return draw_distractors(self.amount, self.seed)
 

@@ -63,8 +63,7 @@ class ChaseScenario(Scenario):
             "position": model.offsets[state].copy(),
             "target": np.zeros(2, np.int64),
             "cost": float(model.cost(stage, state)),
-            "task_index": self.index,
-            "task_key": self.key,
+            **self.identity,
             "action_mask": model.action_masks[state].copy(),
             "offset": model.offsets[state].copy(),
             "last_move": list(MOVES)[model.last_moves[state]],
@@ -98,7 +97,7 @@ class ChaseScenario(Scenario):
     def _paint(self, color: bool) -> np.ndarray:
         import cv2
 
-        from dragonfly_env.builtin import natural_image
+        from dragonfly_env.builtin.canvas import natural_image
 
         if self._side > MAX_DRAWN_SIDE:
             raise InputError(

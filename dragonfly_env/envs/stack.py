@@ -1,6 +1,5 @@
 """What a Dragonfly env's wrappers do to its observations, actions, rewards and episodes."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -10,6 +9,7 @@ import gymnasium as gym
 
 from dragonfly_env.envs.base import ModelEnv, core_of, wrappers_of
 from dragonfly_env.features import Observer
+from dragonfly_env.utils.errors import InputError
 
 _CHECKERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
 
@@ -90,14 +90,13 @@ def names_of(wrappers: Sequence[Any]) -> str:
     return " and ".join(type(wrapper).__name__ for wrapper in wrappers)
 
 
-def warn_of_other_values(env: Any) -> None:
-    """Warn the caller's caller if the env's wrappers may make its values differ from the key's."""
+def check_values(env: Any) -> None:
+    """Refuse an env whose wrappers may make its values differ from the answer key's."""
     if changers := value_changers_of(env):
-        warnings.warn(
+        raise InputError(
             f"{names_of(changers)} may change the env's rewards or actions, and the answer key "
-            "doesn't follow that: its values are those of the env beneath it. If you want "
-            "those, give that env. DragonflyTrackGame-v0's rewards need no clipping.",
-            stacklevel=3,
+            "can't follow that. For the values without it, give the env beneath it, such as "
+            "env.unwrapped. The games' rewards need no clipping."
         )
 
 

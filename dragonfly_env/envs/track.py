@@ -46,9 +46,9 @@ class TrackEnv(ModelEnv):
     `reset` takes the options `task_index`, `stage`, `position` and `random_start`.
 
     ## Info
-    `stage`, `state`, `position`, `target`, `cost`, `task_index`, `task_key`, `action_mask`.
-    `lose_at=R` adds `lost`. The step that loses the target costs `(R·a)²` for its own stage and
-    for each that remains, so that the costs of a short episode and a whole one can be compared.
+    `stage`, `state`, `position`, `target`, `cost`, `task_index`, `task_key`, `rules_key` and
+    `action_mask`. `lose_at=R` adds `lost`. The step that loses the target costs `(R·a)²` for its
+    own stage and for each that remains, so that a short episode and a whole one can be compared.
 
     Args:
         task: a built-in task's index, a `Task`, or a list or range of them for `reset` to draw

@@ -28,7 +28,7 @@ _SHORT_PREVIEW = 8
 class TrackScenario(Scenario):
     """A `Task` under the options of a `DragonflyTrack-v0` env.
 
-    The state observation is `(stage_terms[stage] − state_terms[state]) / scale`.
+    The state observation is `(stage_terms[stage] − widen(state_terms[state])) / scale`.
     """
 
     model: TrackingModel
@@ -73,13 +73,9 @@ class TrackScenario(Scenario):
         terms[:, 3:] = sliding_window_view(padded, 2 + 2 * self.preview)[::2]
         return terms
 
-    @property
-    def state_terms(self) -> np.ndarray:
-        """A row for each state: its position, scaled and then once for each target shown."""
-        return self._widen(self._state_terms)
-
     @cached_property
-    def _state_terms(self) -> np.ndarray:
+    def state_terms(self) -> np.ndarray:
+        """A row for each state: its position, scaled, and then as it is taken from a target."""
         _, height, width = self.task.footage.shape
         copies = self.preview + 1 if self.preview <= _SHORT_PREVIEW else 1
         terms = np.zeros((self.model.n_states, 3 + 2 * copies), np.float32)
@@ -87,8 +83,8 @@ class TrackScenario(Scenario):
         terms[:, 3:] = np.tile(self.centers, copies)
         return terms
 
-    def _widen(self, terms: np.ndarray) -> np.ndarray:
-        """Rows of `_state_terms`, as wide as the observation."""
+    def widen(self, terms: np.ndarray) -> np.ndarray:
+        """Rows of `state_terms`, as wide as the observation."""
         if self.preview <= _SHORT_PREVIEW:
             return terms
         return np.concatenate([terms, np.tile(terms[..., 3:], self.preview)], axis=-1)
@@ -98,10 +94,10 @@ class TrackScenario(Scenario):
         return TrackScenario(task, self.index, **self._options)
 
     def observe(self, stage: int, states: Any) -> np.ndarray:
-        return (self.stage_terms[stage] - self._widen(self._state_terms[states])) / self.scale
+        return (self.stage_terms[stage] - self.widen(self.state_terms[states])) / self.scale
 
     def _candidates(self, observation: np.ndarray) -> np.ndarray:
-        gaps = np.abs(self._state_terms[:, 1:3] + observation[1:3]).max(axis=1)
+        gaps = np.abs(self.state_terms[:, 1:3] + observation[1:3]).max(axis=1)
         return gaps.argmin(keepdims=True)
 
     def describe(self, stage: int, state: int, chance: float = 0.0) -> dict[str, Any]:
@@ -120,8 +116,7 @@ class TrackScenario(Scenario):
             "position": position,
             "target": target,
             "cost": float(cost),
-            "task_index": self.index,
-            "task_key": self.key,
+            **self.identity,
             "action_mask": model.action_masks[state].copy(),
         }
         if model.cost_limit is not None:

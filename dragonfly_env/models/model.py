@@ -1,18 +1,19 @@
 """What every model gives a planner, and dynamic programming on it."""
 
-import warnings
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dragonfly_env.models import losing
-from dragonfly_env.models.value_cache import value_cache
-from dragonfly_env.utils.errors import ConvergenceWarning, InputError, real_number
+from dragonfly_env.utils.cache import GIB, LRUCache
+from dragonfly_env.utils.errors import InputError, real_number
 
 MAX_TABLE_ENTRIES = 1_000_000_000
-MAX_VALUE_ITERATIONS = 100_000
+# With no horizon, values are about 1 / (1 − discount) times the costs, and so is their rounding.
+MAX_ENDLESS_DISCOUNT = 0.999999
+_MAX_IMPROVEMENTS = 10_000
 
 # Sums of the same costs in another order differ by about this much, relative to their size.
 _ROUNDING = 1e-13
@@ -82,20 +83,20 @@ class Model(ABC):
         total = costs + discount * after
         if self.cost_limit is None or self.horizon is None:
             return total
-        stages = losing.discounted_count(self.horizon - stage, discount)
-        return losing.charged(costs, self.cost_limit, stages, total)
+        stages = discounted_count(self.horizon - stage, discount)
+        return charged_costs(costs, self.cost_limit, stages, total)
 
     def reward(self, cost: float) -> float:
         """The reward of a step whose `info` has this cost."""
         if self.cost_limit is None:
             return -cost / self.cost_unit
-        return float(losing.rewards(cost, self.cost_limit))
+        return float(game_rewards(cost, self.cost_limit))
 
     def returns(self, stage: int, states: Any, action_costs: Any, discount: float = 1.0) -> Any:
         """Convert each action's cost-to-go in `states` to a Q-value, in the units of rewards."""
         if self.cost_limit is None or self.horizon is None:
             return 0.0 - action_costs / self.cost_unit
-        most = losing.discounted_count(self.horizon - 1 - stage, discount)
+        most = discounted_count(self.horizon - 1 - stage, discount)
         goes_on = ~self.is_lost(stage, states)[..., np.newaxis]
         return np.where(goes_on, most - action_costs / self.cost_limit, 0.0)
 
@@ -158,7 +159,7 @@ class Model(ABC):
         """The optimal cost-to-go, `(stages, states)`. With no horizon it has a single row."""
         self.check_discount(discount)
         if self.horizon is None:
-            return self._value_iteration(discount)[np.newaxis]
+            return self._policy_iteration(discount)[np.newaxis]
         if self.horizon * self.n_states > MAX_TABLE_ENTRIES:
             raise InputError(
                 f"{self.horizon:,} stages of {self.n_states:,} states exceed exact DP's limit of "
@@ -200,8 +201,10 @@ class Model(ABC):
     def check_discount(self, discount: float) -> float:
         """Return `discount`. Raise `InputError` unless it is valid and keeps the cost finite."""
         discount = real_number("discount", discount, 0, 1)
-        if self.horizon is None and discount == 1:
-            raise InputError("with no horizon the cost is infinite: give a discount below 1")
+        if self.horizon is None and discount > MAX_ENDLESS_DISCOUNT:
+            raise InputError(
+                f"with no horizon, give a discount below 1, and at most {MAX_ENDLESS_DISCOUNT}"
+            )
         return discount
 
     def _backward_induction(self, values: np.ndarray, discount: float) -> None:
@@ -209,25 +212,67 @@ class Model(ABC):
         for stage in reversed(range(len(values))):
             values[stage] = next_values = self.backup(stage, next_values, discount)
 
-    def _value_iteration(self, discount: float) -> np.ndarray:
-        values = np.zeros(self.n_states)
-        for _ in range(MAX_VALUE_ITERATIONS):
-            previous, values = values, self.backup(0, values, discount)
-            # MacQueen's bounds: the fixed point lies between these two shifts of `values`.
-            change = (values - previous) * discount / (1 - discount)
-            estimate = values + (change.min() + change.max()) / 2
-            if np.ptp(change) <= 1e-11 * np.abs(estimate).max():
-                return estimate
-        warnings.warn(
-            f"value iteration hasn't converged in {MAX_VALUE_ITERATIONS:,} rounds: values may be "
-            f"off by {np.ptp(change) / 2:.3g}. Try a smaller discount.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-        return estimate
+    def _policy_iteration(self, discount: float) -> np.ndarray:
+        """Evaluate a policy by a linear solve and improve it, until no action improves."""
+        from scipy.sparse import csr_array, eye_array
+        from scipy.sparse.linalg import spsolve
+
+        states, identity = np.arange(self.n_states), eye_array(self.n_states)
+        costs, rows = self.cost(0, states), states.repeat(self.successors.shape[2])
+        actions = self.expect(states, costs[self.successors]).argmin(axis=1)
+        for _ in range(_MAX_IMPROVEMENTS):
+            chances, columns = self.probabilities[states, actions], self.successors[states, actions]
+            moves = csr_array((chances.ravel(), (rows, columns.ravel())), identity.shape)
+            values = spsolve(identity - discount * moves, costs)
+            action_costs = self.expect(states, values[self.successors])
+            present = action_costs[states, actions]
+            improves = action_costs.min(axis=1) < present - 10 * _ROUNDING * np.abs(present)
+            if not improves.any():
+                return values
+            actions = np.where(improves, action_costs.argmin(axis=1), actions)
+        raise InputError("rounding keeps policy iteration from settling: give a smaller discount")
 
 
 def pick(probabilities: np.ndarray, chance: Any) -> np.ndarray:
     """The outcome along the last axis that `chance`, uniform on [0, 1), falls on."""
     edges = np.cumsum(probabilities, axis=-1)
     return (np.asarray(chance)[..., np.newaxis] * edges[..., -1:] >= edges[..., :-1]).sum(axis=-1)
+
+
+# The rules of losing take arrays, so that the vector env applies the same ones as a model does.
+def charged_costs(costs: Any, limit: Any, stages: Any, otherwise: Any) -> Any:
+    """`limit` for each of the `stages` that remain if a cost is above it, and else `otherwise`."""
+    return np.where(costs > limit, limit * stages, otherwise)
+
+
+def game_rewards(costs: Any, limit: Any) -> Any:
+    """1 for a cost of 0, falling to 0 at the limit and beyond."""
+    # Without NumPy's functions, which are slow on one env's plain numbers.
+    return abs(1 - costs / limit) * (costs < limit)
+
+
+def discounted_count(steps: int, discount: float) -> float:
+    """The sum of `discount**k` over `steps` steps from k = 0."""
+    return steps if discount == 1 else (1 - discount**steps) / (1 - discount)
+
+
+class ValueCache(LRUCache[tuple[np.ndarray, Any]]):
+    """Keeps the most recently used value tables within `max_bytes`, which you may set.
+
+    A table that was dropped is solved again when it is next needed. The newest one stays even if
+    it passes the bound on its own. A model's tables are freed with it.
+    """
+
+    def table(self, model: Any, discount: float) -> np.ndarray:
+        """`model.solve(discount)`, read-only."""
+        key = id(model), discount
+        if (entry := self.get(key)) is None:
+            table = model.solve(discount)
+            table.flags.writeable = False
+            watcher = weakref.ref(model, lambda _: self.discard(key))
+            entry = self.keep(key, (table, watcher), table.nbytes)
+        return entry[0]
+
+
+value_cache = ValueCache(GIB, keep_newest=True)
+"""The value tables that this process solved last. Set `max_bytes` to change its bound."""

@@ -100,9 +100,6 @@ class TrackingModel(Model):
         """The cost of being `(dx, dy)` from the target, for numbers or arrays."""
         return dx * dx + dy * dy if self.power == 2 else abs(dx) + abs(dy)
 
-    def _axis_cost(self, offsets: np.ndarray) -> np.ndarray:
-        return offsets * offsets if self.power == 2 else np.abs(offsets)
-
     def cost(self, stage: int, states: Any) -> np.ndarray:
         offsets = self.positions[states][..., np.newaxis, :] - self.target_outcomes[stage]
         return self.distance(offsets[..., 0], offsets[..., 1]) @ self.target_probabilities[stage]

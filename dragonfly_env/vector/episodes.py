@@ -5,12 +5,135 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+from gymnasium.utils import seeding
 
 from dragonfly_env.envs import ModelEnv, TrackEnv
+from dragonfly_env.envs.track_scenario import TrackScenario
 from dragonfly_env.features import Observer, StateSource
-from dragonfly_env.models import losing
-from dragonfly_env.vector.generators import Generators
-from dragonfly_env.vector.tables import StackedTables
+from dragonfly_env.models.model import charged_costs, game_rewards
+
+_BLOCK = 64
+
+
+class _Generators:
+    """Each env gets the numbers that a single env with its seed would, in the same order.
+
+    Calling hundreds of generators costs more than several steps. So `uniform` draws a block of
+    numbers ahead from each, and a generator takes back its unused ones when it is asked for.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._generators: list[Any] = [None] * count
+        self._blocks = np.zeros((_BLOCK, count))
+        self._used = np.full(count, _BLOCK)
+
+    def __getitem__(self, env: int) -> np.random.Generator:
+        generator = self._generators[env]
+        if unused := _BLOCK - self._used.item(env):
+            bits = generator.bit_generator
+            before = bits.state
+            # PCG64 takes one step for each float. Stepping also drops the half of a draw that
+            # `integers` may have left over, so that part of the state is put back.
+            bits.state = {**before, "state": bits.advance(-unused).state["state"]}
+            self._used[env] = _BLOCK
+        return generator
+
+    def seed(self, env: int, seed: int | None) -> None:
+        """Seed an env's generator as `reset(seed=seed)` would."""
+        if seed is not None or self._generators[env] is None:
+            self._generators[env], _ = seeding.np_random(seed)
+            self._used[env] = _BLOCK
+
+    def uniform(self, envs: np.ndarray) -> np.ndarray:
+        """The next `random()` of each of `envs`."""
+        for env in envs[self._used[envs] == _BLOCK].tolist():
+            self._blocks[:, env], self._used[env] = self._generators[env].random(_BLOCK), 0
+        used = self._used[envs]
+        self._used[envs] = used + 1
+        return self._blocks[used, envs]
+
+
+class _Table:
+    """Named columns that grow together, by doubling."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, np.ndarray] = {}
+        self.size = 0
+        self.nbytes = 0
+
+    def extend(self, **new_rows: np.ndarray) -> None:
+        """Add as many rows to each column."""
+        end = self.size + len(next(iter(new_rows.values())))
+        for name, rows in new_rows.items():
+            column = self.columns.get(name, rows[:0])
+            if end > len(column):
+                larger = np.zeros((max(end, 2 * len(column)), *rows.shape[1:]), rows.dtype)
+                larger[: self.size] = column[: self.size]
+                column = larger
+            column[self.size : end] = rows
+            self.columns[name] = column
+            self.nbytes += rows.nbytes
+        self.size = end
+
+
+class _StackedTables:
+    """The scenarios' tables laid end to end, so that one lookup serves envs on different tasks.
+
+    There is a row for each task that has been used, and one for each of its states and stages.
+
+    Args:
+        with_terms: also hold the terms of the state observation.
+
+    Attributes:
+        task_rows: by task index, its row in `tasks`.
+    """
+
+    def __init__(self, with_terms: bool = True) -> None:
+        self.tasks = _Table()
+        self.states = _Table()
+        self.stages = _Table()
+        self.task_rows: dict[int, int] = {}
+        self._with_terms = with_terms
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the rows take."""
+        return self.tasks.nbytes + self.states.nbytes + self.stages.nbytes
+
+    def rows(self, scenario: TrackScenario, stage: int, state: int) -> tuple[int, int]:
+        """The rows of a stage and of a state. A task's tables are added at its first use."""
+        if scenario.index not in self.task_rows:
+            self._add(scenario)
+        tasks, row = self.tasks.columns, self.task_rows[scenario.index]
+        return tasks["first_stage"].item(row) + stage, tasks["first_state"].item(row) + state
+
+    def _add(self, scenario: TrackScenario) -> None:
+        model = scenario.model
+        task = {
+            "index": scenario.index,
+            "key": scenario.key,
+            "first_stage": self.stages.size,
+            "last_stage": self.stages.size + len(model.target_outcomes) - 1,
+            "first_state": self.states.size,
+            "cost_unit": model.cost_unit,
+            "cost_limit": model.cost_limit or np.inf,
+            "start": self.states.size + model.start,
+            # The tables can't describe a task with chance in it, or with costs of its own.
+            "is_tabular": model.is_deterministic and model.is_standard(),
+        }
+        states = {
+            "successor": self.states.size + model.successors[:, :, 0],
+            "position": model.positions,
+            "action_mask": model.action_masks,
+        }
+        stages = {"target": model.target_outcomes[:, 0]}
+        if self._with_terms:
+            states["terms"], stages["terms"] = scenario.state_terms, scenario.stage_terms
+        self.states.extend(**states)
+        self.stages.extend(**stages)
+        self.tasks.extend(**{name: np.array([value]) for name, value in task.items()})
+        self.task_rows[scenario.index] = self.tasks.size - 1
+
 
 # Enough for about 15,000 built-in tasks. Past it, the tables of tasks not in play are dropped.
 _MAX_TABLE_BYTES = 2**27
@@ -20,11 +143,11 @@ class Episodes:
     """Each env's task, stage and state. An env draws from its generator as a single env does."""
 
     def __init__(self, core: TrackEnv, observer: Observer, count: int) -> None:
-        self.generators = Generators(count)
+        self.generators = _Generators(count)
         self._core, self._observer = core, observer
         self._shows_state = type(observer.source) is StateSource
         self._starts_plainly = type(core).choose_start is ModelEnv.choose_start
-        self._tables = StackedTables(self._shows_state)
+        self._tables = _StackedTables(self._shows_state)
         self._table_limit = _MAX_TABLE_BYTES
         self._first = first = core.scenarios[0]
         self._playing = [first] * count
@@ -35,6 +158,7 @@ class Episodes:
         self._infos: dict[int, dict[str, Any]] = {}
         # A row for each env: NumPy is slow to broadcast over rows this short.
         self._scales = np.tile(first.scale, (count, 1))
+        self._rules_keys = np.full(count, first.rules_key)
         self._can_lose = first.model.cost_limit is not None
         # With one scale, an env that shows the state can start anew without its scenario.
         self._needs_scenarios = not self._shows_state or len(core.scenarios.region_sizes) > 1
@@ -74,7 +198,7 @@ class Episodes:
         targets = stages["target"].take(self._stage_rows, 0)
         offsets = (positions - targets).astype(float)
         # The distance is a term in x plus a term in y, so one pass serves both.
-        terms = self._first.model._axis_cost(offsets)
+        terms = offsets * offsets if self._first.model.power == 2 else np.abs(offsets)
         costs = terms[:, 0] + terms[:, 1]
         stage, state = self._stages_and_states()
         values = {
@@ -85,13 +209,14 @@ class Episodes:
             "cost": costs,
             "task_index": tasks["index"][self._task_rows],
             "task_key": tasks["key"][self._task_rows],
+            "rules_key": self._rules_keys.copy(),
             "action_mask": states["action_mask"].take(self._state_rows, 0),
         }
         if self._can_lose:
             limits = tasks["cost_limit"][self._task_rows]
             stages_left = tasks["last_stage"][self._task_rows] + 1 - self._stage_rows
             values["lost"] = costs > limits
-            values["cost"] = losing.charged(costs, limits, stages_left, costs)
+            values["cost"] = charged_costs(costs, limits, stages_left, costs)
         for env, info in self._infos.items():
             for name in info.keys() & {"target", "cost", "lost"}:
                 values[name][env] = info[name]
@@ -103,14 +228,14 @@ class Episodes:
         are_last = self._stage_rows == tasks["last_stage"][rows]
         if not self._can_lose:
             return -values["cost"] / tasks["cost_unit"][rows], are_last
-        return losing.rewards(values["cost"], tasks["cost_limit"][rows]), are_last | values["lost"]
+        return game_rewards(values["cost"], tasks["cost_limit"][rows]), are_last | values["lost"]
 
     def observe(self, envs: np.ndarray | None = None) -> Any:
         """The observations of `envs` (by default, of all), stacked."""
         stages, states = self._tables.stages.columns, self._tables.states.columns
         if self._shows_state:
             terms = stages["terms"].take(self._stage_rows, 0)
-            terms -= self._first._widen(states["terms"].take(self._state_rows, 0))
+            terms -= self._first.widen(states["terms"].take(self._state_rows, 0))
             terms /= self._scales
             return terms if envs is None else terms[envs]
         playing, (stage, state) = self._playing, self._stages_and_states()
@@ -160,7 +285,7 @@ class Episodes:
 
     def _drop_idle_tables(self) -> None:
         now = self.describe()
-        self._tables = StackedTables(self._shows_state)
+        self._tables = _StackedTables(self._shows_state)
         for env, index in enumerate(now["task_index"].tolist()):
             self._set_rows(env, self._core.scenarios[index], now["stage"][env], now["state"][env])
         self._table_limit = max(_MAX_TABLE_BYTES, 2 * self._tables.nbytes)

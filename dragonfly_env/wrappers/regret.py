@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from dragonfly_env.answer_key import group_rows
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs.stack import warn_of_other_values
+from dragonfly_env.envs.stack import check_values
 from dragonfly_env.models import Model
 from dragonfly_env.utils.errors import InputError, flag
 from dragonfly_env.vector.env import VectorTrackEnv, put_info
@@ -43,7 +43,7 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         self._discount = self._core.model.check_discount(discount)
         self._adds_q_values = flag("q_values", q_values)
         if q_values:
-            warn_of_other_values(env)
+            check_values(env)
         self._regrets = np.zeros(self._core.model.n_actions)
         self._total, self._weight = 0.0, 1.0
 
@@ -94,7 +94,7 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
         self._native = env.unwrapped
         self._adds_q_values = flag("q_values", q_values)
         if q_values:
-            warn_of_other_values(env)
+            check_values(env)
         self._model = model = self._native.scenarios[0].model
         self._discount = model.check_discount(discount)
         self._regrets = np.zeros((self.num_envs, model.n_actions))

@@ -115,14 +115,20 @@ def test_the_other_planners_lie_between_the_optimum_and_greedy():
     assert evaluate(Rollout(env, simulations=200), env).expected_cost < greedy.expected_cost
 
 
-def test_an_iteration_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr("dragonfly_env.models.model.MAX_VALUE_ITERATIONS", 3)
+@pytest.mark.parametrize("p", [0.4, 1.0])
+def test_a_discount_near_one_still_gives_the_exact_cost(p):
+    env = chase(p=p, horizon=None)
+    states, problem = textbook_form(3, p, 0.99999)
+    expected = -problem.solve("policy_iteration").v[states.index((0, 1, "S"))]
+    assert ExactDP(env, discount=0.99999).cost_to_go(env.reset()[1]) == pytest.approx(expected)
+    with pytest.raises(InputError, match=r"at most 0\.999999"):
+        ExactDP(env, discount=1 - 1e-12)
+
+
+def test_a_fit_that_does_not_converge_says_so(monkeypatch):
     monkeypatch.setattr("agents.neuro_dp.value_iteration.MAX_ROUNDS", 3)
-    env = SparseCodeObservation(chase(horizon=None))
-    for planner in (ExactDP, NeuroDP):
-        with pytest.warns(ConvergenceWarning, match="hasn't converged") as caught:
-            planner(env, discount=0.9).learn()
-        assert len(caught) == 1
+    with pytest.warns(ConvergenceWarning, match="hasn't converged"):
+        NeuroDP(SparseCodeObservation(chase(horizon=None)), discount=0.9).learn()
 
 
 def test_bad_input_is_named():

@@ -7,8 +7,8 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from dragonfly_env.builtin import DIFFICULTIES, builtin_task
-from dragonfly_env.builtin.flights import candidate_flights, greedy_ratio
+from dragonfly_env import Task
+from dragonfly_env.builtin.flights import DIFFICULTIES, candidate_flights, greedy_ratio
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.hashing import digest
 
@@ -18,7 +18,7 @@ BANDS = {"easy": (1.05, 1.3), "medium": (1.3, 2), "hard": (2, np.inf)}
 @pytest.fixture(scope="module")
 def flights():
     return {
-        difficulty: np.array([builtin_task(i, difficulty=difficulty).targets for i in range(40)])
+        difficulty: np.array([Task.builtin(i, difficulty=difficulty).targets for i in range(40)])
         for difficulty in DIFFICULTIES
     }
 
@@ -101,8 +101,8 @@ def test_flights_never_change(flights):
 
 def test_any_whole_number_is_an_index():
     indices = [0, 2**32, 2**63 - 1, 2**64 - 1, 2**64]
-    assert len({builtin_task(index).targets.tobytes() for index in indices}) == len(indices)
-    assert builtin_task(np.uint64(2**64 - 1)) == builtin_task(2**64 - 1)
+    assert len({Task.builtin(index).targets.tobytes() for index in indices}) == len(indices)
+    assert Task.builtin(np.uint64(2**64 - 1)) == Task.builtin(2**64 - 1)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_any_whole_number_is_an_index():
 )
 def test_bad_arguments_are_refused_at_once(arguments, message):
     with pytest.raises(InputError, match=message):
-        builtin_task(**{"index": 0, **arguments})
+        Task.builtin(**{"index": 0, **arguments})
 
 
 def test_another_process_gets_the_same_key_without_opencv_or_numba():
@@ -129,4 +129,4 @@ def test_another_process_gets_the_same_key_without_opencv_or_numba():
         "print(Task.builtin(7).key, 'cv2' in sys.modules, 'numba' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.split() == [str(builtin_task(7).key), "False", "False"]
+    assert printed.split() == [str(Task.builtin(7).key), "False", "False"]

@@ -1,18 +1,23 @@
+import os
 import pickle
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pytest
 
-from dragonfly_env.builtin import FRAME_SHAPE, builtin_task, natural_image
-from dragonfly_env.builtin.dragonfly import headings, paint_dragonfly
+from dragonfly_env import Task
+from dragonfly_env.builtin.canvas import natural_image
+from dragonfly_env.builtin.flights import FRAME_SHAPE
+from dragonfly_env.builtin.insects import headings, paint_dragonfly
 from dragonfly_env.builtin.riverbank import Riverbank
 from dragonfly_env.utils.errors import InputError
 
 
 @pytest.fixture(scope="module")
 def task():
-    return builtin_task(0)
+    return Task.builtin(0)
 
 
 def color_frame(task, stage=0):
@@ -45,7 +50,7 @@ def spectrum_slope(image):
 @pytest.mark.parametrize("scenery", [1, 2, 3, 2**64 + 4])
 @pytest.mark.slow
 def test_the_spectrum_is_natural(scenery):
-    frame = next(builtin_task(0, scenery=scenery).footage.stream())
+    frame = next(Task.builtin(0, scenery=scenery).footage.stream())
     assert spectrum_slope(frame) == pytest.approx(-2, abs=0.3)
 
 
@@ -59,6 +64,15 @@ def test_a_frame_is_the_same_however_it_is_reached(task):
 
 def test_a_seed_paints_one_riverbank():
     assert np.array_equal(Riverbank(5).at(3), Riverbank(5).at(3))
+
+
+@pytest.mark.slow
+def test_a_riverbank_is_the_same_without_the_cpus_vector_instructions(tmp_path):
+    found = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    code = f"import numpy, {Riverbank.__module__} as r; numpy.save('a', r.Riverbank(0).at(0))"
+    plain = {**os.environ, "NPY_DISABLE_CPU_FEATURES": " ".join(found)}
+    subprocess.run([sys.executable, "-c", code], env=plain, cwd=tmp_path, check=True)
+    assert np.array_equal(np.load(tmp_path / "a.npy"), Riverbank(0).at(0))
 
 
 def test_a_pickle_holds_no_pixels(task):
@@ -83,9 +97,9 @@ def test_no_region_is_flat_or_like_another(task):
 
 
 def test_flight_and_scenery_vary_independently(task):
-    other_flight = builtin_task(1, difficulty="hard", scenery=0)
-    other_scenery = builtin_task(0, scenery=1)
-    assert builtin_task(0, scenery=0) == task
+    other_flight = Task.builtin(1, difficulty="hard", scenery=0)
+    other_scenery = Task.builtin(0, scenery=1)
+    assert Task.builtin(0, scenery=0) == task
     assert len({each.footage.key for each in (task, other_flight, other_scenery)}) == 3
     assert np.array_equal(other_scenery.targets, task.targets)
     assert not np.array_equal(other_flight.targets, task.targets)
