@@ -90,7 +90,7 @@ def test_a_wrapper_that_changes_rewards_is_refused(tasks):
         vector.RecordEpisodeStatistics(vector.ClipReward(make_vec(2), -1)),
         vector.NormalizeReward(make_vec(2)),
     ):
-        with pytest.raises(InputError, match="Reward may change .* env.unwrapped"):
+        with pytest.raises(InputError, match=r"Reward may change .* env\.unwrapped"):
             q_values(env, env.reset()[1])
     with pytest.raises(InputError, match="ClipReward"):
         RegretInfo(clip(make()), q_values=True)
