@@ -43,7 +43,7 @@ def learned(env: gym.Env, seed: int) -> SparseCode:
         state = int(model.cost(stage, np.arange(model.n_states)).argmin())
         places.append((scenarios[index], stage, state))
     moving = motion.remove_shared(observer_of(env).source.gather(places))
-    tiles = motion._tiles(moving, TILE_SIZE).reshape(-1, TILE_SIZE**2)
+    tiles = motion.overlapping_tiles(moving, TILE_SIZE).reshape(-1, TILE_SIZE**2)
     energies = np.einsum("ij,ij->i", tiles, tiles, dtype=float)
     if not energies.any():
         raise InputError("nothing moves in these scenes, so there is no dictionary to learn")

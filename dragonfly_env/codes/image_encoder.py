@@ -3,26 +3,23 @@
 import copy
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dragonfly_env.codes import motion
-from dragonfly_env.codes.arrays import finite_array, gray_levels
-from dragonfly_env.codes.image_models import image_model
-from dragonfly_env.codes.layouts import Shape
-from dragonfly_env.codes.model_check import Reader, check_model
-from dragonfly_env.codes.motion_code import _by_color
+from dragonfly_env.codes.image_models import Shape, image_model
+from dragonfly_env.codes.motion import by_color
+from dragonfly_env.codes.spot_check import Reader, check_model
+from dragonfly_env.codes.tiles import finite_array, gray_levels
 from dragonfly_env.utils.cache import GIB, ArrayCache
 from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
-from dragonfly_env.utils.hashing import digest
 
 _MAX_GRID = 14
 _LEAST_CHANNELS = 8
 _BYTES_AT_ONCE = 2**24
-_TEST_SIDE = 64
 
 
 class ImageEncoder:
@@ -54,7 +51,7 @@ class ImageEncoder:
         max_features: the most features of a scene. To fit, maps are pooled to a coarser grid, and
             their channels are mixed by one fixed random projection, the same in every cell.
         cache_bytes: the bound on the cache of the model's outputs. Consecutive scenes share frames,
-            and each is encoded once.
+            and each is encoded once, until the model's weights change.
     """
 
     def __init__(
@@ -83,24 +80,22 @@ class ImageEncoder:
         self._cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
         self._readers: dict[tuple[int, int], Reader] = {}
         self._color = False
-        self._weights_key = ""
 
     def for_scene(self, *, color: bool) -> "ImageEncoder":
-        """This encoder for scenes in color or in gray. `SceneObservation` calls it.
-
-        The copy shares the cache, but none of its entries if the model has since been trained.
-        """
+        """This encoder for scenes in color or in gray. `SceneObservation` calls it."""
         encoder = copy.copy(self)
         encoder._color = flag("color", color)
-        shape = (1, 3 if color else 1, _TEST_SIDE, _TEST_SIDE)
-        picture = np.random.default_rng(0).random(shape, np.float32)
-        encoder._weights_key = digest(self._run_model(picture))
         return encoder
+
+    @property
+    def version(self) -> int:
+        """A number that changes when the model's weights do. Caches of its features go by it."""
+        return self._model.version()
 
     def __call__(self, scenes: ArrayLike) -> np.ndarray:
         """Encode scenes `(n, channels, size, size)`, in [0, 1] or uint8, as float32 `(n, p)`."""
         scenes = gray_levels("scenes", scenes, "n", "channels", "rows", "columns")
-        frames = _by_color(scenes) if self._color else scenes[:, :, np.newaxis]
+        frames = by_color(scenes) if self._color else scenes[:, :, np.newaxis]
         if self.remove_shared != "never" and frames.shape[1] < 2:
             raise InputError(
                 "one frame shares nothing with others: give the env a preview, or use "
@@ -109,37 +104,34 @@ class ImageEncoder:
         if self.remove_shared == "before":
             moving = [motion.remove_shared(channel) for channel in np.moveaxis(frames, 2, 0)]
             frames = (0.5 + np.stack(moving, axis=2)).clip(0, 1)
+        read = partial(self._maps, self._reader(frames.shape[2], frames.shape[-1]), self.version)
         # The first scene tells how large the maps are, and so how many to hold at once.
-        first = self._maps(frames[:1])
+        first = read(frames[:1])
         step = max(1, _BYTES_AT_ONCE // first.nbytes)
-        rest = (self._maps(frames[start : start + step]) for start in range(1, len(frames), step))
+        rest = (read(frames[start : start + step]) for start in range(1, len(frames), step))
         return np.concatenate([self._features(first), *map(self._features, rest)])
 
-    def _maps(self, frames: np.ndarray) -> np.ndarray:
+    def _maps(self, reader: Reader, version: int, frames: np.ndarray) -> np.ndarray:
         """The model's output for each frame, as `(n, frames, channels, rows, columns)`."""
         pictures = frames.reshape(-1, *frames.shape[2:])
         # The cache never leaves this process, so Python's hash will do, and it is fast.
-        keys = [(self._weights_key, hash(picture.tobytes())) for picture in pictures]
+        keys = [(version, hash(picture.tobytes())) for picture in pictures]
         maps: dict[Any, Any] = {key: self._cache.get(key) for key in keys}
-        missing = {key: row for row, key in enumerate(keys) if maps[key] is None}
-        if missing:
-            outputs = self._run_model(pictures[list(missing.values())])
-            for key, output in zip(missing, outputs, strict=True):
+        if missing := {key: row for row, key in enumerate(keys) if maps[key] is None}:
+            for key, output in zip(missing, reader(pictures[list(missing.values())]), strict=True):
                 maps[key] = self._cache.put(key, output.copy())
         stacked = np.stack([maps[key] for key in keys])
         return stacked.reshape(*frames.shape[:2], *stacked.shape[1:])
 
-    def _run_model(self, pictures: np.ndarray) -> np.ndarray:
-        _, channels, _, side = pictures.shape
+    def _reader(self, channels: int, side: int) -> Reader:
         if (channels, side) not in self._readers:
             # Only "after" needs a function's output to be a picture. It may be a spectrum, say.
-            trusts_function = self.remove_shared != "after"
-            reader = self._check(channels, (side, side), trusts_function=trusts_function)
-            self._readers[channels, side] = reader
-        return self._readers[channels, side](pictures)
+            trusts = self.remove_shared != "after"
+            self._readers[channels, side] = self.check(channels, (side, side), trusts=trusts)
+        return self._readers[channels, side]
 
-    def _check(self, channels: int, shape: Shape, **options: Any) -> Reader:
-        """`check_model` under this encoder's options, for frames with these channels and shape."""
+    def check(self, channels: int, shape: Shape, **options: Any) -> Reader:
+        """Check the model on frames with these channels and shape, and return its map's reader."""
         if self._rgb is not None:
             channels = 3 if self._rgb else 1
         shapes = [(self._size, self._size)] if self._size else self._model.shapes_for(shape)

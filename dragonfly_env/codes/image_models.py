@@ -1,25 +1,27 @@
-"""Calling an image model in the way that its library expects. `_model_check` reads the result."""
+"""Calling an image model in the way that its library expects. `spot_check` reads the result."""
 
 import copy
 import inspect
 import math
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dragonfly_env.codes.layouts import Shape
 from dragonfly_env.utils.errors import InputError
+
+Shape = tuple[int, int]
+"""Rows and columns."""
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _USUAL_SIDE, _USUAL_STRIDE = 224, 32
 _PICTURES_AT_ONCE = 64
+_WEIGHTS_SAMPLED = 8
 
 
-def image_model(model: Any, layer: str | None, mean: Any, std: Any) -> "ImageModel":
+def image_model(model: Any, layer: str | None, mean: Any, std: Any) -> "FunctionModel | TorchModel":
     """The caller that suits `model`."""
     if not callable(model) or isinstance(model, type):
         raise InputError(f"model must be a function of a picture or a torch module, not {model!r}")
@@ -40,25 +42,24 @@ class FunctionModel:
 
     def __init__(self, function: Callable[[np.ndarray], Any], mean: Any, std: Any) -> None:
         self._function, self.mean, self.std = function, mean, std
+        self._witness: np.ndarray | None = None
 
     def shapes_for(self, shape: Shape) -> list[Shape]:
         """The shapes of picture to try, in order, for frames of this shape."""
         return [shape]
 
+    def version(self) -> int:
+        """A function hides its weights, so this hashes its output for the first picture it took."""
+        return 0 if self._witness is None else hash(self(self._witness)[0].tobytes())
+
     def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
         """Its one output, for pictures `(n, channels, rows, columns)`."""
-        pictures = np.moveaxis(_standardize(pictures, self.mean, self.std), 1, -1)
-        pictures = np.ascontiguousarray(pictures if pictures.shape[-1] == 3 else pictures[..., 0])
-        return [np.stack([np.asarray(self._function(p), np.float32) for p in pictures])]
-
-
-class Step(NamedTuple):
-    """What one layer did to a picture. The shapes leave out the batch."""
-
-    name: str
-    layer: Any
-    input: tuple[int, ...]
-    output: tuple[int, ...]
+        given = np.moveaxis(_standardize(pictures, self.mean, self.std), 1, -1)
+        given = np.ascontiguousarray(given if given.shape[-1] == 3 else given[..., 0])
+        output = np.stack([np.asarray(self._function(each), np.float32) for each in given])
+        if self._witness is None:
+            self._witness = pictures[:1].copy()
+        return [output]
 
 
 class TorchModel:
@@ -75,20 +76,15 @@ class TorchModel:
     def __init__(self, module: Any, method: Any, layer: str | None, mean: Any, std: Any) -> None:
         nested = [module] if method else list(_unwrapped(module))
         self.module, self.layer = (nested[-1], None) if layer is None else _locate(layer, nested)
-        self._method = method
-        self.is_whole = method is None and layer is None
+        self._method, self.is_whole = method, method is None and layer is None
         parts = list(self.module.modules())
         self.rgb: bool | None = next(_stated(parts, "in_channels"), 3) != 1
-        self.mean, self.std = mean, std
-        if mean is None or std is None:
-            own_mean, own_std = _own_constants([*nested, *parts])
-            self.mean, self.std = (
-                own_mean if mean is None else mean,
-                own_std if std is None else std,
-            )
+        own = _preprocessing([*nested, *parts]) if mean is None or std is None else (0, 1, False)
+        self.mean, self.std = own[0] if mean is None else mean, own[1] if std is None else std
+        self._is_bgr = own[2]
 
-    def at(self, layer: str | None) -> "TorchModel":
-        """The same model, stopped at this layer, or at its end."""
+    def at(self, layer: str) -> "TorchModel":
+        """The same model, stopped at this layer."""
         model = copy.copy(self)
         model.layer, model.is_whole = layer, False
         return model
@@ -108,6 +104,17 @@ class TorchModel:
         shapes = [_round_up(shape, patch if isinstance(patch, int) else 1)]
         return list(dict.fromkeys([*shapes, _round_up(larger, _USUAL_STRIDE), (rows, columns)]))
 
+    def version(self) -> int:
+        """A hash of torch's count of writes to each weight tensor, and of some of its values.
+
+        The count misses a write through `.data`. Reading every value takes as long as a pass.
+        """
+        marks = []
+        for tensor in (*self.module.parameters(), *self.module.buffers()):
+            sample = tensor.detach().flatten()[:: tensor.numel() // _WEIGHTS_SAMPLED + 1]
+            marks += [0 if tensor.is_inference() else tensor._version, *sample.tolist()]
+        return hash(np.array(marks).tobytes())
+
     def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
         """Its outputs for pictures `(n, channels, rows, columns)`, the likeliest map first."""
         hooks = {} if self.layer is None else {self.layer: _stop}
@@ -120,23 +127,21 @@ class TorchModel:
             raise InputError("the model's output holds no tensor with a row for each picture")
         return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
 
-    def trace(self, pictures: np.ndarray) -> list[Step]:
-        """The layers, in the order in which they finish. TorchScript shows none."""
-        import torch
+    def trace(self, pictures: np.ndarray) -> dict[str, list[tuple[int, ...]]]:
+        """Each layer's shapes of input and output for one picture, in the order in which the layers
+        finish. TorchScript shows none."""
+        from torch.jit import ScriptModule
 
-        steps: dict[str, Step] = {}
         layers = self.module.named_modules()
-        names = {
-            part: name for name, part in layers if not isinstance(part, torch.jit.ScriptModule)
-        }
+        names = {part: name for name, part in layers if name and not isinstance(part, ScriptModule)}
+        shapes: dict[str, list[tuple[int, ...]]] = {}
 
-        def note(layer: Any, inputs: Any, output: Any) -> None:
-            given, made = (_tensors(side, len(pictures)) for side in (inputs, output))
-            shapes = (tuple(side[0].shape[1:]) if side else () for side in (given, made))
-            steps.setdefault(names[layer], Step(names[layer], layer, *shapes))
+        def note(layer: Any, *sides: Any) -> None:
+            tensors = (_tensors(side, len(pictures)) for side in sides)
+            shapes.setdefault(names[layer], [t[0].shape[1:] if t else () for t in tensors])
 
-        self._run(pictures, dict.fromkeys(filter(None, names.values()), note))
-        return list(steps.values())
+        self._run(pictures, dict.fromkeys(names.values(), note))
+        return shapes
 
     def _run(self, pictures: np.ndarray, hooks: Mapping[str, Callable[..., None]]) -> Any:
         """Run in evaluation mode with hooks on these layers, and leave the module as it was."""
@@ -144,7 +149,7 @@ class TorchModel:
 
         module = self.module
         inputs = torch.from_numpy(_standardize(pictures, self.mean, self.std))
-        inputs = inputs.to(next(module.parameters(), inputs))
+        inputs = (inputs.flip(1) if self._is_bgr else inputs).to(next(module.parameters(), inputs))
         # A timm model's `forward` ends in class scores, which have lost the position.
         own = getattr(module, "forward_features", module) if self.is_whole else module
         call = self._method or own
@@ -170,9 +175,6 @@ class TorchModel:
         return output
 
 
-ImageModel = FunctionModel | TorchModel
-
-
 class _LayerReached(Exception):
     """Carries a layer's output out of the model, so that the layers after it never run."""
 
@@ -194,10 +196,8 @@ def _unwrapped(module: Any) -> Iterator[Any]:
         "vision_model": kind is not None,
         "encoder": kind == "vision-encoder-decoder",
     }
-    for name, child in module.named_children():
-        if is_inner.get(name):
-            yield from _unwrapped(child)
-            return
+    if inner := [child for name, child in module.named_children() if is_inner.get(name)]:
+        yield from _unwrapped(inner[0])
 
 
 def _locate(layer: str, nested: list[Any]) -> tuple[Any, str]:
@@ -216,36 +216,37 @@ def _stated(parts: list[Any], name: str) -> Iterator[Any]:
     return filter(None, (getattr(part, name, None) for part in parts))
 
 
-def _own_constants(parts: list[Any]) -> tuple[Any, Any]:
-    """The mean and standard deviation that the model was trained with, or else ImageNet's."""
-    # A transformers model may hold a timm backbone, and then has the last word.
+def _preprocessing(parts: list[Any]) -> tuple[Any, Any, bool]:
+    """The mean and std that the model was trained with, or ImageNet's, and whether it takes BGR."""
+    # The outermost part has the last word. Inside transformers, a timm model knows only its
+    # architecture's defaults, and the config around it knows those of its weights.
     for part in parts:
-        if timm := getattr(part, "pretrained_cfg", None):
-            return timm.get("mean", _IMAGENET[0]), timm.get("std", _IMAGENET[1])
-        if getattr(part, "name_or_path", "") and not hasattr(part, "timm_model"):
-            return _processor_constants(part.name_or_path)
-    return _IMAGENET
+        for timm in _stated([getattr(part, "config", None), part], "pretrained_cfg"):
+            return timm.get("mean", _IMAGENET[0]), timm.get("std", _IMAGENET[1]), False
+        if name := getattr(part, "name_or_path", ""):
+            return _measure_processor(name)
+    return *_IMAGENET, False
 
 
-def _processor_constants(name: str) -> tuple[Any, Any]:
-    # Unlike `AutoImageProcessor`, this only reads a JSON file, and needs no torchvision.
-    from transformers.image_processing_base import ImageProcessingMixin
+def _measure_processor(name: str) -> tuple[Any, Any, bool]:
+    """What a transformers processor does to colors. Each has settings of its own, so this asks."""
+    from transformers import AutoImageProcessor
 
+    colors = np.array([(0, 0, 0), (255, 255, 255), (255, 0, 0)], np.uint8)
+    pictures = [np.tile(color, (_USUAL_SIDE, _USUAL_SIDE, 1)) for color in colors]
     try:
-        stated, _ = ImageProcessingMixin.get_image_processor_dict(name)
-    except OSError:
-        stated = {}
-    scale = 255 * stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 255
-    if not stated.get("do_normalize", True):
-        return 0, 1 / scale
-    if not (stated.get("image_mean") and stated.get("image_std")):
-        warnings.warn(
-            f"{name} states no image_mean and image_std in a preprocessor_config.json, so it gets "
-            "ImageNet's. If it was trained with others, give ImageEncoder mean= and std=.",
-            stacklevel=6,
-        )
-        return _IMAGENET
-    return np.divide(stated["image_mean"], scale), np.divide(stated["image_std"], scale)
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        values = processor(pictures, return_tensors="pt")["pixel_values"].double().numpy()
+        black, white, red = values[:, :, values.shape[2] // 2, values.shape[3] // 2]
+    except Exception as error:  # A missing file, a missing library and a foreign one all differ.
+        raise InputError(
+            f"{name} has no image processor that transformers can run, so its colors' scale is "
+            "unknown. Give ImageEncoder the mean= and std= that it was trained with."
+        ) from error
+    is_bgr = len(red) == 3 and red[2] != black[2]
+    # Six places drop float32's rounding.
+    mean, std = np.round([-black / (white - black), 1 / (white - black)], 6)
+    return (mean[::-1], std[::-1], True) if is_bgr else (mean, std, False)
 
 
 def _keywords(module: Any, call: Any, inputs: Any, undo: ExitStack) -> dict[str, Any]:

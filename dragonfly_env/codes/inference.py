@@ -1,4 +1,4 @@
-"""Ways to find a tile's coefficients, besides the fast L1 solver of `lasso`.
+"""Ways to find a tile's coefficients, besides the fast L1 solver of `lasso`. This loads Numba.
 
 Each is a `Solver`: built once for a dictionary, then called on batches from any thread.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dragonfly_env.codes.fallback import multiplier
+from dragonfly_env.codes.products import multiplier
 
 Solver = Callable[[np.ndarray, np.ndarray], int]
 """Writes the codes of tiles to a zeroed array, and returns how many didn't converge."""

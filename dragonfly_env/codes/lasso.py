@@ -18,15 +18,12 @@ the overstep `Σ(|g| − τ)₊²`, which shows an atom that the code still lack
 three are small. Their factors are fitted to exact solutions for natural, flat, saturated and noisy
 tiles, with Gabor, random and learned atoms from ×0.3 to ×4, at penalties of 0.001 to 0.5. What is
 proved of each tile is only the gap: at most 1.2·√tolerance of its objective.
-
-`admm.PlainLasso` is the same method in plain NumPy.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dragonfly_env.codes import admm
 from dragonfly_env.codes.products import (
     BLOCK_ROWS,
     aligned_zeros,
@@ -54,12 +51,20 @@ from dragonfly_env.codes.simd import (
 )
 from dragonfly_env.utils.compiled import kernel
 
-OVERCOMPLETE_SCHEDULE = admm.OVERCOMPLETE_SCHEDULE
-COMPLETE_SCHEDULE = admm.COMPLETE_SCHEDULE
-FIRST_STEP = admm.FIRST_STEP
+# These set only the speed, and were tuned on photographs and video. Each round has its α and a
+# factor by which ρ grows first. The last pair goes on for ever, which is plain ADMM.
+OVERCOMPLETE_SCHEDULE = (
+    (2.0, 2.0, 1.95, 1.95, 1.95, 1.95, 1.9, 1.85, 1.85, 1.8, 1.8, 1.7, 1.6, 1.6, 1.6, 1.6, 1.8),
+    (1.25, 1.2, 1.12, 1.1, 1.1, 1.1, 1.08, 1.06, 1.06, 1.07, 1.07, 1.1, 1.08, 1.06, 1.05, 1.05, 1),
+)
+COMPLETE_SCHEDULE = (
+    (2.0, 1.85, 1.85, 1.65, 1.5, 1.55, 1.55, 1.55, 1.4, 1.5, 1.8),
+    (1.2, 1.3, 1.25, 1.25, 1.1, 1.05, 1.05, 1.0, 0.95, 0.9, 1),
+)
+FIRST_STEP = 6.0
+"""ρ before the first round, for unit atoms, in units of τ/‖x‖."""
 SPARSE_COST = 2.3
 """A term of the sparse product costs this many of the dense one, since it waits for the cache."""
-
 
 Rows = np.ndarray
 State = tuple[Rows, Rows, Rows, Rows, Rows, Rows]
@@ -89,6 +94,7 @@ class Lasso:
     def __init__(
         self, dictionary: np.ndarray, penalty: float, tolerance: float, max_rounds: int = 20_000
     ) -> None:
+        (pixels, atoms), norms = dictionary.shape, np.linalg.norm(dictionary, axis=0)
         energies, axes = np.linalg.eigh(dictionary @ dictionary.T)
         turned = axes.T @ dictionary
         self._axes = pack(axes)
@@ -97,7 +103,14 @@ class Lasso:
             synthesis=pack(turned.T),
             atoms=pad_columns(turned.T),
             energies=pad_columns(energies.clip(0)[None]),
-            **admm.tune(dictionary, penalty, tolerance, max_rounds)._asdict(),
+            schedule=np.array(OVERCOMPLETE_SCHEDULE if atoms > 1.5 * pixels else COMPLETE_SCHEDULE),
+            tau=penalty / 2,
+            longest_atom=float(norms.max()),
+            first_step=FIRST_STEP * float(norms.mean()) * penalty / 2,
+            max_misfit=tolerance / 2,
+            max_overstep=tolerance / 50 * float(norms.mean()) ** 2,
+            max_gap=1.2 * tolerance**0.5 / max(1, atoms / pixels) ** 0.75,
+            max_rounds=max_rounds,
         )
 
     def __call__(self, tiles: np.ndarray, out: np.ndarray) -> int:

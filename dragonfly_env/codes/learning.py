@@ -1,18 +1,19 @@
-"""Learning a dictionary from tiles, in the manner of Olshausen and Field."""
+"""Codes that are fitted to tiles: a learned dictionary, as Olshausen and Field's, or whitening."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.arrays import finite_array
 from dragonfly_env.codes.gabor import gabor_dictionary
 from dragonfly_env.codes.sparse_code import SparseCode, check_dictionary
-from dragonfly_env.codes.tiles import side_of
+from dragonfly_env.codes.tiles import finite_array, side_of
 from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
+from dragonfly_env.utils.progress import progress as with_progress
 
 MAX_ATOMS = 8192
 FORGETTING = 20
@@ -47,19 +48,11 @@ def learn_dictionary(
     Returns:
         A `SparseCode` with the learned atoms and this penalty.
     """
-    from rich.console import Console
-    from rich.progress import track
-
     batches = whole_number("batches", batches, 1)
-    console = Console(stderr=True)
-    steps = track(
-        islice(learning_steps(tiles, atoms, penalty=penalty, **options), batches),
-        f"Learning {atoms} atoms",
-        total=batches,
-        console=console,
-        transient=True,
-        disable=not (progress and console.is_terminal),
-    )
+    steps: Iterator[np.ndarray]
+    steps = islice(learning_steps(tiles, atoms, penalty=penalty, **options), batches)
+    if progress:
+        steps = with_progress(steps, f"Learning {atoms} atoms", batches)
     return SparseCode(deque(steps, maxlen=1).pop(), penalty=penalty)
 
 
@@ -80,8 +73,7 @@ def learning_steps(
         update: `"block"` takes one pass of block-coordinate steps. `"dual"` solves the update
             exactly by its Lagrange dual, which is slower.
     """
-    from dragonfly_env.codes.fallback import lasso_class
-    from dragonfly_env.codes.updates import block_coordinate_pass, lagrange_dual
+    from dragonfly_env.codes.lasso import Lasso
 
     tiles = finite_array("tiles", tiles, "n", "pixels")
     penalty = real_number("penalty", penalty, above_minimum=True)
@@ -95,7 +87,7 @@ def learning_steps(
     if not len(useful):
         raise InputError(f"every tile is too flat to have a code at penalty={penalty}: lower it")
 
-    lasso = lasso_class()
+    update_atoms = _compiled_pass() if update == "block" else lagrange_dual
     is_fresh = isinstance(start, str)
     first_penalty = is_fresh * FIRST_PENALTY * float(energies[useful].mean()) ** 0.5
     gram, moments = np.zeros((atoms, atoms), np.float32), np.zeros_like(rows)
@@ -103,7 +95,8 @@ def learning_steps(
         batch = tiles[rng.choice(useful, batch_size)]
         codes = np.zeros((batch_size, atoms), np.float32)
         present = max(penalty, first_penalty * PENALTY_DECAY**step)
-        lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
+        Lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
+        # The update needs only Σ aaᵀ and Σ axᵀ, and leaves alone an atom that no code uses.
         kept = (1 - 1 / step) ** FORGETTING
         gram = kept * gram + codes.T @ codes
         moments = kept * moments + codes.T @ batch
@@ -113,12 +106,12 @@ def learning_steps(
             newborn = _worst_residuals(batch - codes @ rows, len(dead))
             rows[dead[: len(newborn)]] = newborn
             gram[dead], gram[:, dead], moments[dead] = 0, 0, 0
-        (block_coordinate_pass if update == "block" else lagrange_dual)(rows, gram, moments)
+        update_atoms(rows, gram, moments)
         yield rows.T.copy()
 
 
 def _first_atoms(start: str | ArrayLike, atoms: int, pixels: int, seed: int) -> np.ndarray:
-    """Unit atoms as float32 rows."""
+    """Unit atoms as float32 rows, which is Gᵀ."""
     tile_size = side_of("tiles", pixels)
     if not isinstance(start, str):
         columns = check_dictionary("start", finite_array("start", start, pixels, atoms))
@@ -132,5 +125,95 @@ def _first_atoms(start: str | ArrayLike, atoms: int, pixels: int, seed: int) -> 
 def _worst_residuals(residuals: np.ndarray, wanted: int) -> np.ndarray:
     """Unit atoms from what the dictionary explains least. There may be fewer than `wanted`."""
     lengths = np.linalg.norm(residuals, axis=1)
-    worst = np.argsort(-lengths)[: min(wanted, np.count_nonzero(lengths))]
+    worst = np.argsort(-lengths, kind="stable")[: min(wanted, np.count_nonzero(lengths))]
     return residuals[worst] / lengths[worst, None]
+
+
+@cache
+def _compiled_pass() -> Callable[..., None]:
+    from dragonfly_env.utils.compiled import kernel
+
+    return kernel(block_coordinate_pass, fastmath=True, error_model="numpy")
+
+
+def block_coordinate_pass(rows: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> None:
+    """Give each atom in turn its best value, `g + (moments − gram·rows)ⱼ / gramⱼⱼ`, shortened."""
+    atoms, pixels = rows.shape
+    best = np.empty(pixels, rows.dtype)
+    for j in range(atoms):
+        if gram[j, j] > 0:
+            for i in range(pixels):
+                best[i] = moments[j, i]
+            for k in range(atoms):
+                weight = gram[j, k]
+                if k != j:
+                    for i in range(pixels):
+                        best[i] -= weight * rows[k, i]
+            squared = 0.0
+            for i in range(pixels):
+                squared += best[i] * best[i]
+            if squared > 0:
+                divisor = max(gram[j, j], np.sqrt(squared))
+                for i in range(pixels):
+                    rows[j, i] = best[i] / divisor
+
+
+def lagrange_dual(rows: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> None:
+    """Solve for all atoms at once: `rows = (gram + Λ)⁻¹·moments`, at the dual's best Λ ≥ 0."""
+    from scipy.optimize import minimize
+
+    used = np.flatnonzero(gram.diagonal() > 0)
+    if not len(used):
+        return
+    unit = float(gram.diagonal().mean())
+    a, b = gram[np.ix_(used, used)].astype(float) / unit, moments[used].astype(float) / unit
+    # Each multiplier is sought in units that even out the dual's curvature.
+    scales = np.sqrt(a.diagonal())
+
+    def atoms_at(multipliers: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(a + np.diag(multipliers * scales), b)
+
+    def negative_dual(multipliers: np.ndarray) -> tuple[float, np.ndarray]:
+        atoms = atoms_at(multipliers)
+        return np.vdot(atoms, b) + multipliers @ scales, (1 - (atoms**2).sum(axis=1)) * scales
+
+    result = minimize(
+        negative_dual,
+        0.1 * scales,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(1e-6 * scale, None) for scale in scales],  # Above zero, as `gram` may be singular.
+        options={"ftol": 1e-13, "gtol": 1e-6},
+    )
+    atoms = atoms_at(result.x)
+    rows[used] = atoms / np.linalg.norm(atoms, axis=1, keepdims=True).clip(1)
+
+
+def pca_whitening(
+    tiles: ArrayLike, *, components: int | None = None, noise: float = 0.0
+) -> SparseCode:
+    """Fit a linear code that makes centered `tiles` uncorrelated, with unit mean square.
+
+    Its atoms are the principal axes, strongest first, and there are at most `components` of them.
+    `noise` is a variance that is added along each axis, so that the faintest aren't amplified
+    without bound.
+    """
+    axes, spreads = _principal_axes(tiles, noise)
+    kept = slice(None if components is None else whole_number("components", components, 1))
+    return SparseCode((axes * spreads)[:, kept], method="least_squares")
+
+
+def zca_whitening(tiles: ArrayLike, *, noise: float = 0.0) -> SparseCode:
+    """Fit PCA whitening, rotated back to the pixels' axes so that a code looks like its tile."""
+    axes, spreads = _principal_axes(tiles, noise)
+    return SparseCode(axes * spreads @ axes.T, method="least_squares")
+
+
+def _principal_axes(tiles: ArrayLike, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The axes along which the tiles vary, as columns, and the root mean square along each."""
+    rows = finite_array("tiles", tiles, "n", "pixels", dtype=float)
+    if not rows.any():
+        raise InputError("tiles are all flat, so there is nothing to whiten")
+    variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
+    kept = np.flatnonzero(variances > 1e-9 * variances[-1])[::-1]
+    return axes[:, kept], np.sqrt(variances[kept] + real_number("noise", noise))

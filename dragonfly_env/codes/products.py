@@ -4,6 +4,7 @@ BLAS makes no such promise, starts threads of its own, and is slow on six rows a
 """
 
 import math
+from collections.abc import Callable
 
 import numba
 import numpy as np
@@ -63,6 +64,12 @@ def product(rows: np.ndarray, packed: np.ndarray) -> np.ndarray:
     # Numba would compile again for a read-only array.
     multiply(np.require(rows, np.float32, ["C", "W"]), packed, out)
     return out
+
+
+def multiplier(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that gives `rows @ matrix` in float32."""
+    packed, columns = pack(matrix), matrix.shape[1]
+    return lambda rows: product(rows, packed)[:, :columns]
 
 
 @kernel

@@ -1,25 +1,23 @@
 """A dictionary and a way to infer its coefficients, as one encoder."""
 
 import os
-import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.arrays import finite_array, gray_levels
 from dragonfly_env.codes.threads import map_chunks
-from dragonfly_env.codes.tiles import join_tiles, remove_means, side_of, split_tiles
-from dragonfly_env.utils.archive import load_archive, save_archive
-from dragonfly_env.utils.errors import (
-    ConvergenceWarning,
-    InputError,
-    flag,
-    one_of,
-    real_number,
-    whole_number,
+from dragonfly_env.codes.tiles import (
+    finite_array,
+    gray_levels,
+    join_tiles,
+    remove_means,
+    side_of,
+    split_tiles,
 )
+from dragonfly_env.utils.archive import load_archive, save_archive
+from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, whole_number
 from dragonfly_env.utils.hashing import digest
 
 if TYPE_CHECKING:
@@ -168,22 +166,20 @@ class SparseCode:
         codes = np.zeros((len(tiles), self.atoms), np.float32)
         short = map_chunks(lambda rows: solve(tiles[rows], codes[rows]), len(tiles), self.threads)
         if short:
-            warnings.warn(
+            raise InputError(
                 f"{short} of {len(tiles)} tiles didn't converge under {self!r}. Check that pixels "
-                "lie in [0, 1], or raise the penalty or the tolerance.",
-                ConvergenceWarning,
-                stacklevel=3,
+                "lie in [0, 1], or raise the penalty or the tolerance."
             )
         return codes
 
     @cached_property
     def _solver(self) -> "Solver":
         from dragonfly_env.codes import inference
-        from dragonfly_env.codes.fallback import lasso_class
+        from dragonfly_env.codes.lasso import Lasso
 
         match self.method:
             case "l1":
-                return lasso_class()(self.dictionary, self.penalty, self.tolerance)
+                return Lasso(self.dictionary, self.penalty, self.tolerance)
             case "feature_sign":
                 return inference.feature_sign(self.dictionary, self.penalty)
             case "cauchy":

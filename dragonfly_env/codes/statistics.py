@@ -6,7 +6,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.arrays import finite_array, gray_levels
+from dragonfly_env.codes.tiles import finite_array, gray_levels
 from dragonfly_env.utils.errors import InputError, real_number, whole_number
 
 __all__ = [

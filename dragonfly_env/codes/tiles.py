@@ -1,13 +1,63 @@
-"""Cutting pictures into the small squares that a dictionary describes."""
+"""Preparing pictures for a code: checking them, whitening them and cutting them into tiles."""
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.arrays import gray_levels
 from dragonfly_env.utils.errors import InputError, whole_number
+
+_CUTOFF = 0.4  # f₀ of the whitening filter, in cycles a pixel.
+
+
+def finite_array(name: str, value: Any, *shape: str | int, dtype: Any = np.float32) -> np.ndarray:
+    """Return `value` as a C-ordered array, or refuse it.
+
+    In `shape`, a number is an axis's length and a word names an axis of any length. Without a
+    shape, any will do.
+    """
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value).astype(dtype, order="C", casting="same_kind", copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from error
+    if shape and (
+        array.ndim != len(shape)
+        or any(isinstance(n, int) and n != m for n, m in zip(shape, array.shape, strict=True))
+    ):
+        raise InputError(
+            f"{name} must have shape ({', '.join(map(str, shape))}), not {array.shape}"
+        )
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite, without NaN or infinity")
+    return array
+
+
+def gray_levels(name: str, value: Any, *shape: str | int) -> np.ndarray:
+    """`finite_array` for pictures. uint8, the usual form of a frame, is scaled to [0, 1]."""
+    array = finite_array(name, value, *shape)
+    return array / np.float32(255) if getattr(value, "dtype", None) == np.uint8 else array
+
+
+def whiten(frame: ArrayLike) -> np.ndarray:
+    """Whiten a frame `(H, W)`, or a stack, with Olshausen and Field's filter `f·exp(−(f/f₀)⁴)`.
+
+    The frame is mirrored at its borders, so that one edge doesn't bleed into the opposite one.
+    Pixels in [0, 1] give float32 within [−1, 1].
+    """
+    from scipy import fft
+
+    pixels = gray_levels("frame", frame)
+    if pixels.ndim < 2 or 0 in pixels.shape[-2:]:
+        raise InputError(f"frame must have shape (height, width), not {pixels.shape}")
+    down, across = (np.arange(n, dtype=np.float32) / (2 * n) for n in pixels.shape[-2:])
+    squared = down[:, None] ** 2 + across**2
+    # The filter drops any constant. Dropping one here makes a flat frame exactly zero.
+    spectrum = fft.dctn(pixels - pixels[..., :1, :1], axes=(-2, -1), overwrite_x=True)
+    spectrum *= np.sqrt(squared) * np.exp(-((squared / _CUTOFF**2) ** 2))
+    return fft.idctn(spectrum, axes=(-2, -1), overwrite_x=True)
 
 
 def side_of(name: str, pixels: int) -> int:

@@ -120,17 +120,36 @@ def test_a_large_map_is_cut_down_and_keeps_position():
     assert strength.argmax(axis=1).tolist() == [3, 8]
 
 
-def test_a_frame_is_encoded_once_until_the_model_changes():
+def test_a_frame_is_encoded_once_until_a_function_changes():
     seen, weight = [], [1]
     encoder = plain(lambda picture: seen.append(1) or weight[0] * picture)
-    encoder.for_scene(color=False)(SCENES[:1])
+    encoder(SCENES[:1])
     seen.clear()  # The model has been checked by now.
-    encoder.for_scene(color=False)(SCENES)
-    again = encoder.for_scene(color=False)(SCENES[:, ::-1])
-    assert len(seen) == 8 + 2  # Each `for_scene` tries one picture.
+    encoder(SCENES)
+    again = encoder(SCENES[:, ::-1])
+    assert len(seen) == 8 + 2  # Each call tries one picture.
     np.testing.assert_array_equal(again, SCENES[:, ::-1].reshape(3, -1))
     weight[0] = 2
-    np.testing.assert_array_equal(encoder.for_scene(color=False)(SCENES), 2 * SCENES.reshape(3, -1))
+    np.testing.assert_array_equal(encoder(SCENES), 2 * SCENES.reshape(3, -1))
+
+
+CHANGES = {
+    "a step": lambda model: model[0].weight.mul_(2),
+    "one weight": lambda model: model[0].weight[1, 0, 1, 1].add_(1),
+    "through data": lambda model: model[0].weight.data.mul_(2),
+    "a statistic": lambda model: model[1].running_mean.add_(1),
+    "a new layer": lambda model: model.add_module("0", nn.Conv2d(1, 4, 3, padding=1)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=list(CHANGES))
+def test_features_follow_a_modules_weights(change):
+    model = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4)).eval()
+    encoder = plain(model, mean=0, std=1)
+    encoder(SCENES)
+    with torch.no_grad():
+        change(model)
+        np.testing.assert_allclose(encoder(SCENES), model(FRAMES).reshape(3, -1), atol=1e-5)
 
 
 def test_the_commands_give_it_the_scene(make_env, tmp_path, monkeypatch):
@@ -150,7 +169,7 @@ def test_the_commands_give_it_the_scene(make_env, tmp_path, monkeypatch):
         (nn.Sequential(nn.ReLU()), {"layer": "a"}, "top layers are 0"),
         (Returning(_modules={"idle": nn.ReLU()}), {"layer": "idle"}, "never runs"),
         (Returning(str), {}, "no tensor"),
-        (np.diff, {}, r"square feature map .* \(8, 7\)"),
+        (np.diff, {}, r"\(8, 7\) is not a vector or a feature map"),
         (np.sum, {}, "a vector or"),
         (np.ravel, {"std": 0}, "above 0"),
         (np.ravel, {"mean": (1, 2)}, "one number or three"),

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import lars_path
 
+from dragonfly_env import InputError
 from dragonfly_env.codes import GaborCode, SparseCode, lasso, learn_dictionary, sample_tiles
 from dragonfly_env.codes.products import multiply_sparse, pack, pad_columns, product
 from dragonfly_env.codes.tiles import remove_means
-from dragonfly_env.utils.errors import ConvergenceWarning
 from dragonfly_env.video import open_video
 
 COUNT = 10
@@ -117,6 +117,6 @@ def test_repeated_atoms_are_no_obstacle(tiles, objective):
     assert totals[0] == pytest.approx(totals[1], rel=1e-3)
 
 
-def test_tiles_that_cannot_converge_are_counted_in_a_warning(tiles):
-    with pytest.warns(ConvergenceWarning, match=r"1 of 2 tiles .* \[0, 1\]"):
+def test_tiles_that_cannot_converge_are_refused(tiles):
+    with pytest.raises(InputError, match=r"1 of 2 tiles .* \[0, 1\]"):
         GaborCode().encode([tiles[0], tiles[1] * 1e12])

@@ -15,9 +15,8 @@ from agents.probe.encoders.networks import load_network, random_twin
 from agents.representations import REPRESENTATIONS, import_object
 from dragonfly_env import InputError
 from dragonfly_env.codes import ImageEncoder, SparseCode
-from dragonfly_env.codes.image_models import TorchModel
-from dragonfly_env.codes.layouts import Shape
-from dragonfly_env.codes.model_check import Reader, resize
+from dragonfly_env.codes.image_models import Shape, TorchModel
+from dragonfly_env.codes.spot_check import Reader, resize
 
 TWIN = " (random weights)"
 _FINEST_CELL = 8
@@ -68,7 +67,7 @@ class Encoder:
             if hasattr(model, "for_scene"):
                 raise InputError("it encodes scenes, and not frames: give it to --representations")
             model = ImageEncoder(model)
-        reader = model._check(3, shape, largest_cell=CELL)
+        reader = model.check(3, shape, largest_cell=CELL)
         if reader.layout.cells == 1:
             raise InputError(
                 "it gives a vector, and the readout needs a feature map to say where the target "

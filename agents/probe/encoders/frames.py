@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dragonfly_env import Task
-from dragonfly_env.codes.layouts import Shape
+from dragonfly_env.codes.image_models import Shape
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.hashing import digest
 

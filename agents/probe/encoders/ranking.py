@@ -25,7 +25,7 @@ from agents.probe.encoders.planner import MapPlanner, found_share
 from agents.probe.encoders.readout import fit_readout
 from agents.probe.splitting import check_unseen, clusters_of
 from dragonfly_env import InputError, Task, load_suite
-from dragonfly_env.codes.layouts import Shape
+from dragonfly_env.codes.image_models import Shape
 from dragonfly_env.utils.errors import flag, whole_number
 from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress

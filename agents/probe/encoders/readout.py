@@ -5,7 +5,7 @@ It has one weight for each channel, the same in every cell, and a softmax over a
 
 import numpy as np
 
-from dragonfly_env.codes.layouts import Shape
+from dragonfly_env.codes.image_models import Shape
 
 RIDGES = (100.0, 10.0, 1.0, 0.1)
 """The penalties to choose from. The default, for a single frame, is the second."""

@@ -1,6 +1,8 @@
 """Each model's map is compared with the one that its library documents."""
 
 import json
+from collections import OrderedDict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -99,7 +101,7 @@ def test_torchscript_is_read_unless_it_hides_the_map():
 @pytest.mark.parametrize(
     ("form", "message"),
     [
-        (lambda x: x.flip(3), "doesn't follow a spot.*Name another layer"),
+        (lambda x: x.flip(3), "doesn't follow a spot.*name another layer"),
         (lambda x: x.mT.flatten(2).mT, "doesn't follow a spot"),
         (lambda x: 0 * x.flatten(2).mT, "doesn't follow a spot"),
         (lambda x: nn.functional.dropout(x, 0.1), "two different outputs"),
@@ -115,7 +117,7 @@ def test_a_model_that_fails_the_check_is_refused(form, message):
 
 def test_a_function_is_checked_where_its_output_must_be_a_picture():
     with pytest.raises(InputError, match="doesn't follow a spot"):
-        ImageEncoder(np.flipud).for_scene(color=False)
+        ImageEncoder(np.flipud)(np.zeros((1, 2, 64, 64)))
     dot = np.zeros((1, 3, 8, 8))
     dot[0, 1, 2, 5] = 1
     assert ImageEncoder(lambda picture: picture > 0.99)(dot).argmax() == 64 + 2 * 8 + 5
@@ -157,25 +159,44 @@ def test_swin_gets_the_size_that_it_was_built_for_and_is_left_whole(hf):
 
 
 @pytest.mark.slow
-def test_hieras_blocks_are_refused_with_a_layer_that_works(hf):
+def test_hieras_reordered_blocks_are_refused(hf):
     model = hf.HieraModel(hf.HieraConfig(embed_dim=8, depths=[1, 1, 1, 1])).eval()
-    with pytest.raises(InputError, match=r"doesn't follow.*Its layer '(.*)' gives") as refusal:
+    with pytest.raises(InputError, match=r"doesn't follow.*name another layer"):
         read(model, 64, layer="encoder.stages.2")
-    assert read(model, 64, layer=str(refusal.value).split("'")[-3]).size == 64 * 2**2
 
 
 @pytest.mark.slow
-def test_a_transformers_model_gets_its_own_constants(hf, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "settings", "seen"),
+    [
+        ("ViT", {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}, lambda x: 4 * x - 2),
+        ("ViT", {"do_normalize": False, "do_rescale": False}, lambda x: 255 * x),
+        ("MobileViT", {}, lambda x: x.flip(1)),
+        ("EfficientNet", {"include_top": True}, lambda x: (x - 0.5) / 0.5 / 0.5),
+        (
+            "EfficientNet",
+            {"rescale_offset": True, "rescale_factor": 2 / 255, "include_top": False},
+            lambda x: (2 * x - 1 - 0.5) / 0.5,
+        ),
+    ],
+)
+def test_a_transformers_model_gets_what_its_processor_makes(hf, tmp_path, kind, settings, seen):
     hf.ViTModel(hf.ViTConfig(**SMALL, image_size=64)).save_pretrained(tmp_path)
     model = hf.ViTModel.from_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="gets ImageNet's"):
+    with pytest.raises(InputError, match="mean= and std="):
         ImageEncoder(model)
-    for stated, seen in [
-        ({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}, 2 * picture(64) - 1),
-        ({"do_normalize": False, "do_rescale": False}, 255 * picture(64)),
-    ]:
-        (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
-        assert_reads(model, 64, model(seen).last_hidden_state[0, 1:].T, mean=None, std=None)
+    stated = {"image_processor_type": f"{kind}ImageProcessor", **settings}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
+    expected = model(seen(picture(64))).last_hidden_state[0, 1:].T
+    assert_reads(model, 64, expected, mean=None, std=None)
+
+
+def test_a_timm_model_from_a_hub_gets_its_weights_constants_and_not_its_architectures():
+    wrapper = nn.Sequential(OrderedDict(timm_model=patches()))
+    wrapper.timm_model.pretrained_cfg = {"mean": (0.4,) * 3, "std": (0.2,) * 3}
+    stated = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
+    wrapper.config = SimpleNamespace(model_type="timm_wrapper", pretrained_cfg=stated)
+    assert_reads(wrapper, 32, wrapper(2 * picture(32) - 1), mean=None, std=None)
 
 
 def test_a_wrapper_gets_the_size_and_constants_of_the_timm_model_inside_it():
