@@ -134,7 +134,7 @@ def test_a_version_1_results_folder_opens_and_resumes(tmp_path):
     runs = sweep(builtin_tasks([0]), agents=["greedy", "neuro-dp"], representations=["centered"])
     benchmark = Benchmark(runs, out=folder)
     assert benchmark.pending == []
-    assert benchmark.write(report=False) is None
+    benchmark.write(report=False)
     with (folder / "results.csv").open(encoding="utf-8") as file:
         costs = {row["agent"]: row["cost"] for row in csv.DictReader(file)}
     assert costs == {"greedy": "116848", "neuro-dp": "77688"}
@@ -180,11 +180,11 @@ def test_every_kind_of_results_folder_resumes_with_the_same_figures(stored, rele
     tables = [("results.csv", "agent", "representation", "task", "seed", "cost")]
     tables += [("scores.csv", "agent", "split", "score")] * (name in ("suite", "game"))
     before = [figures(*table) for table in tables]
-    benchmark = Benchmark(plan(), out=folder, keep_earlier=True)
+    benchmark = Benchmark(plan(), out=folder, keep_earlier=True, resume=True)
     assert {run.agent for run in benchmark.pending} == (
         {"stay", "random"} if (release, name) == ("d5fc097", "suite") else set()
     )
-    assert benchmark.write(report=False) is None
+    benchmark.write(report=False)
     assert [figures(*table) for table in tables] == before
 
 
@@ -194,7 +194,10 @@ def test_visual_v1_is_played_and_scored_as_it_was(stored):
     runs = [run for run in recipes.on_the_suite() if run.agent in ("lookahead", "released:Agent")]
     costs = [
         [(row["task"], row["cost"], row["optimal_cost"]) for row in results.rows()]
-        for results in (Benchmark(runs, out="results suite").results, Benchmark(runs).run())
+        for results in (
+            Benchmark(runs, out="results suite", resume=True).results,
+            Benchmark(runs).run(),
+        )
     ]
     assert (costs[0], len(costs[0])) == (costs[1], 30)
 

@@ -1,18 +1,18 @@
 """Does the runs that a results folder doesn't hold yet, and writes the tables and the report."""
 
 import os
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from pathlib import Path
+from dataclasses import replace
 
+from agents.bench.executors import outcomes
 from agents.bench.films import check_names
-from agents.bench.making import prepare_scenes
-from agents.bench.processes import Outcomes, run_here, run_in_processes
-from agents.bench.records import Outcome, Record
 from agents.bench.report import write_report, write_tables
 from agents.bench.results import Results
-from agents.bench.run import Run
+from agents.bench.run import Outcome, Record, Run
 from agents.bench.store import Store
+from agents.bench.trial import prepare_scenes
 from agents.outputs import lock_folder
 from dragonfly_env import InputError
 from dragonfly_env.utils.errors import whole_number
@@ -28,6 +28,8 @@ class Benchmark:
     Args:
         keep_earlier: on a suite, also show the rows that the folder's table has from earlier
             sweeps. A row that `runs` have too is replaced.
+        resume: reuse the folder's runs of your own agents, encoders and envs too. Nothing can tell
+            whether that code, or a file that it reads, has changed, so by default it runs again.
 
     Attributes:
         results: the results so far, including those that the folder already held.
@@ -40,14 +42,22 @@ class Benchmark:
         *,
         out: str | os.PathLike[str] | None = None,
         keep_earlier: bool = False,
+        resume: bool = False,
     ) -> None:
         self._store = store = None if out is None else Store(user_path("out", out))
         self._held = ExitStack()
+        self.notes: list[str] = []
+        if store and (own := {name for run in runs for name in run.own_code.values()}):
+            stored = store.code_versions()
+            versions = dict.fromkeys(own, uuid.uuid4().hex) | (stored if resume else {})
+            planned, runs = runs, [_with_versions(run, versions) for run in runs]
+            if not resume and runs != planned and (again := ", ".join(sorted(own & {*stored}))):
+                self.notes.append(f"Without --resume, {again} is run anew: it may have changed.")
         earlier = store.earlier(runs) if store and keep_earlier else []
         loaded = ((run.key, store and store.load(run)) for run in [*earlier, *runs])
         records = {key: record for key, record in loaded if record}
         self.results = Results([*(run for run in earlier if run.key in records), *runs], records)
-        self.notes = [
+        self.notes += [
             f"{file} is damaged, so its run is done again."
             for file in sorted(store.damaged if store else ())
         ]
@@ -83,11 +93,15 @@ class Benchmark:
             scheduler: the address of a Dask scheduler, to use its workers instead.
             on_outcome: a function that is called as each run ends.
         """
+        if whole_number("jobs", jobs, 1) > 1 and scheduler is not None:
+            raise InputError("give either jobs or a scheduler, whose workers decide how many run")
         self.results.failures.clear()
-        with self._lock(), closing(_outcomes(self.pending, jobs, scheduler)) as outcomes:
-            if scheduler is None and jobs > 1:
+        with self._lock(), closing(outcomes(self.pending, jobs, scheduler)) as ended:
+            if self._store:
+                self._store.begin(self.pending)
+            if jobs > 1:  # Then no two processes draw the same scenes.
                 self.prepare(jobs=jobs)
-            for run, outcome in outcomes:
+            for run, outcome in ended:
                 if isinstance(outcome, Record):
                     if self._store:
                         self._store.save(run, outcome)
@@ -98,16 +112,13 @@ class Benchmark:
                     on_outcome(run, outcome)
         return self.results
 
-    def write(self, *, report: bool = True, animate: Sequence[str] = ()) -> Path | None:
+    def write(self, *, report: bool = True, animate: Sequence[str] = ()) -> None:
         """Write the tables, and the report if there is a result to show.
 
         They replace the earlier ones together, or not at all.
 
         Args:
             animate: the names of the tasks that the report animates. By default it chooses a few.
-
-        Returns:
-            The folder to which the tables and report of other runs were moved, or None.
         """
         if self._store is None:
             raise InputError("this benchmark has no folder to write to: give out=")
@@ -116,17 +127,12 @@ class Benchmark:
             write_tables(self.results, staged)
             if report and self.results.records:
                 write_report(self.results, staged, animate)
-        return self._store.shelf
 
     def _lock(self) -> AbstractContextManager[None]:
         return nullcontext() if self._store is None else lock_folder(self._store.folder)
 
 
-def _outcomes(runs: Sequence[Run], jobs: int, scheduler: str | None) -> Outcomes:
-    if whole_number("jobs", jobs, 1) > 1 and scheduler is not None:
-        raise InputError("give either jobs or a scheduler, whose workers decide how many run")
-    if scheduler is not None and runs:
-        from agents.bench.cluster import run_on_cluster
-
-        return run_on_cluster(runs, scheduler)
-    return run_here(runs) if jobs == 1 else run_in_processes(runs, jobs)
+def _with_versions(run: Run, versions: dict[str, str]) -> Run:
+    """The run, with these versions of the user's code in its key, unless it names its own."""
+    named = {key: run.settings[key] or versions[name] for key, name in run.own_code.items()}
+    return replace(run, settings={**run.settings, **named}) if named else run

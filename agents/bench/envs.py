@@ -81,6 +81,11 @@ class EnvDescription:
             return replace(spec, entry_point=creator)
         return spec
 
+    def own_modules(self) -> list[str]:
+        """The modules that register and define the env, unless it is one of Dragonfly's."""
+        modules = self.id.rpartition(":")[0], getattr(self.spec().entry_point, "__module__", "")
+        return [name for name in modules if name and not name.startswith("dragonfly_env.")]
+
     def changed_options(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON would hold them."""
         spec: Any = self.spec()
@@ -118,8 +123,8 @@ class View:
 
     def bare(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
         """The env on these tasks, as it comes."""
-        env = replace(self.env, options={**self.env.options, **options})
-        return env.with_tasks(tasks).make(self._spec)
+        env = replace(self.env, options={**self.env.options, **options}, tasks=tuple(tasks))
+        return env.make(self._spec)
 
     def make(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
         """The env on these tasks, in the representation. Nothing is fitted."""

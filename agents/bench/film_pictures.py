@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench.earlier import EarlierRun
-from agents.bench.making import EnvMaker
 from agents.bench.run import Run
 from agents.bench.tasks import NamedTask
 from agents.representations import REPRESENTATIONS, Sight
@@ -67,9 +65,9 @@ def _look(named: NamedTask, run: Run) -> tuple[str, _Look | None]:
         return f"Its {'surroundings' if view > 1 else 'region'} in this frame{end}", region
 
     # A name that was read from a results file must never be imported.
-    if isinstance(run, EarlierRun) and run.representation not in REPRESENTATIONS:
+    if run.is_stored and run.representation not in REPRESENTATIONS:
         return "", None
-    env = EnvMaker(run, {}).make_plain([named])
+    env = run.make_env([named])
     source = next((w._scene for w in wrappers_of(env) if isinstance(w, SceneObservation)), None)
     if source is None:
         return "", None

@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from dragonfly_env.frames import Footage, frame_cache
 
+_THREADS = "OMP_NUM_THREADS"  # The sparse encoder reads it at each call.
+
 ONE_RUN_AT_A_TIME = threading.RLock()
 """A Dask worker may have several threads, and they would share the global generators.
 
@@ -28,9 +30,10 @@ def isolated(seed: int) -> Iterator[None]:
     """Limit the block to one thread and seed the global generators. Restore both afterward."""
     with ExitStack() as undo:
         undo.enter_context(threadpool_limits(1))
-        # The sparse encoder reads this at each call.
-        undo.callback(_set_variable, "OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS"))
-        _set_variable("OMP_NUM_THREADS", "1")
+        if _THREADS in os.environ:
+            undo.callback(os.environ.update, {_THREADS: os.environ[_THREADS]})
+        undo.callback(os.environ.pop, _THREADS, None)
+        os.environ[_THREADS] = "1"
         undo.callback(random.setstate, random.getstate())
         random.seed(seed)
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
@@ -61,7 +64,9 @@ def _isolate_torch(torch: Any, seed: int, undo: ExitStack) -> None:
     undo.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(1)
     undo.callback(torch.set_rng_state, torch.get_rng_state())
-    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():  # Asking for the state would start CUDA.
+        undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+    torch.manual_seed(seed)  # This seeds every device, and a GPU that isn't in use yet once it is.
 
 
 class _AfterImport:
@@ -89,10 +94,3 @@ class _AfterImport:
 
         spec.loader = SimpleNamespace(create_module=loader.create_module, exec_module=exec_module)
         return spec
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        del os.environ[name]
-    else:
-        os.environ[name] = value

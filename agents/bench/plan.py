@@ -1,23 +1,19 @@
-"""Makes every run, on a suite or not. What can't work is refused before anything runs."""
+"""Makes the runs of a sweep, on a suite or not. What can't work is refused before anything runs."""
 
-import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
 
-from agents.bench.envs import DEFAULT_ENV, EnvDescription, View, plain_data
-from agents.bench.own_code import is_own, own_code
-from agents.bench.registry import AGENTS, Entry, find_agent
-from agents.bench.run import Run, label
+from agents.bench.envs import DEFAULT_ENV, EnvDescription, View
+from agents.bench.registry import Entry, find_agent
+from agents.bench.run import Run, is_own, label
 from agents.bench.tasks import BenchTask, NamedTask
-from agents.bench.wording import Wording
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.envs.base import ModelEnv
 from dragonfly_env.features import NoiseSource, Observer, observer_of
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import flag, whole_number
@@ -27,21 +23,6 @@ _FITTED_SIZE = 1024
 """How many features a representation is assumed to have before it is fitted."""
 
 Tasks = tuple[BenchTask, ...]
-
-
-@dataclass(frozen=True)
-class _Seen:
-    """What one agent sees of one task.
-
-    Attributes:
-        settings: its part of a run's settings.
-        legacy_features: the fingerprint that version 1 of the results folder had for it.
-    """
-
-    sight: Sight
-    space: gym.Space[Any]
-    settings: dict[str, Any]
-    legacy_features: str | None
 
 
 @dataclass
@@ -73,40 +54,44 @@ class Plan:
         self.preview = core.scenario.preview if self._has_flights else 1
         if self._has_flights:
             _check_tasks(self.train, self.test)
-        self._env_settings = self._settings_of(core)
+        if self.discount is None and core.model.horizon is None:
+            raise InputError("this env has no horizon, so give a discount below 1 (--discount)")
+        # What is at its default adds nothing to the settings, so the keys of earlier versions hold.
+        self._env_settings: dict[str, Any] = (
+            {"env": self.env.id} if self.env.id != DEFAULT_ENV else {}
+        )
+        if options := {n: v for n, v in self.env.changed_options().items() if n != "preview"}:
+            self._env_settings["env_options"] = options
+        if self.discount is not None and core.model.check_discount(self.discount) != 1:
+            self._env_settings["discount"] = self.discount
 
     def add(
         self,
         agent: str,
         representation: str,
         seeds: int,
-        *,
+        options: Mapping[str, Any],
         test: Tasks | None = None,
-        options: Mapping[str, Any] | None = None,
-    ) -> list[Run]:
-        """Add and return one row's runs. `test` is a part of the test tasks, for a planner."""
-        entry, options = find_agent(agent), dict(options or {})
+    ) -> None:
+        """Add one row's runs. `test` is a part of the test tasks, for a planner."""
+        entry = find_agent(agent)
         if agent == "lookahead" and self.preview == 0:
             raise InputError("lookahead needs a preview of at least 1")
         parts = self._parts(entry, self.test if test is None else test)
         if len(self.runs) + len(parts) * whole_number("seeds", seeds, 1) > MAX_RUNS:
             raise InputError(f"that is over {MAX_RUNS:,} runs: give fewer tasks or seeds")
-        env = self._env_for(representation)
-        code = own_code(agent, representation, env=env, is_planning=True)
-        wording = Wording(self._has_flights, bool(self.test), self.preview)
-        takes_steps = entry.learns and entry.takes_steps
-        runs = []
+        env, takes_steps = self._env_for(representation), entry.learns and entry.takes_steps
+        # `Benchmark` fills in the versions of the user's own code.
+        code = dict.fromkeys(
+            ["agent_code", "encoder_code", *["env_code"] * bool(env.own_modules())]
+        )
+        variant = ", ".join(f"{name}={value}" for name, value in options.items())
         for train, scored in parts:
-            seen = self.observe(representation, entry, train + scored)
-            # What is at its default adds nothing, so that the keys of earlier versions hold.
+            sight, space, seen, legacy = self.observe(representation, entry, train + scored)
             settings = {
                 "agent": agent,
-                "agent_code": code.get(agent),
-                "agent_settings": {**entry.settings(seen.space), **options},
-                **seen.settings,
-                "encoder_code": code.get(representation),
-                **self._env_settings,
-                **({"env_code": code[env.id]} if env.id in code else {}),
+                "agent_settings": {**entry.settings(space), **options},
+                **(code | seen | self._env_settings),
                 "preview": self.preview,
                 "steps": self.steps if takes_steps else 0,
                 "train": [named.key for named in train],
@@ -116,18 +101,21 @@ class Plan:
                 settings["scoring"] = "expected"
             if takes_steps and self.curve_tasks is not None and self.curve_tasks < len(scored):
                 settings["curve_tasks"] = self.curve_tasks
-            shown = {**settings, **env.options}
-            given = wording.fill(entry.given, seen.sight, shown["view"], shown["append"])
-            variant = ", ".join(f"{name}={value}" for name, value in options.items())
-            run = Run(agent, representation, 0, train, scored, given, settings, env, seen.sight)
+            given = self._fill_in(entry.given, sight, {**seen, **env.options})
+            run = Run(agent, representation, 0, train, scored, given, settings, env, sight)
             _check_memory(run)
-            run = replace(run, variant=variant, code=code)
-            runs += [_seeded(run, seed, seen.legacy_features) for seed in range(seeds)]
-        self.runs += runs
-        return runs
+            run = replace(run, is_planner=not entry.learns, legacy_features=legacy, variant=variant)
+            for seed in range(seeds):
+                self.runs.append(replace(run, seed=seed, settings={**settings, "seed": seed}))
 
-    def observe(self, name: str, entry: Entry, tasks: Tasks) -> _Seen:
-        """What `entry`'s agent sees of `tasks` in the representation with this name."""
+    def observe(
+        self, name: str, entry: Entry, tasks: Tasks
+    ) -> tuple[Sight, gym.Space[Any], dict[str, Any], str | None]:
+        """What `entry`'s agent sees of `tasks` in the representation with this name.
+
+        Returns:
+            Its kind, its space, its part of a run's settings, and `Run.legacy_features`.
+        """
         view = View(self._env_for(name), name)
         found = view.representation
         options: dict[str, Any] = {"view": self.view} if "view" in view.takes else {}
@@ -154,10 +142,9 @@ class Plan:
             settings["features"] = f"{name}, fitted to {source.fingerprint}"
             stand_in, states = NoiseSource(_FITTED_SIZE, 0), core_of(env).observation_space
             space = Observer(stand_in, states, settings["append"]).space
-        if not is_own(name):
-            return _Seen(sight, space, settings, None)
-        # Two objects of one module may share a fingerprint and still differ.
-        return _Seen(sight, space, {**settings, "encoder": name}, source.legacy_fingerprint)
+        if is_own(name):  # Two encoders may share a fingerprint and still differ.
+            return sight, space, {**settings, "encoder": name}, source.legacy_fingerprint
+        return sight, space, settings, None
 
     def _env_for(self, representation: str) -> EnvDescription:
         return self.shown if self.shown and representation == self.shown.shows else self.env
@@ -180,22 +167,6 @@ class Plan:
             return [(tasks, tasks)]
         return [((task,), (task,)) for task in tasks]
 
-    def _settings_of(self, core: ModelEnv) -> dict[str, Any]:
-        """The env's part of a run's settings. It is empty for the default env."""
-        discount = self.discount
-        if discount is None and core.model.horizon is None:
-            raise InputError("this env has no horizon, so give a discount below 1 (--discount)")
-        options = self.env.changed_options()
-        options.pop("preview", None)
-        settings = {
-            "env": None if self.env.id == DEFAULT_ENV else self.env.id,
-            "env_options": options or None,
-            "discount": None
-            if discount is None or core.model.check_discount(discount) == 1
-            else discount,
-        }
-        return {name: value for name, value in settings.items() if value is not None}
-
     def _has_chance(self, tasks: Tasks) -> bool:
         """Whether the same actions can meet different costs on any of these tasks."""
         return not self._model.is_deterministic or any(
@@ -203,42 +174,37 @@ class Plan:
             for named in tasks
         )
 
+    def _fill_in(self, given: str, sight: Sight, options: Mapping[str, Any]) -> str:
+        """An `Entry.given`, as it holds for an agent whose observation has these options."""
+        state = (
+            f"the state (with {self._ahead(self.preview)})" if self._has_flights else "the state"
+        )
+        frames = f"this frame and the next {self.preview}" if self.preview else "this frame"
+        regions = "one region" if (view := options["view"]) == 1 else f"{view}×{view} regions"
+        observation, features = {
+            Sight.STATE: (state, "the next stage's state observations"),
+            Sight.SCENE: (f"the scene of {frames}", "the next stage's scenes"),
+            Sight.REGION: (f"{regions} of this frame only", "the next frame's regions"),
+            Sight.NO_PICTURE: ("features that come from no picture", "the next stage's features"),
+        }[sight]
+        if options["append"]:
+            observation += ", the stage" if options["append"] == "stage" else f", {state}"
+        flight = "knows the test task" if self.test else "the whole flight"
+        words = {
+            "{flight}": flight if self._has_flights else "every stage's costs",
+            "{next}": self._ahead(1),
+            "{preview}": self._ahead(self.preview),
+            "{observation}": observation,
+            "{features}": features,
+        }
+        for placeholder, text in words.items():
+            given = given.replace(placeholder, text)
+        return given
 
-def tidy(names: Sequence[str], known: Mapping[str, Any]) -> list[str]:
-    """Each name once, and the built-in ones in their own spelling."""
-    if isinstance(names, str) or not names:
-        raise InputError(f"give a list of names, such as {list(known)[:2]}, not {names!r}")
-    spelled = ((name, name.lower().replace("_", "-")) for name in names)
-    return list(dict.fromkeys(plain if plain in known else name for name, plain in spelled))
-
-
-def options_by_agent(
-    agents: Sequence[str], options: Mapping[str, Any] | None
-) -> dict[str, dict[str, Any]]:
-    """Each agent's name, with those of the options that its constructor takes."""
-    found: dict[str, dict[str, Any]] = {agent: {} for agent in tidy(agents, AGENTS)}
-    for name, value in sorted((options or {}).items()):
-        if name in ("env", "seed"):
-            raise InputError(f"the benchmark gives each agent its {name}, so that is not an option")
-        takers = [agent for agent in found if _takes(find_agent(agent), name)]
-        if not takers:
-            raise InputError(f"{name} is not an option of {' or of '.join(found)}")
-        for agent in takers:
-            found[agent][name] = plain_data(name, value)
-    return found
-
-
-def _takes(entry: Entry, option: str) -> bool:
-    parameters = inspect.signature(entry.make).parameters.values()
-    return any(each.name == option or each.kind is each.VAR_KEYWORD for each in parameters)
-
-
-def _seeded(run: Run, seed: int, legacy_features: str | None) -> Run:
-    settings, legacy = {**run.settings, "seed": seed}, None
-    if legacy_features is not None:
-        legacy = {**settings, "features": legacy_features}
-        del legacy["encoder"]
-    return replace(run, seed=seed, settings=settings, legacy_settings=legacy)
+    def _ahead(self, count: int) -> str:
+        if not self._has_flights:
+            return "the next stage's costs"
+        return {0: "no future target", 1: "the next target"}.get(count, f"the next {count} targets")
 
 
 def _check_tasks(train: Any, test: Any) -> None:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agents.bench.earlier import stored_task
-from agents.bench.records import Measures
 from agents.bench.results import Results
+from agents.bench.run import Measures
 from agents.bench.standings import Standing, standings
+from agents.bench.tasks import stored_task
 from dragonfly_env.suite import Suite
 
 FORMAT, FORMAT_VERSION = "dragonfly reference episodes", 1

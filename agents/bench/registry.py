@@ -1,7 +1,8 @@
 """The agents that the commands know by name. A new one is a line in `AGENTS`."""
 
 import importlib.util
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,8 +22,9 @@ from agents import (
     RandomAgent,
     Rollout,
 )
+from agents.bench.envs import plain_data
 from agents.hyperparameters import settings_for
-from agents.policy import call_with, declared_by
+from agents.policy import call_with
 from agents.representations import import_object
 from dragonfly_env import InputError, Scenario
 
@@ -170,4 +172,47 @@ def find_agent(name: str) -> Entry:
 
 def own_agent(name: str, make: Any) -> Entry:
     """The entry that a user's class describes by its attributes. An `Entry` is taken as it is."""
-    return make if isinstance(make, Entry) else Entry(make, **declared_by(name, make))
+    if isinstance(make, Entry):
+        return make
+    is_class = isinstance(make, type)
+    if not callable(make) or (is_class and not hasattr(make, "act")):
+        raise InputError(
+            f"{name} must be a class with a method act(observation, info), or a function that "
+            "makes such an agent from an env"
+        )
+    learns = bool(getattr(make, "learns", not (is_class and issubclass(make, Planner))))
+    own = getattr(make, "representations", ())
+    own = (own,) if isinstance(own, str) else tuple(own)
+    given = str(getattr(make, "given", "not stated" if learns else "the model, {flight}"))
+    shown = (own or ("state",)) if getattr(make, "reads_features", True) else ()
+    append = getattr(make, "append", None)
+    return Entry(make, given, shown, learns, append, suite_representations=own)
+
+
+def tidy(names: Sequence[str], known: Mapping[str, Any]) -> list[str]:
+    """Each name once, and the built-in ones in their own spelling."""
+    if isinstance(names, str) or not names:
+        raise InputError(f"give a list of names, such as {list(known)[:2]}, not {names!r}")
+    spelled = ((name, name.lower().replace("_", "-")) for name in names)
+    return list(dict.fromkeys(plain if plain in known else name for name, plain in spelled))
+
+
+def options_by_agent(
+    agents: Sequence[str], options: Mapping[str, Any] | None
+) -> dict[str, dict[str, Any]]:
+    """Each agent's name, with those of the options that its constructor takes."""
+    found: dict[str, dict[str, Any]] = {agent: {} for agent in tidy(agents, AGENTS)}
+    for name, value in sorted((options or {}).items()):
+        if name in ("env", "seed"):
+            raise InputError(f"the benchmark gives each agent its {name}, so that is not an option")
+        takers = [agent for agent in found if _takes(find_agent(agent), name)]
+        if not takers:
+            raise InputError(f"{name} is not an option of {' or of '.join(found)}")
+        for agent in takers:
+            found[agent][name] = plain_data(name, value)
+    return found
+
+
+def _takes(entry: Entry, option: str) -> bool:
+    parameters = inspect.signature(entry.make).parameters.values()
+    return any(each.name == option or each.kind is each.VAR_KEYWORD for each in parameters)

@@ -21,9 +21,9 @@ from agents.bench.results import (
     summary_row,
 )
 from agents.bench.run import label
-from agents.bench.store import write_whole
 from agents.bench.table import _measures_table, caption, tabulate
 from agents.spreadsheet import write_csv
+from dragonfly_env.utils.files import write_bytes
 
 _PLOT_INCHES = 5.2, 3.8
 _MEASURES = (
@@ -44,7 +44,7 @@ def write_tables(results: Results, folder: Path) -> None:
         f"{run}\n{failure.traceback or failure.message}\n" for run, failure in results.failed
     ]
     if failures:
-        write_whole(folder / "failures.txt", "\n".join(failures).encode(errors="replace"))
+        write_bytes(folder / "failures.txt", "\n".join(failures).encode(errors="replace"))
     else:
         (folder / "failures.txt").unlink(missing_ok=True)
 
@@ -98,7 +98,7 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         },
         versions=versions,
     )
-    write_whole(folder / "report.html", page.encode(errors="replace"))
+    write_bytes(folder / "report.html", page.encode(errors="replace"))
 
 
 def _describe(row: Row, rows: Sequence[Row], marks: str) -> dict[str, Any]:
@@ -148,7 +148,7 @@ def _write_plots(groups: Sequence[Group], folder: Path) -> dict[str, Any]:
     plots = {}
     for against in ("steps", "seconds"):
         figure = regret_figure(groups, against)
-        write_whole(folder / f"regret-by-{against}.pdf", render(figure, "pdf"))
+        write_bytes(folder / f"regret-by-{against}.pdf", render(figure, "pdf"))
         if any(group.estimates[against].value for group in groups) or against == "seconds":
             # The page has a legend of its own, which wraps on a narrow screen.
             figure.axes[0].get_legend().remove()  # type: ignore[union-attr]

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from agents.bench.envs import NO_FEATURES
-from agents.bench.processes import run_here
-from agents.bench.records import Measures, Record
 from agents.bench.results import Group, Results, _describe_env
-from agents.bench.run import Run
-from agents.bench.runs import sweep
+from agents.bench.run import Measures, Record, Run
 from agents.bench.standings import Names, SplitScore, Standing
+from agents.bench.sweeps import sweep
 from agents.bench.tasks import BenchTask, NamedTask
+from agents.bench.trial import execute
 from agents.bootstrap import Estimate
 from dragonfly_env.suite import Score, Suite, interquartile_mean, ratio
 
@@ -104,5 +103,5 @@ def _floors(results: Results) -> list[Group]:
         discount=first.settings.get("discount"),
         group_planners=True,
     )
-    records = {run.key: done for run, done in run_here(planned) if isinstance(done, Record)}
+    records = {run.key: done for run in planned if isinstance(done := execute(run), Record)}
     return Results(planned, records).groups()

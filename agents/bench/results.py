@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from agents.bench.envs import DEFAULT_ENV
-from agents.bench.records import MEASURES, Failure, Measures, Record
-from agents.bench.run import Run, label
+from agents.bench.run import MEASURES, Failure, Measures, Record, Run, label
 from agents.bench.statistics import Estimate, estimate
 from agents.bench.tasks import BenchTask
 from dragonfly_env.suite import Suite

@@ -1,17 +1,28 @@
-"""One run of a benchmark, as plain data."""
+"""One run of a benchmark and what it leaves behind, as plain data."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from agents.bench.envs import NO_FEATURES, EnvDescription
+import gymnasium as gym
+
+from agents.bench.envs import NO_FEATURES, EnvDescription, View
 from agents.bench.tasks import BenchTask, NamedTask
 from agents.representations import Sight
 from dragonfly_env.frames import Footage
 from dragonfly_env.suite import Suite
 from dragonfly_env.utils.hashing import digest
+
+Measures = dict[str, Any]
+"""The figures of one episode: a row of `agents.play`, and the `steps` taken to learn."""
+
+MEASURES = (
+    *("cost", "regret", "normalized_regret", "ratio_to_greedy", "ratio_to_optimum"),
+    *("steps", "seconds", "cpu_seconds"),
+)
+"""The figures of a point on a learning curve."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +34,13 @@ class Run:
         settings: everything that determines the result, as plain data. It has no file names.
         env: the env, without its tasks.
         sight: the kind of its observation.
-        legacy_settings: the settings as version 1 of the results folder has them, if they differ.
+        is_planner: whether the agent is made on the test tasks, and may read their model.
+        legacy_features: the fingerprint that version 1 of the results folder had for its encoder.
         suite: the name of the suite that its tasks come from, if any.
         trained_on: which of the suite's training sets it learns from, as in `plain+real`.
         variant: how it departs from the defaults, in words.
         protocol: the suite itself. A worker isn't sent it.
-        code: a digest of each of the user's own objects, as they were when it was planned.
+        is_stored: it was rebuilt from a results file, so its names must never be imported.
     """
 
     agent: str
@@ -40,12 +52,13 @@ class Run:
     settings: Mapping[str, Any]
     env: EnvDescription = field(default_factory=EnvDescription)
     sight: Sight = Sight.REGION
-    legacy_settings: Mapping[str, Any] | None = None
+    is_planner: bool = False
+    legacy_features: str | None = None
     suite: str = ""
     trained_on: str = ""
     variant: str = ""
     protocol: Suite | None = field(default=None, compare=False, repr=False)
-    code: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    is_stored: bool = False
 
     @property
     def row(self) -> tuple[str, str, str, str]:
@@ -66,6 +79,17 @@ class Run:
         return key_of({name: own for name, own in self.settings.items() if name not in varying})
 
     @property
+    def own_code(self) -> dict[str, str]:
+        """The names of the user's own code that it runs, by the setting that holds its version."""
+        return own_code(self.settings, self.representation)
+
+    @property
+    def told_state(self) -> bool:
+        """Whether the agent is given the true positions, and needn't find them in a picture."""
+        is_shown = self.sight is Sight.STATE or self.option("append") == "state"
+        return (self.is_planner or is_shown) and self.agent not in ("stay", "random")
+
+    @property
     def reads_frames(self) -> bool:
         """Whether its observations are made from the footage."""
         return self.sight in (Sight.REGION, Sight.SCENE)
@@ -73,7 +97,7 @@ class Run:
     @property
     def color(self) -> bool:
         """Whether its observations are in color."""
-        return bool(self.settings.get("color") or self.env.options.get("color"))
+        return bool(self.option("color"))
 
     @property
     def footage(self) -> list[Footage]:
@@ -92,6 +116,18 @@ class Run:
             for named in (*self.train, *self.test)
         )
 
+    def option(self, name: str) -> Any:
+        """An option of the observation, such as `append`, whether a wrapper or the env has it."""
+        return self.settings.get(name) or self.env.options.get(name)
+
+    def make_env(
+        self, tasks: Sequence[BenchTask], view: View | None = None, **fitted: Any
+    ) -> gym.Env:
+        """Make the env on these tasks, as the agent sees it once `fitted` has been fitted."""
+        view = view or View(self.env, self.representation)
+        options = {name: self.settings[name] for name in view.takes if self.settings.get(name)}
+        return view.make(tasks, **fitted | options)
+
     def __str__(self) -> str:
         if self.trained_on:
             return f"{label(*self.row)}, seed {self.seed}"
@@ -101,9 +137,55 @@ class Run:
         return f"{label(*self.row)}, {tasks}, seed {self.seed}"
 
 
+@dataclass(frozen=True)
+class Record:
+    """A finished run.
+
+    Attributes:
+        scores: for each test task, the figures of its episode. `seconds` and `cpu_seconds` include
+            the training, and `steps` is None if they couldn't be counted. Earlier releases stored
+            fewer figures: some lack `actions` and `lost`, and format 1 also `regret_by_stage`.
+        curves: for each test task, the `MEASURES` at each checkpoint. The last are the score's,
+            and a task that `curve_tasks` left out has no others.
+        notes: what the agent warned of.
+        versions: of Python and the libraries, where the run took place.
+        training_scores: as `scores`, for up to 50 of the training tasks where those aren't the test
+            tasks. Each has its `task_index` in the run's `train`.
+    """
+
+    scores: list[Measures]
+    curves: list[list[Measures]]
+    notes: list[str]
+    versions: dict[str, str]
+    training_scores: list[Measures] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A run that raised an error, or whose process died."""
+
+    message: str
+    traceback: str = ""
+
+
+Outcome = Record | Failure
+
+
 def key_of(settings: Mapping[str, Any]) -> str:
     """The key of a run with these settings."""
     return digest(json.dumps(settings, sort_keys=True))[:20]
+
+
+def is_own(name: str) -> bool:
+    """Whether a name is the user's `module:object`."""
+    return ":" in name and not name.lower().endswith(".npz")
+
+
+def own_code(settings: Mapping[str, Any], representation: str) -> dict[str, str]:
+    """`Run.own_code`, of a run with these settings."""
+    names = {"agent_code": settings["agent"], "encoder_code": representation}
+    env = {"env_code": settings.get("env", "the suite's env")} if "env_code" in settings else {}
+    return {setting: name for setting, name in names.items() if is_own(name)} | env
 
 
 def label(agent: str, representation: str, trained_on: str = "", variant: str = "") -> str:

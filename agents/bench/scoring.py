@@ -12,8 +12,8 @@ from agents.bench.envs import NO_FEATURES, EnvDescription, View
 from agents.bench.registry import find_agent
 from agents.bench.results import _episode_row
 from agents.bench.standings import Standing, out_of_view_share
-from agents.bench.suite_runs import envs_of, scored_tasks, title_of
-from agents.bench.tasks import NamedTask
+from agents.bench.sweeps import envs_of, title_of
+from agents.bench.tasks import NamedTask, scored_tasks
 from agents.bootstrap import Estimate
 from agents.playing import Measures, play
 from agents.policy import adapt

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench.records import Measures
 from agents.bench.results import Group, Results
+from agents.bench.run import Measures
 from agents.bootstrap import Estimate, Statistic, bootstrap
 from dragonfly_env.suite import Score, Suite, interquartile_mean, ratio
 

@@ -1,22 +1,23 @@
 """The results folder. Each finished run is a file of its own, which is never changed."""
 
 import json
+import math
 import os
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import fields
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agents.bench.checking import is_consistent
-from agents.bench.earlier import describe_row, earlier_runs
-from agents.bench.records import Record
-from agents.bench.run import Run, key_of
+import numpy as np
+
+from agents.bench.run import MEASURES, Record, Run, key_of, own_code
+from agents.bench.sweeps import envs_of
+from agents.bench.tasks import EnvTask, stored_task
 from agents.outputs import replace_together
+from agents.representations import Sight
 from dragonfly_env import InputError
-from dragonfly_env.suite import Suite
+from dragonfly_env.suite import Suite, ratio
 from dragonfly_env.utils.files import write_bytes, writing
 from dragonfly_env.utils.hashing import digest
 
@@ -25,19 +26,12 @@ FORMAT_VERSION = 2
 """Version 2 adds a checksum, the regret by stage, and scores on training tasks."""
 
 OUTPUTS = (
-    "results.csv",
-    "curves.csv",
-    "summary.csv",
-    "scores.csv",
-    "failures.txt",
-    "regret-by-steps.pdf",
-    "regret-by-seconds.pdf",
-    "report.html",
+    *("results.csv", "curves.csv", "summary.csv", "scores.csv", "failures.txt"),
+    *("regret-by-steps.pdf", "regret-by-seconds.pdf", "report.html"),
 )
-"""What is made from the runs of one command. `sweep.json` says from which."""
+"""What is made from the runs of one command. `INDEX` says from which."""
 
-_INDEX = "sweep.json"
-_RECORD_FIELDS = [field.name for field in fields(Record)]
+INDEX, CODE_VERSIONS = "sweep.json", "own-code.json"
 
 
 class Store:
@@ -45,13 +39,14 @@ class Store:
 
     Attributes:
         damaged: the files that `load` found damaged. Their runs count as not done.
-        shelf: where the last outputs of other runs were moved to, if any were.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.damaged: set[Path] = set()
-        self.shelf: Path | None = None
+        present = [name for name in OUTPUTS if (folder / name).exists()]
+        if present and not (folder / INDEX).exists():
+            raise InputError(f"{folder / present[0]} is not bench's own. Give another --out.")
         try:
             (folder / "runs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -59,17 +54,19 @@ class Store:
 
     def load(self, run: Run) -> Record | None:
         """The run's record, if it has been finished and its file is intact."""
-        for settings in filter(None, (run.settings, run.legacy_settings)):
+        settings, file = run.settings, self._file(run.key)
+        if run.legacy_features is not None and not file.exists():
+            settings = {**settings, "features": run.legacy_features}
+            del settings["encoder"]
             file = self._file(key_of(settings))
-            if not file.exists():
-                continue
-            stored = _read(file)
             # Two encoders could share a key in version 1, so there the name must agree too.
-            name = stored.get("representation", run.representation)
-            if settings is run.legacy_settings and name != run.representation:
-                continue
-            if record := _record_in(stored, run, settings):
-                return record
+            if _read(file).get("representation", run.representation) != run.representation:
+                return None
+        stored = _read(file)
+        is_this_run = stored.get("settings") == json.loads(json.dumps(settings))
+        if is_this_run and (stored["version"] > 1 or _is_consistent(stored, run)):
+            return Record(**{f.name: stored[f.name] for f in fields(Record) if f.name in stored})
+        if file.exists():
             self.damaged.add(file)
         return None
 
@@ -79,78 +76,57 @@ class Store:
         if file in self.damaged and file.exists():
             with writing(file):
                 file.replace(file.with_suffix(".damaged"))
+        row = {name: getattr(run, name) for name in ("suite", "trained_on", "variant", "given")}
         names = {"representation": run.representation, "tasks": [task.name for task in run.test]}
-        row = describe_row(run) if run.suite else {}
-        _write(file, {**names, **row, "settings": run.settings, **vars(record)})
+        shown = {"row": {**row, "sight": run.sight.value}} if run.suite else {}
+        _write(file, {**names, **shown, "settings": run.settings, **vars(record)})
+
+    def code_versions(self) -> dict[str, str]:
+        """The version that each of the user's own objects had in the last command that ran it."""
+        found = {}
+        for stored in map(_read, self._files()):
+            with suppress(KeyError, TypeError):  # The file is damaged.
+                own = own_code(stored["settings"], stored["representation"])
+                found |= {name: stored["settings"][setting] for setting, name in own.items()}
+        return found | _read(self.folder / CODE_VERSIONS).get("versions", {})
+
+    def begin(self, runs: Sequence[Run]) -> None:
+        """Note the versions of these runs' code, so that an earlier one is never resumed."""
+        versions = {name: run.settings[key] for run in runs for key, name in run.own_code.items()}
+        if versions:
+            file = self.folder / CODE_VERSIONS
+            _write(file, {"versions": _read(file).get("versions", {}) | versions})
 
     def earlier(self, runs: Sequence[Run]) -> list[Run]:
         """The runs on the same suite that the outputs have shown, and that `runs` don't replace."""
         suites = {run.suite: run.protocol for run in runs if run.protocol}
-        files = map(self._file, self._shown_besides(runs))
-        return earlier_runs(map(_read, files), suites, runs) if suites else []
+        return _rebuild(map(self._file, self._shown_besides(runs)), suites, runs) if suites else []
 
-    def _finished_on(self, suite: Suite) -> list[Run]:
+    def finished_on(self, suite: Suite) -> list[Run]:
         """The latest version of each row that has a run on this suite, whether shown or not."""
-        shown = [*map(self._file, self._shown_besides([]))]
-        others = sorted({*self.folder.glob("runs/*.json")} - {*shown}, key=os.path.getmtime)
-        return earlier_runs(map(_read, [*shown, *others]), {suite.name: suite}, [])
+        files = dict.fromkeys([*map(self._file, self._shown_besides([])), *self._files()])
+        return _rebuild(files, {suite.name: suite}, [])
 
     @contextmanager
     def replacing_outputs(self, runs: Sequence[Run]) -> Iterator[Path]:
-        """Give a scratch folder whose files then replace all the outputs together, or none does.
-
-        Outputs that show any run besides `runs` are kept in a new folder under `earlier`.
-        """
+        """Give a scratch folder whose files then replace all the outputs together, or none does."""
         with replace_together(self.folder, remove=OUTPUTS) as staged:
             yield staged
-            self._write_index(staged, runs)
-            self.shelf = self._copy_to_shelf(runs)
-
-    def make_way(self, runs: Sequence[Run]) -> Path | None:
-        """If the tables show any run besides `runs`, archive them in a new folder and return it."""
-        shelf = self._copy_to_shelf(runs)
-        for name in OUTPUTS if shelf else ():
-            (self.folder / name).unlink(missing_ok=True)
-        self._write_index(self.folder, runs)
-        return shelf
-
-    def _write_index(self, folder: Path, runs: Sequence[Run]) -> None:
-        """Runs that were shown before stay listed, since a later command may show them again."""
-        _write(
-            folder / _INDEX,
-            {"runs": [run.key for run in runs], "before": self._shown_besides(runs)},
-        )
+            # Runs that were shown before stay listed, since a later command may show them again.
+            keys = {"runs": [run.key for run in runs], "before": self._shown_besides(runs)}
+            _write(staged / INDEX, keys)
 
     def _shown_besides(self, runs: Sequence[Run]) -> list[str]:
         """The keys of the other finished runs that the outputs have shown, from the oldest."""
-        file, keys = self.folder / _INDEX, {run.key for run in runs}
-        index = _read(file) if file.exists() else {}
+        index, keys = _read(self.folder / INDEX), {run.key for run in runs}
         shown = [*index.get("before", ()), *index.get("runs", ())]
         return [key for key in shown if key not in keys and self._file(key).is_file()]
-
-    def _copy_to_shelf(self, runs: Sequence[Run]) -> Path | None:
-        index = self.folder / _INDEX
-        present = [self.folder / name for name in OUTPUTS if (self.folder / name).is_file()]
-        keys = {run.key for run in runs}
-        keys |= {key_of(run.legacy_settings) for run in runs if run.legacy_settings}
-        shown = _read(index).get("runs") if index.exists() else None
-        if not present or (isinstance(shown, list) and set(map(str, shown)) <= keys):
-            return None
-        shelves = (self.folder / "earlier" / str(number) for number in count(1))
-        shelf = next(shelf for shelf in shelves if not shelf.exists())
-        with replace_together(shelf) as staged:
-            for file in [*present, index] if index.exists() else present:
-                with writing(shelf / file.name):
-                    shutil.copy2(file, staged)
-        return shelf
 
     def _file(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
 
-
-def write_whole(file: Path, content: bytes) -> None:
-    """Write all of the file or none of it, even if the power fails."""
-    write_bytes(file, content)
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob("runs/*.json"), key=os.path.getmtime)
 
 
 def _write(file: Path, content: dict[str, Any]) -> None:
@@ -159,10 +135,10 @@ def _write(file: Path, content: dict[str, Any]) -> None:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """The file's content, or nothing if it is damaged. A later version's file is refused."""
+    """The file's content, or nothing if it is missing or damaged. A later version's is refused."""
     try:
         stored = json.loads(file.read_bytes())
-    except (ValueError, RecursionError):
+    except (FileNotFoundError, ValueError, RecursionError):
         return {}
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         return {}
@@ -177,11 +153,52 @@ def _read(file: Path) -> dict[str, Any]:
     return stored if version == 1 and checksum is None else {}
 
 
-def _record_in(stored: dict[str, Any], run: Run, settings: Mapping[str, Any]) -> Record | None:
-    if stored.get("settings") != json.loads(json.dumps(settings)):
-        return None
-    try:
-        record = Record(**{name: stored[name] for name in _RECORD_FIELDS if name in stored})
-    except TypeError:
-        return None
-    return record if stored["version"] > 1 or is_consistent(record, run) else None
+def _rebuild(files: Iterable[Path], suites: Mapping[str, Suite], runs: Sequence[Run]) -> list[Run]:
+    """The files' runs on these suites, by title, but for those that later ones or `runs` replace.
+
+    Nothing is imported or opened, so a task that `runs` lack has only a name and a key.
+    """
+    known = {named.key: named for run in runs for named in run.test}
+    envs, rebuilt = {title: envs_of(suite) for title, suite in suites.items()}, []
+    for stored in map(_read, files):
+        if (title := stored.get("row", {}).get("suite")) not in suites:
+            continue
+        settings, row, (bare, shown) = stored["settings"], stored["row"], envs[title]
+        tested = zip(stored["tasks"], settings["test"], strict=True)
+        test = tuple(known.get(key) or stored_task(name, key) for name, key in tested)
+        train = tuple(EnvTask("", key) for key in settings["train"]) if row["trained_on"] else test
+        beside = f"with the {settings['append']}"
+        if settings["append"] and beside not in row["variant"]:  # An earlier release didn't say so.
+            row["variant"] = ", ".join(filter(None, [row["variant"], beside]))
+        row.update(sight=Sight(row["sight"]), is_planner=train is test, protocol=suites[title])
+        names = settings["agent"], stored["representation"], settings["seed"]
+        env = shown if stored["representation"] == shown.shows else bare
+        rebuilt.append(Run(*names, train, test, settings=settings, env=env, is_stored=True, **row))
+    # A row keeps only its latest version, so new code replaces the old on every split.
+    latest = {(run.suite, run.row): run.version for run in [*rebuilt, *runs]}
+    return [run for run in rebuilt if run.version == latest[run.suite, run.row]]
+
+
+def _is_consistent(stored: Mapping[str, Any], run: Any) -> bool:
+    """Whether a run's file of version 1 is intact. It has no checksum, but its figures repeat."""
+
+    def checks() -> Iterator[Any]:
+        yield isinstance(stored["notes"], list) and len({*map(len, stored["curves"])}) == 1
+        yield all(
+            isinstance(each, str) for each in [*stored["notes"], *stored["versions"].values()]
+        )
+        for named, score, curve in zip(run.test, stored["scores"], stored["curves"], strict=True):
+            task, path, optimum = named.task, np.array(score["positions"]), score["optimal_cost"]
+            yield path.shape == task.targets.shape
+            yield np.square(path - task.targets).sum() == score["cost"]
+            yield curve[-1] == {name: score[name] for name in MEASURES}
+            for point in curve:
+                cost, regret, *rest = (point[name] for name in MEASURES)
+                unit = len(task.targets) * task.region_size**2
+                derived = [regret / unit, ratio(cost, score["greedy_cost"]), ratio(cost, optimum)]
+                yield regret == cost - optimum and rest[:3] == derived
+                yield all(0 <= spent < math.inf for spent in rest[3:])
+
+    with suppress(AttributeError, LookupError, TypeError, ValueError, OverflowError):
+        return all(checks())
+    return False

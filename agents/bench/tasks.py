@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dragonfly_env import InputError, Task, load_task
+from dragonfly_env import InputError, Suite, Task, load_task
 
 
 @dataclass(frozen=True)
@@ -101,3 +101,52 @@ def clip_tasks(
         options.update(region_size=task.region_size, frame_stride=second - first)
         tasks.append(NamedTask(f"{name}@{start}", task))
     return tasks
+
+
+def split_tasks(suite: Suite, name: str, *, quick: bool) -> tuple[NamedTask, ...]:
+    """Return a split's tasks, with names like `wild-test/3` or `real-test/CLIP@FRAME`.
+
+    With `quick`, they are only those over its first background.
+    """
+    split = suite.splits[name]
+    if split.clips and not suite.data:
+        raise InputError(
+            f"{name} needs the real clips. Give their folder as --data, or to load_suite as "
+            "data=. docs/datasets.md says how to get them."
+        )
+    named = tuple(
+        NamedTask(f"{name}/{task.clip}@{task.frame_numbers[0]}", task, False, name, task.clip)
+        if task.clip
+        else NamedTask(f"{name}/{place}", task, bool(task.footage.renderer), name, str(place))
+        for place, task in enumerate(suite[name])
+    )
+    if quick and split.clips:
+        return tuple(each for each in named if each.cluster == named[0].cluster)
+    return named[:: len(split.sceneries)] if quick else named
+
+
+def stored_task(name: str, key: int = 0) -> EnvTask:
+    """Return a task of `split_tasks` that a file knows only by its name."""
+    split, _, rest = name.partition("/")
+    return EnvTask(name, key, split, rest.partition("@")[0])
+
+
+def scored_tasks(
+    suite: Suite, splits: Sequence[str] | None, *, quick: bool
+) -> dict[str, tuple[NamedTask, ...]]:
+    """The tasks of these splits. The default is the test splits, or those of a trial if `quick`."""
+    if splits is None:
+        splits = suite.trial_splits if quick else suite.test_splits
+    known = [name for name, split in suite.splits.items() if split.role != "train"]
+    names = in_order("score on", splits, known)
+    return {name: split_tasks(suite, name, quick=quick) for name in names}
+
+
+def in_order(purpose: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """These splits or looks in the suite's order, since the order is part of a run's key."""
+    listed = [names] if isinstance(names, str) else names
+    asked = {name if name in known else name.lower().replace("_", "-") for name in listed}
+    if not asked or not asked <= set(known):
+        what = ", ".join(map(repr, sorted(asked - set(known)))) or "nothing"
+        raise InputError(f"can't {purpose} {what}. Give one or more of {', '.join(known)}.")
+    return [name for name in known if name in asked]

@@ -11,7 +11,7 @@ from agents.cli.bench import bench
 from agents.cli.inspect import inspect
 from agents.cli.plan import plan
 from agents.cli.probe import probe
-from agents.cli.terminal import _escape_unencodable_output, printable
+from agents.cli.terminal import escape_unencodable_output, printable
 from dragonfly_env.footage import GapWarning
 from dragonfly_env.utils.errors import InputError
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # OpenCV and FFmpeg would otherwise print their own account of a damaged file, above ours.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    _escape_unencodable_output()
+    escape_unencodable_output()
     try:
         with warnings.catch_warnings():
             # The commands print a task's notes, which name its gaps.

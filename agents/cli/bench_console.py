@@ -12,10 +12,9 @@ from rich.table import Table
 
 from agents.bench import tables
 from agents.bench.benchmark import Benchmark
-from agents.bench.records import Outcome, Record
 from agents.bench.reference import with_reference
 from agents.bench.results import Results
-from agents.bench.runs import Run, label
+from agents.bench.run import Outcome, Record, Run, label
 from agents.bench.table import _measures_table, caption, tabulate
 from agents.cli.terminal import printable, show
 

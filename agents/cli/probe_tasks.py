@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agents.cli.lists import parse_names, parse_numbers
 from agents.cli.options import TaskOptions
-from agents.cli.tasks import TaskFlags, _folder, refuse
+from agents.cli.tasks import folder_tasks, refuse
 from agents.probe import Sample, split_by_clip
 from agents.probe.encoders.ranking import SUITE
 from agents.probe.splitting import varied_first
@@ -104,8 +104,7 @@ class ProbeTasks:
     def _own(self) -> list[Task]:
         if self.video is not None:
             return [load_task(self.video, self.track, **self.options)]
-        flags = TaskFlags("--", None, None, [], [], self.clips, self.tracks)
-        return [named.task for named in _folder(flags, self.options)]
+        return [named.task for named in folder_tasks(self.clips, self.tracks, self.options)]
 
 
 def _sizes(train: int | None, test: int | None, default_test: int) -> tuple[int, int]:

@@ -18,37 +18,34 @@ from dragonfly_env.footage.loading import FootageWarning
 
 @dataclass(frozen=True)
 class TaskFlags:
-    """The flags that name one set of tasks.
-
-    Attributes:
-        prefix: how these flags start: `--` for training tasks, and `--test-` for test tasks.
-    """
+    """The flags that name one set of tasks. Their `prefix` is `--`, or `--test-` for test tasks."""
 
     prefix: str
-    builtin: str | None
+    tasks: str | None
     scenery: str | None
-    videos: Sequence[Path]
-    tracks: Sequence[Path]
-    folder: Path | None = None
-    tracks_folder: Path | None = None
+    video: Sequence[Path]
+    track: Sequence[Path]
+    clips: Path | None
+    tracks: Path | None
 
     def __post_init__(self) -> None:
-        if self.tracks_folder and not self.folder:
+        if self.tracks and not self.clips:
             raise InputError(f"{self.prefix}tracks can only be given with {self.prefix}clips")
 
     @property
-    def has_clips(self) -> bool:
-        return bool(self.videos or self.tracks or self.folder)
+    def by_name(self) -> dict[str, Any]:
+        """The flags as `refuse` takes them."""
+        return {self.prefix[2:] + n: v or None for n, v in vars(self).items() if n != "prefix"}
 
     @property
-    def files(self) -> list[Path | None]:
-        return [*self.videos, *self.tracks, self.folder, self.tracks_folder]
+    def footage(self) -> list[Path]:
+        """The files and folders that the flags name."""
+        return [path for path in (*self.video, *self.track, self.clips, self.tracks) if path]
 
 
 def choose_tasks(
     train: TaskFlags,
     test: TaskFlags,
-    *,
     looks: Mapping[str, Any],
     starts: str | None,
     options: TaskOptions,
@@ -58,15 +55,15 @@ def choose_tasks(
     Args:
         looks: keywords for `Task.builtin`, each None if it wasn't given.
     """
-    if train.builtin is None and not train.has_clips:
-        train = replace(train, builtin="0")
-    if train.builtin is None and test.builtin is None:
+    if train.tasks is None and not train.footage:
+        train = replace(train, tasks="0")
+    if train.tasks is None and test.tasks is None:
         refuse("can only be given for built-in tasks", **looks, scenery=train.scenery)
-    if test.builtin is None:
+    if test.tasks is None:
         refuse("can only be given with --test-tasks", test_scenery=test.scenery)
-    if not train.has_clips and not test.has_clips:
+    if not train.footage and not test.footage:
         refuse("can only be given with --video and --track, or --clips", **options)
-    if not train.videos and not test.videos:
+    if not train.video and not test.video:
         refuse("can only be given with --video and --track", starts=starts)
     if starts is not None and "first_frame" in options:
         raise InputError("give either --first-frame, or --starts for several first frames")
@@ -75,9 +72,11 @@ def choose_tasks(
 
     given = {name: value for name, value in looks.items() if value is not None}
     frames = None if starts is None else parse_numbers("--starts", starts)
-    names = _distinct_names([*train.videos, *test.videos], [*train.tracks, *test.tracks])
+    names = _distinct_names([*train.video, *test.video], [*train.track, *test.track])
     chosen = [
-        [*_builtin(side, given), *_clips(side, names, frames, options), *_folder(side, options)]
+        _builtin(side, given)
+        + _clips(side, names, frames, options)
+        + folder_tasks(side.clips, side.tracks, options)
         for side in (train, test)
     ]
     return chosen[0], chosen[1]
@@ -91,11 +90,11 @@ def refuse(reason: str, /, **flags: Any) -> None:
 
 
 def _builtin(flags: TaskFlags, looks: dict[str, Any]) -> list[NamedTask]:
-    if flags.builtin is None:
+    if flags.tasks is None:
         return []
     prefix = flags.prefix
     scenery = None if flags.scenery is None else parse_numbers(f"{prefix}scenery", flags.scenery)
-    return builtin_tasks(parse_numbers(f"{prefix}tasks", flags.builtin), scenery=scenery, **looks)
+    return builtin_tasks(parse_numbers(f"{prefix}tasks", flags.tasks), scenery=scenery, **looks)
 
 
 def _clips(
@@ -104,13 +103,13 @@ def _clips(
     starts: list[int] | None,
     options: TaskOptions,
 ) -> list[NamedTask]:
-    if flags.videos and not flags.tracks:
-        load_task(flags.videos[0], None)  # Its error says what to do with a video alone.
-    if len(flags.videos) != len(flags.tracks):
+    if flags.video and not flags.track:
+        load_task(flags.video[0], None)  # Its error says what to do with a video alone.
+    if len(flags.video) != len(flags.track):
         video, track = f"{flags.prefix}video", f"{flags.prefix}track"
         raise InputError(f"{video} and {track} go together: give one {track} for each {video}")
     tasks = []
-    for clip in zip(flags.videos, flags.tracks, strict=True):
+    for clip in zip(flags.video, flags.track, strict=True):
         found = clip_tasks(*clip, starts=starts, **options)
         for note in dict.fromkeys(note for named in found for note in named.task.notes):
             show("Note", f"{names[clip]}: {note}" if len(names) > 1 else note)
@@ -119,18 +118,19 @@ def _clips(
     return tasks
 
 
-def _folder(flags: TaskFlags, options: TaskOptions) -> list[NamedTask]:
-    if flags.folder is None:
+def folder_tasks(folder: Path | None, tracks: Path | None, options: TaskOptions) -> list[NamedTask]:
+    """The tasks of `--clips` and `--tracks`, with a note of each clip that is left out."""
+    if folder is None:
         return []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FootageWarning)
-        tasks = load_tasks(flags.folder, tracks=flags.tracks_folder, **options)
+        tasks = load_tasks(folder, tracks=tracks, **options)
     for warning in caught:
         for line in str(warning.message).splitlines():
             show("Note", line)
     named, counts = [], Counter[str]()
     for task in tasks:
-        name = f"{flags.folder.absolute().name}/{task.clip}@{task.frame_numbers[0]}"
+        name = f"{folder.absolute().name}/{task.clip}@{task.frame_numbers[0]}"
         counts[name] += 1  # One clip may have several targets.
         named.append(NamedTask(name if counts[name] == 1 else f"{name}#{counts[name]}", task))
     return named

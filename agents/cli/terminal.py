@@ -17,7 +17,7 @@ def printable(text: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def _escape_unencodable_output() -> None:
+def escape_unencodable_output() -> None:
     """Let help and tables print where the terminal's encoding, such as cp1252, lacks a symbol."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

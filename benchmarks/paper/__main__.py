@@ -15,7 +15,7 @@ from agents.cli.options import (
     TaskOptions,
     with_task_options,
 )
-from agents.cli.terminal import _escape_unencodable_output, printable, show
+from agents.cli.terminal import escape_unencodable_output, printable, show
 from agents.outputs import lock_folder, protect_inputs, replace_together
 from benchmarks.paper.drawing import save
 from benchmarks.paper.experiments import EXPERIMENTS
@@ -109,7 +109,7 @@ def describe(study: Study) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Bad input gets its message, no traceback, and exit status 2."""
-    _escape_unencodable_output()
+    escape_unencodable_output()
     try:
         app(args=arguments, prog_name="python -m benchmarks.paper")
     except InputError as error:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agents.bench import Benchmark, Results, Run, suite_sweep
-from agents.bench.records import Outcome
+from agents.bench.run import Outcome
 from agents.bench.standings import standings
 from agents.bench.tables import detail_table, difference_table, score_table
 from agents.cli.bench_console import run_with_progress
@@ -62,7 +62,7 @@ def tables(results: Results) -> str:
 
 def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[str] = ()) -> Results:
     """Do the runs that `out` lacks, or those of them whose description has all words of `only`."""
-    with Benchmark(runs, out=out) as whole:
+    with Benchmark(runs, out=out, resume=True) as whole:
         wanted = [run for run in whole.pending if all(word in str(run) for word in only)]
         part = Benchmark(wanted, out=out)
 
@@ -104,7 +104,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0
         runs = plan(suite, ROWS[suite.name], given.seeds, curves=given.curves)
         if given.table:
-            results = Benchmark(runs, out=out).results
+            results = Benchmark(runs, out=out, resume=True).results
         else:
             results = reproduce(runs, out, workers=given.workers, only=given.only)
     except InputError as error:

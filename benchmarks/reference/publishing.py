@@ -27,7 +27,7 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
     for folder in folders:
         if not (folder / "runs").is_dir():
             raise InputError(f"{folder} is not a results folder")
-        results = Benchmark(Store(folder)._finished_on(suite), out=folder).results
+        results = Benchmark(Store(folder).finished_on(suite), out=folder).results
         for new in (entry for row in standings(results) for entry in _entries(row, tasks)):
             entries = [*(old for old in entries if not _is_replaced(old, new)), new]
     if folders:

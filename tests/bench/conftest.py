@@ -65,9 +65,11 @@ def read_rows():
 def untimed(read_rows):
     """A folder's results and curves, without the columns that differ from run to run."""
 
+    varying = {"seconds", "cpu_seconds", "run"}  # The key has the version of the user's code.
+
     def read(folder):
         rows = read_rows(f"{folder}/results.csv") + read_rows(f"{folder}/curves.csv")
-        return [{name: row[name] for name in row if "seconds" not in name} for row in rows]
+        return [{name: row[name] for name in row.keys() - varying} for row in rows]
 
     return read
 

@@ -117,10 +117,8 @@ def test_an_env_an_observation_and_an_agent_are_one_file_each(bench, clip, write
         assert [row["cost"] for row in read_rows()] == ["6", "3", "3", "11"]
         assert Path("out/report.html").exists()
 
-        write_module("corridor", ENV.replace("[1.0, 2.0]", "[1.0, 3.0]"))
-        del gym.registry["Corridor-v0"]
         runs = sweep(env="corridor:Corridor-v0", env_options={"cells": 4}, agents=["greedy"])
-        assert Benchmark(runs, out="out").pending == runs
+        assert [len(Benchmark(runs, out="out", resume=r).pending) for r in (False, True)] == [1, 0]
     finally:
         gym.registry.pop("Corridor-v0", None)
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -109,16 +110,17 @@ def test_a_key_of_version_1_serves_only_the_encoder_that_it_was_run_with(clip, w
     write_module("twins", "first = lambda r: r[:, 0] > 2\nsecond = lambda r: r[:, 0] > 3")
     tasks = clip_tasks("clip.npy", "track.txt", region_size=10)
     runs = sweep(tasks, agents=["neuro-dp-direct"], representations=["twins:first", "twins:second"])
-    Benchmark(runs[:1], out="out").run()
+    (first,) = Benchmark(runs[:1], out="out").run().runs
     (file,) = Path("out/runs").iterdir()
-    stored = {**json.loads(file.read_text()), "version": 1, "settings": runs[0].legacy_settings}
-    del stored["checksum"], stored["training_scores"]
-    for name in ("regret_by_stage", "regret_out_of_view", "is_exact", "actions", "lost"):
-        del stored["scores"][0][name]
+    settings = {**first.settings, "features": first.legacy_features}
+    del settings["encoder"]
+    stored = {**json.loads(file.read_text()), "version": 1, "settings": settings}
+    del stored["checksum"]
     file.unlink()
-    Path(f"out/runs/{key_of(runs[1].legacy_settings)}.json").write_text(json.dumps(stored))
-    benchmark = Benchmark(runs, out="out")
-    assert (benchmark.pending, benchmark.notes) == (runs[1:], [])
+    Path(f"out/runs/{key_of(settings)}.json").write_text(json.dumps(stored))
+    twin = replace(runs[1], settings={**first.settings, "encoder": "twins:second"})
+    benchmark = Benchmark([first, twin], out="out")
+    assert (benchmark.pending, benchmark.notes) == ([twin], [])
 
 
 @pytest.mark.parametrize("agents", ["greedy,rollout", "exact-dp"])

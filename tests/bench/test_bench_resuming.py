@@ -1,11 +1,8 @@
-import importlib
 import json
 import os
 import signal
 import subprocess
 import sys
-import textwrap
-import types
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +10,6 @@ import psutil
 import pytest
 
 from agents.bench import Benchmark, clip_tasks, sweep
-from dragonfly_env import InputError
 
 ENCODER = "def encode(regions):\n    return regions[:, {row}]\n"
 AGENT = """
@@ -56,7 +52,7 @@ def finished(clip, write_module):
 
 
 def pending(**settings):
-    return len(Benchmark(runs_of(**settings), out="out").pending)
+    return len(Benchmark(runs_of(**settings), out="out", resume=True).pending)
 
 
 def test_a_finished_run_is_kept_with_its_settings_and_versions(finished):
@@ -76,98 +72,58 @@ def test_other_settings_reuse_nothing(finished, change):
     assert pending(**change) == 1
 
 
-@pytest.mark.parametrize("edited", ["pixel", "track", "encoder", "agent", "fingerprint"])
-def test_edited_files_reuse_and_overwrite_nothing(finished, write_module, edited):
+@pytest.mark.parametrize("edited", ["pixel", "track"])
+def test_edited_footage_reuses_and_overwrites_nothing(finished, edited):
     before = finished.read_bytes()
     if edited == "pixel":
         frames = np.load("clip.npy")
         frames[5, 5, 5] ^= 1
         np.save("clip.npy", frames)
-    elif edited == "track":
-        Path("track.txt").write_text(Path("track.txt").read_text().replace("45,45", "45,46"))
-    elif edited == "encoder":
-        write_module("features", ENCODER.format(row=1))
-    elif edited == "fingerprint":
-        sys.modules["mine"].Agent.fingerprint = "other weights"
     else:
-        write_module("mine", AGENT.format(action=3))
+        Path("track.txt").write_text(Path("track.txt").read_text().replace("45,45", "45,46"))
     assert pending() == 1
-    Benchmark(runs_of(), out="out").run()
+    Benchmark(runs_of(), out="out", resume=True).run()
     assert (len(list(Path("out/runs").iterdir())), finished.read_bytes()) == (2, before)
 
 
-EDITABLE = """
-STEP = 1
-calls = 0
+@pytest.fixture
+def weighted(bench, clip, write_module, read_rows, no_report):
+    """Runs an agent that reads its action from a file, and gives each seed's regret."""
+    write_module("mine", AGENT.format(action="int(__import__('numpy').loadtxt('weights.txt'))"))
 
-class Agent:
-    reach = 2
+    def run(action, *flags):
+        Path("weights.txt").write_text(str(action))
+        ended = bench(*clip, "--agents", "mine:Agent,greedy", "--out", "out", *flags)
+        return ended, [int(row["cost"]) for row in read_rows() if row["agent"] != "greedy"]
 
-    def __init__(self, env, first=3, *, last=5):
-        global calls
-        calls += 1
-
-    def act(self, observation, info):
-        return 4
-"""
+    return run
 
 
-@pytest.mark.parametrize("is_known", [False, True])
-@pytest.mark.parametrize("edit", ["= 1", "= 2", "=3", "=5", "return 4"])
-def test_a_module_that_was_edited_since_its_import_is_refused_until_it_is_reloaded(
-    clip, write_module, monkeypatch, edit, is_known
-):
-    def key():
-        return runs_of(representations=None)[0].key
-
-    write_module("mine", EDITABLE)
-    monkeypatch.syspath_prepend(Path.cwd())
-    module = importlib.import_module("mine")
-    module.Agent(None)
-    before = is_known and key()
-    Path("mine.py").write_text(EDITABLE.replace(edit, edit[:-1] + "0", 1))
-    with pytest.raises(InputError, match=r"importlib.reload\(mine\)"):
-        key()
-    importlib.reload(module)
-    assert key() != before
+# The costs of standing still at (15, 15), and of going left to (5, 15).
+STILL, LEFT = 4 * 900 + 4 * 1800, 2 * 100 + 4 * 1600 + 4 * 2500
 
 
-@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_an_edit_during_a_benchmark_never_runs_under_the_old_key(clip, write_module, jobs):
-    write_module("mine", AGENT.format(action=4))
-    benchmark = Benchmark(runs_of(representations=None))
-    Path("mine.py").write_text(AGENT.format(action=1))
-    results = benchmark.run(jobs=jobs)
-    if jobs == 1:
-        assert [row["actions"] for row in results.rows()] == [[4] * 10]
-    else:
-        ((_, failure),) = results.failed
-        assert "mine:Agent has changed since the benchmark began" in failure.message
+def test_the_users_code_runs_again_unless_it_is_resumed(weighted):
+    assert weighted(4, "--seeds", 2)[1] == [STILL] * 2
+    ended, costs = weighted(0)
+    assert (costs, "Without --resume, mine:Agent is run anew" in ended.out) == ([LEFT], True)
+    assert "1 of 2 runs were finished before" in ended.err
+    # The second seed of the first command is still in the folder, and is of other weights.
+    ended, costs = weighted(0, "--seeds", 2, "--resume")
+    assert (costs, "3 of 4 runs were finished before" in ended.err) == ([LEFT] * 2, True)
+    assert len(list(Path("out/runs").iterdir())) == 6
 
 
-def test_a_class_in_a_notebooks_cell_is_keyed_by_its_code(clip, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cell", cell := types.ModuleType("cell"))
-
-    def key(action):
-        exec(AGENT.format(action=action), vars(cell))
-        return runs_of(agents=["cell:Agent"], representations=None)[0].key
-
-    assert key(4) == key(4) != key(3)
+def test_a_command_that_finished_no_run_is_still_the_one_that_is_resumed(weighted):
+    weighted(4)
+    assert weighted("damaged")[0].status == 1
+    assert weighted(0, "--resume")[1] == [LEFT]
 
 
-@pytest.mark.parametrize(
-    "member",
-    [
-        "def __init__(self, env):\n    self.fingerprint = 'weights 3'",
-        "def __init__(self, env):\n    vars(self).update(fingerprint='weights 3')",
-        "@property\ndef fingerprint(self):\n    return 'weights 3'",
-    ],
-)
-def test_a_fingerprint_that_the_key_cant_cover_is_refused(bench, clip, write_module, member):
-    write_module("mine", AGENT.format(action=4) + textwrap.indent(member, "    "))
-    ended = bench(*clip, "--agents", "mine:Agent")
-    assert ended.status != 0
-    assert "not in __init__, and not as a property" in ended.out + ended.err
+def test_the_users_encoder_runs_again_unless_it_is_resumed(finished):
+    runs = runs_of(agents=["neuro-dp-direct"])
+    Benchmark(runs, out="out").run()
+    assert [len(Benchmark(runs, out="out", resume=r).pending) for r in (False, True)] == [1, 0]
 
 
 def test_other_hyperparameters_reuse_nothing(clip, monkeypatch):
@@ -178,19 +134,20 @@ def test_other_hyperparameters_reuse_nothing(clip, monkeypatch):
     assert runs_of(agents=["ppo"], representations=None)[0].key != before.key
 
 
-def test_the_tables_of_other_runs_are_shelved(bench, clip, read_rows, no_report):
-    bench(*clip, "--agents", "greedy", "--out", "out")
-    assert "moved" not in bench(*clip, "--agents", "greedy,rollout", "--out", "out").out
+def test_a_repeated_command_brings_its_tables_back(bench, clip, read_rows, no_report):
+    bench(*clip, "--agents", "greedy,rollout", "--out", "out")
     before = Path("out/results.csv").read_bytes()
-    assert "moved" in bench(*clip, "--agents", "exact-dp", "--out", "out").out
-    assert Path("out/earlier/1/results.csv").read_bytes() == before
+    bench(*clip, "--agents", "exact-dp", "--out", "out")
     assert [row["agent"] for row in read_rows()] == ["exact-dp"]
+    assert "2 of 2 runs were" in bench(*clip, "--agents", "greedy,rollout", "--out", "out").err
+    assert Path("out/results.csv").read_bytes() == before
 
 
 def test_a_users_own_results_file_is_not_overwritten(bench, clip, no_report):
     Path("results.csv").write_text("mine")
-    bench(*clip, "--agents", "greedy", "--out", ".")
-    assert Path("earlier/1/results.csv").read_text() == "mine"
+    ended = bench(*clip, "--agents", "greedy", "--out", ".")
+    assert (ended.status, Path("results.csv").read_text()) == (2, "mine")
+    assert "Give another --out" in ended.err
 
 
 @pytest.mark.parametrize(
@@ -226,7 +183,7 @@ def test_a_failure_is_reported_and_the_rest_go_on(
     assert [row["seed"] for row in read_rows()] == ["1", "2"]
 
     Path("broken").unlink()
-    ended = bench(*flags)
+    ended = bench(*flags, "--resume")
     assert (ended.status, len(read_rows()), Path("out/failures.txt").exists()) == (0, 3, False)
     assert "2 of 3 runs were finished before" in ended.err
 
@@ -252,11 +209,11 @@ def test_a_stopped_command_leaves_no_worker_and_resumes(
     wait_for(lambda: all(map(has_ended, workers)))
     if stop == "SIGINT":
         assert (command.returncode, len(read_rows())) == (130, 2)
-        assert b"2 of 4 runs are done" in printed
+        assert b"2 of 4 runs are done. The same command, with --resume, resumes." in printed
 
     Path("stall").unlink()
     Path("begun.txt").unlink()
-    assert bench(*flags).status == 0
+    assert bench(*flags, "--resume").status == 0
     assert (Path("begun.txt").read_text().split(), len(read_rows())) == (["2", "3"], 4)
 
 

@@ -138,17 +138,17 @@ def test_what_an_agent_declares_counts_and_is_shown(trained, write_module, tiny_
 
 @pytest.mark.slow
 def test_a_row_never_mixes_two_versions_or_counts_a_task_twice(
-    bench, trained, read_rows, write_module, no_report
+    bench, trained, read_rows, no_report
 ):
-    def splits_after(splits):
-        bench(*SUITE, "--agents", "_mine:Agent", "--representations", "state", "--splits", splits)
+    def splits_after(*flags):
+        bench(*SUITE, "--agents", "_mine:Agent", "--representations", "state", *flags)
         scored = [row["split"] for row in read_rows("out/scores.csv") if row["trained_on"]]
         return scored[1:], sum(bool(row["trained_on"]) for row in read_rows())
 
-    splits_after("scenery,shake")
-    assert splits_after("scenery") == (["scenery", "shake", "shake - scenery"], 8)
-    write_module("_mine", AGENT + "    # Edited.")
-    assert splits_after("shake") == (["shake"], 4)
+    splits_after("--splits=scenery,shake")
+    both = ["scenery", "shake", "shake - scenery"]
+    assert splits_after("--splits=scenery", "--resume") == (both, 8)
+    assert splits_after("--splits=shake") == (["shake"], 4)
 
 
 def test_a_trial_is_marked_and_drops_no_row_for_good(bench, trained, read_rows, no_report):
@@ -174,8 +174,8 @@ def test_ctrl_c_leaves_the_folder_a_report(bench, tiny_suite, write_module, no_r
 
 
 @pytest.mark.slow
-def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
-    bench, trained, read_rows, write_module, no_report
+def test_sweeps_share_a_table_and_a_new_version_replaces_its_row(
+    bench, trained, read_rows, no_report
 ):
     def table():
         columns = "trained_on", "variant", "seed"
@@ -185,7 +185,7 @@ def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
     mine = [*SUITE, "--agents", "_mine:Agent", "--splits"]
     bench(*mine, "shake,real", "--data", "clips", "--train-on", "Real, shake")
     bench(*mine, "shake", "--steps", 50, "--seeds", 2)
-    bench(*mine, "shake", "--steps", 50)
+    bench(*mine, "shake", "--steps", 50, "--resume")
     assert [line.split()[:3] for line in trained()] == [
         ["0", "200000", "8"],
         ["0", "50", "4"],
@@ -199,7 +199,6 @@ def test_sweeps_share_a_table_and_an_edit_replaces_its_row(
     ]
     assert {row["agent"] for row in read_rows() if row["split"] == "real"} > set(MARKS)
 
-    write_module("_mine", AGENT + "    # Edited.")
     bench(*mine, "shake", "--steps", 50)
     assert [row[:3] for row in table() & before] == [("shake+real", "", "0")]
     assert [row[:3] for row in table() - before] == [("plain", "50 steps", "0")]

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from agents import ConstantVelocity, ExactDP, Greedy, RandomAgent, evaluate
-from agents.bench.meters import TimedAgent
 from dragonfly_env import Action, InputError, Task
 from dragonfly_env.wrappers import PixelObservation, RegretInfo, SceneObservation
 
@@ -130,15 +129,7 @@ def test_regret_by_stage_sums_to_the_regret_whoever_chose_the_actions(make_env, 
         assert result.regret_by_stage.sum() == pytest.approx(result.regret)
 
 
-def test_a_timed_agent_keeps_its_whole_contract(random_task):
-    env = gym.make("DragonflyTrack-v0", task=random_task, slip=0.3)
-    assert evaluate(TimedAgent(Greedy(env)), env).expected_cost is not None
-    chase = gym.make("DragonflyChase-v0", size=2, horizon=None)
-    assert evaluate(TimedAgent(ExactDP(chase, discount=0.5)), chase).regret == 0
-
-
-@pytest.mark.parametrize("watch", [lambda agent: agent, TimedAgent])
-def test_an_agent_with_a_memory_is_told_when_an_episode_starts(watch):
+def test_an_agent_with_a_memory_is_told_when_an_episode_starts():
     calls = []
     agent = SimpleNamespace(
         act=lambda observation, info: calls.append(info["stage"]) or Action.STAY,
@@ -146,7 +137,7 @@ def test_an_agent_with_a_memory_is_told_when_an_episode_starts(watch):
         reset=lambda: calls.append("the weights are lost"),
     )
     for _ in range(2):
-        evaluate(watch(agent), straight([5, 9, 25]))
+        evaluate(agent, straight([5, 9, 25]))
     assert calls == ["start", 0, 1] * 2
 
 

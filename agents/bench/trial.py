@@ -1,0 +1,209 @@
+"""Doing one run, from making the agent to its scores. This is what a worker does."""
+
+import importlib
+import platform
+import sys
+import traceback
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from agents import evaluate
+from agents.bench.envs import DEFAULT_ENV, View
+from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
+from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
+from agents.bench.run import MEASURES, Failure, Measures, Outcome, Record, Run, is_own
+from agents.bench.tasks import BenchTask
+from agents.evaluation import _now as clocks
+from agents.playing import play
+from agents.policy import adapt
+from agents.representations import REPRESENTATIONS, Sight, find_representation
+from dragonfly_env import ConvergenceWarning, InputError, Task
+from dragonfly_env.features import Observer, observer_of
+
+CHECKPOINTS = 20
+"""The points of a learning curve, evenly spaced in steps."""
+
+_TRAINING_TASKS_SCORED = 50
+_UNCOUNTED = "No env step was counted. Those in a vector env count only through progress(steps)."
+_ESTIMATED = (
+    "Its expected cost is estimated from one episode a task, since it doesn't declare "
+    "depends_on_state_only or a wrapper hides what it does."
+)
+_ALWAYS_USED = ("dragonfly-env", "gymnasium", "numpy", "scipy", "numba")
+_USED_IF_LOADED = ("torch", "stable_baselines3", "sb3_contrib")
+
+
+def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
+    """Do the run. `shipped` has the user's agent, encoder and env by name, where no file does."""
+    try:
+        with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage, color=run.color):
+            make, view = (shipped or {}).get(run.agent), View(run.env, run.representation, shipped)
+            entry = find_agent(run.agent) if make is None else own_agent(run.agent, make)
+            _warm_up(
+                run.agent if run.agent in AGENTS else "greedy",
+                run.representation if run.representation in REPRESENTATIONS else "state",
+                run.settings["append"],
+            )
+            prepare_scenes([run], 1, view)
+            with isolated(run.seed), warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", ConvergenceWarning)
+                record = _Trial(run, view).carry_out(entry)
+    except (Exception, SystemExit) as error:
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        return Failure(f"{kind}{error}", traceback.format_exc())
+    record.notes[:0] = dict.fromkeys(str(warning.message) for warning in caught)
+    return record
+
+
+def prepare_scenes(runs: Iterable[Run], workers: int, view: View | None = None) -> None:
+    """Put these runs' scenes in the disk cache, so that no run is charged for drawing them."""
+    on_scenes = (run for run in runs if run.sight is Sight.SCENE)
+    for run in {(r.representation, r.color, r.train, r.test): r for r in on_scenes}.values():
+        env = run.make_env(list(dict.fromkeys(run.train + run.test)), view)
+        if env.has_wrapper_attr("prepare"):
+            env.get_wrapper_attr("prepare")(workers)
+
+
+class _StepCounter(gym.Wrapper):
+    """Counts the calls of `step`. It changes nothing, so a native vector env may skip it."""
+
+    only_watches = True
+    steps = 0
+
+    @property
+    def observer(self) -> Observer:
+        return observer_of(self.env)
+
+    def step(self, action: Any) -> Any:
+        self.steps += 1
+        return self.env.step(action)
+
+    def action_masks(self) -> np.ndarray:
+        return self.env.get_wrapper_attr("action_masks")()
+
+
+class _Trial:
+    """An agent's training and its scores. Making envs and scoring are off the training's clock."""
+
+    def __init__(self, run: Run, view: View) -> None:
+        self._run, self._view, self._start = run, view, clocks()
+        fit = view.representation and view.representation.fit
+        self._fitted = fit(view.bare(run.train), run.seed) if fit else {}
+        self._steps: int | None = 0
+        self._checkpoints_passed = 0
+        self._checkpoint_env: gym.Env | None = None
+        self._curves: list[list[Measures]] = [[] for _ in run.test]
+
+    def carry_out(self, entry: Entry) -> Record:
+        run, settings, spent = self._run, self._run.settings, clocks() - self._start
+        self._env = _StepCounter(self._make_env(run.train))
+        self._start = clocks() - spent
+        self._agent = entry.create(
+            self._env,
+            seed=run.seed,
+            preview=settings["preview"],
+            discount=settings.get("discount"),
+            settings=settings["agent_settings"],
+        )
+        policy = adapt(self._agent)
+        policy.learn(settings["steps"], self._checkpoint)
+        spent = clocks() - self._start
+        self._steps = max(self._env.steps, self._steps or 0) or (None if policy.takes_steps else 0)
+
+        env = self._env.env if run.test == run.train else self._make_env(run.test)
+        scores = self._add_to_curves(env, range(len(run.test)), spent)
+        training_scores = []
+        if run.test != run.train:  # These come last, so that they can't change a test score.
+            indices = _spread(len(run.train), _TRAINING_TASKS_SCORED)
+            training_scores = self._play(self._make_env(run.train), indices, spent)
+        notes = [_UNCOUNTED] * (self._steps is None)
+        notes += [_ESTIMATED] * (not all(score["is_exact"] for score in scores))
+        return Record(scores, self._curves, notes, _versions(), training_scores)
+
+    def _make_env(self, tasks: Sequence[BenchTask]) -> gym.Env:
+        """Each env is new, so that no run finds features that another has encoded."""
+        run = self._run
+        env = run.make_env(tasks, self._view, **self._fitted)
+        # A saved code's file may have been replaced since.
+        is_checked = self._view.representation and not (self._fitted or is_own(run.representation))
+        if is_checked and observer_of(env).source.fingerprint != run.settings["features"]:
+            raise InputError(f"{run.representation} has changed since the benchmark began")
+        env.unwrapped.np_random = np.random.default_rng(run.seed)
+        env.action_space.seed(run.seed)
+        return env
+
+    def _checkpoint(self, steps: int) -> None:
+        """Score the learner, if that is due."""
+        run, most = self._run, self._run.settings.get("curve_tasks")
+        self._steps = int(steps)
+        passed = steps * CHECKPOINTS // max(run.settings["steps"], 1)
+        if self._checkpoints_passed < passed < CHECKPOINTS and most != 0:
+            self._checkpoints_passed, spent = passed, clocks() - self._start
+            self._checkpoint_env = self._checkpoint_env or self._make_env(run.test)
+            self._add_to_curves(self._checkpoint_env, _spread(len(run.test), most), spent)
+            self._start = clocks() - spent
+
+    def _add_to_curves(self, env: gym.Env, indices: Sequence[int], spent: Any) -> list[Measures]:
+        scores = self._play(env, indices, spent)
+        for index, score in zip(indices, scores, strict=True):
+            self._curves[index].append({name: score[name] for name in MEASURES})
+        return scores
+
+    def _play(self, env: gym.Env, indices: Sequence[int], spent: Any) -> list[Measures]:
+        """Episodes whose steps and seconds include the training so far."""
+        run, training_env = self._run, self._env.env
+        # The agent's env forwards to the one that it plays, except on a suite, where that would
+        # hand a learner the test task and its answer key.
+        self._env.env = training_env if run.suite else env
+        discount = run.settings.get("discount")
+        episodes = list(play(self._agent, env, indices, seed=run.seed, discount=discount))
+        self._env.env = training_env
+        for index, episode in zip(indices, episodes, strict=True):
+            episode["task_index"] = index
+            for name, before in zip(("seconds", "cpu_seconds"), spent.tolist(), strict=True):
+                episode[name] = round(episode[name] + before, 5)
+        return [{**episode, "steps": self._steps} for episode in episodes]
+
+
+def _spread(count: int, most: int | None) -> list[int]:
+    """At most `most` indices, spread evenly over `range(count)` from 0."""
+    chosen = min(count, most or count)
+    return [place * count // chosen for place in range(chosen)]
+
+
+@cache
+def _warm_up(agent_name: str, representation_name: str, append: str | None) -> None:
+    """Import and compile on a tiny task, so that a process's first run isn't charged for it."""
+    entry, representation = AGENTS[agent_name], find_representation(representation_name)
+    for module in entry.needs:
+        importlib.import_module(module)
+    frames = np.random.default_rng(0).integers(256, size=(3, 40, 60), dtype=np.uint8)
+    task = Task(frames, [(10, 10), (30, 10), (50, 30)], region_size=20)
+    env = gym.make(DEFAULT_ENV, task=task, preview=representation.preview or 1)
+    # An agent may refuse so small a task, which says nothing about the real run.
+    with isolated(0), warnings.catch_warnings(), suppress(InputError):
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        if representation.fit is None:
+            env = representation.wrap(env, **({"append": append} if append else {}))
+        agent = entry.create(env)
+        adapt(agent).learn(0, lambda steps: None)
+        evaluate(agent, env)
+
+
+def _versions() -> dict[str, str]:
+    import cv2
+
+    names = [*_ALWAYS_USED, *(name for name in _USED_IF_LOADED if name in sys.modules)]
+    return {
+        "python": platform.python_version(),
+        **{name: version(name) for name in names},
+        "opencv": cv2.__version__,
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
