@@ -10,15 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-from agents import motion_codes
 from agents.policy import has_parameter
-from agents.region_codes import FITTED_CODES, FIXED_CODES, fit_code, training_frames
-from dragonfly_env import InputError, wrappers
+from dragonfly_env import InputError, codes, wrappers
+from dragonfly_env.codes import GaborCode, MotionCode, MotionEnergy, SparseCode
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Encoder, observer_of
+from dragonfly_env.utils.hashing import digest
 
 _SCENE_PREVIEW = 5
+_REGION_FRAMES, _REGION_TILES = 16, 50_000
+_SCENES, _SCENE_TASKS, _SCENE_TILES = 400, 20, 20_000
+# The variance that 8-bit pixels add in every direction.
+_ROUNDING_NOISE = 1 / (12 * 255**2)
+_ALL_BUT_POOLING = "remove_shared", "rectify", "normalize", "attend"
 
 
 class Sight(Enum):
@@ -81,8 +87,8 @@ class Representation:
         wrap = partial(wrappers.SceneObservation, encoder=encoder, **framing)
         if fit is None:
             return cls(wrap, ("color", "append"), None, _SCENE_PREVIEW, Sight.SCENE)
-        # An encoder that was fitted to gray scenes would misread those in color.
         fitting = partial(_fit_on_scene, fit, framing)
+        # An encoder that was fitted to gray scenes would misread those in color.
         return cls(wrap, ("append",), fitting, _SCENE_PREVIEW, Sight.SCENE)
 
     @property
@@ -111,20 +117,67 @@ def _game_of(env: gym.Env) -> list[tuple[int, str, int]]:
     return [(each.key, each.rules, each.preview) for each in core_of(env).scenarios]
 
 
-def _fit_on_scene(
-    fit: Callable[[gym.Env, int], Encoder], framing: dict[str, Any], env: gym.Env, seed: int
-) -> dict[str, Any]:
+def _fit_on_scene(fit: Any, framing: dict[str, Any], env: gym.Env, seed: int) -> dict[str, Any]:
     return {"encoder": fit(wrappers.SceneObservation(env, **framing), seed)}
 
 
 def _fit_code(name: str, env: gym.Env, seed: int) -> dict[str, Any]:
-    return {"code": fit_code(name, training_frames(env), seed)}
+    """One of `FITTED_CODES`, fitted to distinct frames that are spread over the env's tasks."""
+    scenarios = core_of(env).scenarios
+    frames = [
+        (index, stage)
+        for index, scenario in enumerate(scenarios)
+        for stage in range(1 if scenario.is_still else scenario.model.horizon or 1)
+    ]
+    chosen = np.linspace(0, len(frames) - 1, min(len(frames), _REGION_FRAMES)).round()
+    places = (frames[int(number)] for number in chosen)
+    pictures = (scenarios[index].frame(stage).copy() for index, stage in places)
+    distinct = {digest(picture): picture for picture in pictures}.values()
+    tiles = codes.sample_tiles(distinct, _REGION_TILES, seed=seed)
+    return {"code": FITTED_CODES[name](tiles, seed)}
 
 
-def _show_code(name: str, env: gym.Env, **options: Any) -> gym.Env:
-    return wrappers.SparseCodeObservation(env, code=FIXED_CODES[name](), **options)
+def moving_gabor(overcompleteness: float = 2.25, **options: Any) -> SparseCode:
+    """Return Gabor atoms for the scene's moving tiles, which are a little smaller than a target.
+
+    A tile keeps its mean, which says that something is there.
+    """
+    options = {"penalty": 0.1, "center": False, "tolerance": 0.02} | options
+    return GaborCode(overcompleteness, tile_size=6, **options)
 
 
+def learn_moving_atoms(env: gym.Env, seed: int) -> SparseCode:
+    """Learn atoms from what moves in the scenes of `env`, around the best states to be in."""
+    rng, scenarios, like = np.random.default_rng(seed), core_of(env).scenarios, moving_gabor()
+    places = []
+    for index in rng.choice(min(len(scenarios), _SCENE_TASKS), _SCENES).tolist():
+        model = scenarios[index].model
+        stage = int(rng.integers(model.horizon or 1))
+        state = int(model.cost(stage, np.arange(model.n_states)).argmin())
+        places.append((scenarios[index], stage, state))
+    moving = codes.motion.remove_shared(observer_of(env).source.gather(places))
+    tiles = codes.motion.overlapping_tiles(moving, like.tile_size).reshape(-1, like.tile_size**2)
+    energies = np.einsum("ij,ij->i", tiles, tiles, dtype=float)
+    if not energies.any():
+        raise InputError("nothing moves in these scenes, so there is no dictionary to learn")
+    tiles = tiles[rng.choice(len(tiles), _SCENE_TILES, p=energies / energies.sum())]
+    fit = codes.learn_dictionary(tiles, like.atoms, penalty=like.penalty, seed=seed, progress=False)
+    return SparseCode(fit.dictionary, **like.options)
+
+
+FITTED_CODES: dict[str, Callable[[np.ndarray, int], SparseCode]] = {
+    "learned": lambda tiles, seed: codes.learn_dictionary(tiles, 225, seed=seed),
+    "pca": lambda tiles, seed: codes.pca_whitening(tiles, noise=_ROUNDING_NOISE),
+    "zca": lambda tiles, seed: codes.zca_whitening(tiles, noise=_ROUNDING_NOISE),
+}
+FIXED_CODES = {
+    "least-squares": GaborCode(2.25, method="least_squares", center=False),
+    "threshold": GaborCode(2.25, method="threshold"),
+    "cauchy": GaborCode(2.25, method="cauchy"),
+    "omp": GaborCode(2.25, method="omp", penalty=1e-4),
+}
+
+_of_scene, _coded = Representation.on_scene, wrappers.SparseCodeObservation
 _of_region = partial(Representation, kind=Sight.REGION)
 
 REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
@@ -132,17 +185,19 @@ REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
     "pixels": _of_region(wrappers.PixelObservation, ("view", "color", "append")),
     "centered": _of_region(wrappers.CenteredObservation),
     "whitened": _of_region(wrappers.WhitenedObservation),
-    "sparse": _of_region(wrappers.SparseCodeObservation),
-    "overcomplete": _of_region(partial(wrappers.SparseCodeObservation, overcompleteness=2.25)),
+    "sparse": _of_region(_coded),
+    "overcomplete": _of_region(partial(_coded, overcompleteness=2.25)),
     "noise": Representation(wrappers.NoiseObservation, kind=Sight.NO_PICTURE),
-    **{
-        name: _of_region(wrappers.SparseCodeObservation, fit=partial(_fit_code, name))
-        for name in FITTED_CODES
-    },
-    **{name: _of_region(partial(_show_code, name)) for name in FIXED_CODES},
-    "scene": Representation.on_scene(),
-    **{name: Representation.on_scene(code) for name, code in motion_codes.FIXED.items()},
-    **{name: Representation.on_scene(fit=fit) for name, fit in motion_codes.FITTED.items()},
+    **{name: _of_region(_coded, fit=partial(_fit_code, name)) for name in FITTED_CODES},
+    **{name: _of_region(partial(_coded, code=code)) for name, code in FIXED_CODES.items()},
+    "scene": _of_scene(),
+    "motion": _of_scene(MotionEnergy()),
+    "motion-registered": _of_scene(MotionEnergy(register=True)),
+    "motion-whitened": _of_scene(MotionCode(codes.whiten)),
+    "motion-sparse": _of_scene(MotionCode(moving_gabor(1))),
+    "motion-overcomplete": _of_scene(MotionCode(moving_gabor())),
+    "scene-pooled": _of_scene(MotionCode(without=_ALL_BUT_POOLING)),
+    "motion-learned": _of_scene(fit=lambda env, seed: MotionCode(learn_moving_atoms(env, seed))),
 }
 """Each is a `Representation`, or a function that wraps an env and takes `view` and `append`."""
 
@@ -157,9 +212,9 @@ def find_representation(name: str) -> Representation:
     if found := REPRESENTATIONS.get(known):
         return found if isinstance(found, Representation) else Representation(found)
     if name.lower().endswith(".npz"):
-        return _of_region(partial(wrappers.SparseCodeObservation, code=name))
+        return _of_region(partial(_coded, code=name))
     if ":" in name:
-        return _own_representation(import_object(name))
+        return as_representation(import_object(name))
     raise InputError(
         f"there is no representation {name!r}. Give one of {', '.join(REPRESENTATIONS)}, "
         "a saved dictionary (.npz), or your own as module:encoder."
@@ -174,7 +229,8 @@ def represent(env: gym.Env, name: str, **options: Any) -> gym.Env:
     return find_representation(name)(env, **options)
 
 
-def _own_representation(own: Any) -> Representation:
+def as_representation(own: Any) -> Representation:
+    """Make a representation of the user's object, as `find_representation` describes."""
     if isinstance(own, Representation):
         return own
     if isinstance(own, type) and issubclass(own, gym.Wrapper):

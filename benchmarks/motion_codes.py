@@ -19,7 +19,7 @@ from joblib import Parallel, delayed
 from scipy.stats import trim_mean
 
 from agents import FittedQ, evaluate
-from agents import motion_codes as named
+from agents.representations import learn_moving_atoms, moving_gabor
 from dragonfly_env import Task
 from dragonfly_env.codes import MotionCode, SparseCode, whiten
 from dragonfly_env.utils.files import write_bytes
@@ -45,20 +45,20 @@ def _pixels(**options: Any) -> Callable[[gym.Env, int], MotionCode]:
 
 
 def _gabor(overcompleteness: float, **options: Any) -> Row:
-    return Row(lambda env, seed: MotionCode(named.gabor(overcompleteness, seed=seed, **options)))
+    return Row(lambda env, seed: MotionCode(moving_gabor(overcompleteness, seed=seed, **options)))
 
 
 def _random(**options: Any) -> Row:
     def make(env: gym.Env, seed: int) -> MotionCode:
-        atoms = np.random.default_rng(seed).normal(size=named.gabor().dictionary.shape)
+        atoms = np.random.default_rng(seed).normal(size=moving_gabor().dictionary.shape)
         atoms /= np.linalg.norm(atoms, axis=0)
-        return MotionCode(SparseCode(atoms, **named.gabor().options | options))
+        return MotionCode(SparseCode(atoms, **moving_gabor().options | options))
 
     return Row(make)
 
 
 def _learned(**options: Any) -> Callable[[gym.Env, int], MotionCode]:
-    return lambda env, seed: MotionCode(named.learned(env, seed), **options)
+    return lambda env, seed: MotionCode(learn_moving_atoms(env, seed), **options)
 
 
 ROWS = {

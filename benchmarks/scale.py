@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from agents import NeuroDP
-from agents.neuro_dp.regression import check_memory
+from agents.neuro_dp.iteration import check_memory
 from benchmarks.measuring import measure
 from dragonfly_env import ConvergenceWarning, InputError
 from dragonfly_env.codes import GaborCode

@@ -15,7 +15,7 @@ from agents.bench.tasks import BenchTask, NamedTask
 from agents.representations import (
     REPRESENTATIONS,
     Representation,
-    _own_representation,
+    as_representation,
     find_representation,
     import_object,
 )
@@ -116,7 +116,7 @@ class View:
         self.env, self._spec = env, shipped.get(env.id)
         self.representation: Representation | None = None
         if name in shipped:
-            self.representation = _own_representation(shipped[name])
+            self.representation = as_representation(shipped[name])
         elif name not in (NO_FEATURES, env.shows):
             self.representation = find_representation(name)
         self.takes = getattr(self.representation or REPRESENTATIONS.get(name), "options", ())

@@ -21,8 +21,7 @@ from agents.probe import Measurement, Sample, measure
 from agents.probe.encoders.codes import FRAME_CODES
 from agents.probe.encoders.ranking import SIZE
 from agents.probe.measuring import check_name, columns_for
-from agents.region_codes import FITTED_CODES, FIXED_CODES
-from agents.representations import REPRESENTATIONS
+from agents.representations import FITTED_CODES, FIXED_CODES, REPRESENTATIONS
 from agents.spreadsheet import write_csv
 from dragonfly_env.utils.files import user_path
 

@@ -6,26 +6,28 @@ import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
+from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from agents.neuro_dp.diagnosis import diagnose
+from agents.neuro_dp.iteration import FittedValueIteration, Network, StageFit, sampled_states
 from agents.neuro_dp.partitions import Partitions
-from agents.neuro_dp.regression import StageFit
-from agents.neuro_dp.settings import Settings
-from agents.neuro_dp.value_iteration import FittedValueIteration, Network, sampled_states
 from agents.planner import ValuePlanner
 from dragonfly_env import ConvergenceWarning, InputError
-from dragonfly_env.envs.stack import stack_of
-from dragonfly_env.features import FeatureSource
+from dragonfly_env.envs.stack import names_of, stack_of
+from dragonfly_env.features import Observer
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.archive import load_archive, save_archive
+from dragonfly_env.utils.errors import flag, one_of, real_number, whole_number
 
-FORMAT = "neuro-DP agent"
-FORMAT_VERSION = 1
+_FORMAT, _VERSION = "neuro-DP agent", 1
+# A residual below this is rounding, whatever the tolerance asked for.
+_HARMLESS = 1e-6
+_LAYOUTS = "scattered", "contiguous"
 _SAVED_FIT_FIELDS = [field.name for field in fields(StageFit) if field.name != "history"]
 
 
@@ -91,24 +93,32 @@ class NeuroDP(ValuePlanner):
         seed: int = 0,
     ) -> None:
         super().__init__(env, discount=discount)
-        self.settings = Settings(
-            solver=solver,
+        if isinstance(samples, Integral):
+            whole_number("samples", samples, 1)
+        elif samples not in (None, "all"):
+            real_number("samples, as a share of the states,", samples, 0, 1, above_minimum=True)
+        if isinstance(step_size, str):
+            one_of("step_size, unless a number,", step_size, ["normalized", "fixed"])
+        else:
+            real_number("step_size", step_size, above_minimum=True)
+        self.tie_tolerance = real_number("tie_tolerance", tie_tolerance)
+        self.settings = SimpleNamespace(
+            solver=one_of("solver", solver, ["incremental", "direct"]),
             discount=discount,
             samples=samples,
-            ridge=ridge,
-            baseline=baseline,
+            ridge=real_number("ridge", ridge),
+            baseline=flag("baseline", baseline),
             step_size=step_size,
-            shuffle=shuffle,
-            tolerance=tolerance,
-            max_sweeps=max_sweeps,
+            shuffle=flag("shuffle", shuffle),
+            tolerance=real_number("tolerance", tolerance),
+            max_sweeps=whole_number("max_sweeps", max_sweeps, 1),
             tie_tolerance=tie_tolerance,
-            partitions=partitions,
-            partition_layout=partition_layout,
-            partition_key=partition_key,
-            seed=seed,
+            partitions=None if partitions is None else whole_number("partitions", partitions, 1),
+            partition_layout=one_of("partition_layout", partition_layout, _LAYOUTS),
+            partition_key=one_of("partition_key", partition_key, ["position", "features"]),
+            seed=whole_number("seed", seed),
         )
-        self.tie_tolerance = tie_tolerance
-        self.source = _source_of(env)
+        self.source = observer_to_fit(self, env).source
         n_features = math.prod(self.source.space.shape)
         self.partitions = Partitions(self.settings, n_features)
         self.weights = np.zeros((0, n_features))
@@ -148,19 +158,17 @@ class NeuroDP(ValuePlanner):
         stages = max(len(self.weights), *(s.model.horizon or 1 for s in scenarios))
         added = ((0, stages - len(self.weights)), (0, 0))
         weights, offsets = np.pad(self.weights, added), np.pad(self.offsets, added)
-        fits = []
-        shortfalls: list[str | None] = []
+        fits, shortfalls = [], []
         for share, tasks in lessons.values():
-            network = self._network(share)
-            own = weights[:, network.columns]
-            iteration = FittedValueIteration(network, [*tasks.values()], own, offsets[:, share])
+            columns = partitions.columns(share)
+            network = Network(self.source, self.settings, columns, weights, offsets[:, share])
+            iteration = FittedValueIteration(network, [*tasks.values()])
             fits += iteration.run()
             shortfalls.append(iteration.shortfall)
-            weights[:, network.columns] = own
 
         self.weights, self.offsets, self.partitions, self.fits = weights, offsets, partitions, fits
         self._lessons += 1
-        shortfalls.append(diagnose(fits, self.settings, network.size))
+        shortfalls.append(_diagnose(fits, self.settings, network.size))
         if message := " ".join(filter(None, shortfalls)):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -177,10 +185,7 @@ class NeuroDP(ValuePlanner):
         return sampled_states(self._core.scenario_at(task_index), stage, self.settings)
 
     def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        share = self._share(scenario)
-        network, row = self._network(share), 0 if scenario.model.horizon is None else stage
-        weights = self.weights[row, network.columns]
-        return network.values(scenario, stage, states, weights, self.offsets[row, share])
+        return self._network(scenario).values(scenario, stage, states)
 
     def value_table(self, task_index: int = 0) -> np.ndarray:
         """Return the estimated cost-to-go of every state at every stage, as `Model.solve` would."""
@@ -188,13 +193,12 @@ class NeuroDP(ValuePlanner):
         stages, states = scenario.model.horizon or 1, np.arange(scenario.model.n_states)
         if not self.source.is_stationary(scenario):
             return np.stack([self.values(scenario, stage, states) for stage in range(stages)])
-        share = self._share(scenario)
-        network = self._network(share)
+        network = self._network(scenario)
         weights, table = self.weights[:stages, network.columns], np.empty((stages, len(states)))
         for batch in network.batches(len(states)):
             table[:, batch] = weights @ network.features(scenario, 0, states[batch]).T
         for stage, row in enumerate(table):
-            row[:] = network.to_values(scenario, stage, states, row + self.offsets[stage, share])
+            row[:] = network.to_values(scenario, stage, states, row + network.offsets[stage])
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -204,11 +208,11 @@ class NeuroDP(ValuePlanner):
         fits = [{name: getattr(fit, name) for name in _SAVED_FIT_FIELDS} for fit in self.fits]
         save_archive(
             path,
-            FORMAT,
-            FORMAT_VERSION,
+            _FORMAT,
+            _VERSION,
             features=self.source.fingerprint,
             rules=self._core.scenario.rules,
-            settings=json.dumps(asdict(self.settings), default=np.generic.item),
+            settings=json.dumps(vars(self.settings), default=np.generic.item),
             fits=json.dumps(fits),
             weights=self.weights,
             offsets=self.offsets,
@@ -220,7 +224,7 @@ class NeuroDP(ValuePlanner):
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "NeuroDP":
         """Load an agent for an env with the same features and rules. The env may have new tasks."""
-        saved = load_archive(path, FORMAT, FORMAT_VERSION)
+        saved = load_archive(path, _FORMAT, _VERSION)
         try:
             agent = cls(env, **json.loads(str(saved["settings"])))
             agent.fits = [StageFit(**fit) for fit in json.loads(str(saved["fits"]))]
@@ -231,13 +235,7 @@ class NeuroDP(ValuePlanner):
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         # The first release identified an encoder in another way, under the same format version.
-        features = agent.source.fingerprint, agent.source.legacy_fingerprint
-        for name, known in {"features": features, "rules": (agent._core.scenario.rules,)}.items():
-            if str(saved[name]) not in known:
-                raise InputError(
-                    f"{path} was trained with other {name} ({saved[name]}) than this env has "
-                    f"({known[0]}). Make the env as it was for training."
-                )
+        check_saved(path, saved, env, agent.source.fingerprint, agent.source.legacy_fingerprint)
         stages = len(saved["weights"])
         if (saved["weights"].shape, saved["offsets"].shape) != (
             (stages, agent.weights.shape[1]),
@@ -253,12 +251,11 @@ class NeuroDP(ValuePlanner):
 
     def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:
         scenario, stage, states = super()._locate(info)
-        if self.settings.samples != "all" and states[0] not in scenario.model.reachable(stage):
-            warnings.warn(
-                "neuro-DP was fitted only on the states that are reachable from the task's start. "
-                "This state is not, so its value is extrapolated. Make it with samples='all'.",
-                ConvergenceWarning,
-                stacklevel=3,
+        model, is_partial = scenario.model, self.settings.samples != "all"
+        if is_partial and not (states[0] in model.reachable(stage) or model.is_lost(stage, states)):
+            raise InputError(
+                "neuro-DP was fitted only on the states that are reachable from the task's start, "
+                "and this state is not. Make it with samples='all'."
             )
         return scenario, stage, states
 
@@ -269,19 +266,73 @@ class NeuroDP(ValuePlanner):
             )
         return self.partitions.owners[scenario.key]
 
-    def _network(self, share: int) -> Network:
-        return Network(self.source, self.partitions.columns(share), self.settings)
+    def _network(self, scenario: Scenario) -> Network:
+        share = self._share(scenario)
+        columns, offsets = self.partitions.columns(share), self.offsets[:, share]
+        return Network(self.source, self.settings, columns, self.weights, offsets)
 
 
-def _source_of(env: gym.Env) -> FeatureSource:
-    """The env's feature source, with a warning if the env shows something else."""
+def observer_to_fit(agent: object, env: gym.Env) -> Observer:
+    """Return the env's observer, and refuse any wrapper that the model and it don't follow."""
     stack = stack_of(env)
-    if stack.observation_changers:
-        names = ", ".join(type(wrapper).__name__ for wrapper in stack.observation_changers)
-        warnings.warn(
-            f"NeuroDP ignores what {names} does to the observation. It fits states that it never "
-            f"visits, so it reads the features beneath ({stack.observer.source.fingerprint}). "
-            "For several frames use SceneObservation, and for other features an encoder.",
-            stacklevel=3,
+    if changers := stack.observation_changers or stack.value_changers:
+        raise InputError(
+            f"{type(agent).__name__} learns from the model, in states that it never visits, so it "
+            f"can't apply {names_of(changers)}. Give it the env without that. For earlier frames "
+            "use SceneObservation(past=...), and for other features an encoder."
         )
-    return stack.observer.source
+    return stack.observer
+
+
+def check_saved(path: object, saved: Mapping[str, Any], env: gym.Env, *features: str) -> None:
+    """Refuse a saved agent unless it has the env's rules, and one of these fingerprints."""
+    for name, known in {"features": features, "rules": [stack_of(env).core.scenario.rules]}.items():
+        if str(saved[name]) not in known:
+            raise InputError(
+                f"{path} was trained with other {name} ({saved[name]}) than this env has "
+                f"({known[0]}). Make the env as it was for training."
+            )
+
+
+def _diagnose(fits: Sequence[StageFit], settings: SimpleNamespace, n_features: int) -> str:
+    """Return one warning for all stages, or nothing if the fit is accurate."""
+    limit = max(2 * settings.tolerance, _HARMLESS)
+
+    def is_unexplained(fit: StageFit) -> bool:
+        if settings.ridge:  # It leaves a residual on purpose.
+            return not fit.has_settled
+        return fit.residual**2 > fit.unavoidable_residual**2 + limit**2
+
+    confused = [fit for fit in fits if fit.unavoidable_residual > limit]
+    unexplained = list(filter(is_unexplained, fits))
+    short = [fit for fit in fits if fit.unavoidable_residual > limit or is_unexplained(fit)]
+    if not short:
+        return ""
+
+    causes = []
+    if confused:
+        causes.append(
+            f"Up to {max(fit.lookalikes for fit in confused)} states of a stage have the same "
+            "features, so they share one value. Flat or repeated regions mislead the tracker where "
+            "the flight crosses them: try view=3, or a larger region_size. Tasks that share their "
+            "frames need partitions=."
+        )
+    is_crowded = any(fit.samples - fit.lookalikes > n_features for fit in unexplained)
+    if (is_crowded and not settings.ridge) or any(fit.has_settled for fit in unexplained):
+        causes.append(
+            f"The {n_features:,} features can't hold the values of up to "
+            f"{max(fit.samples for fit in unexplained):,} states: try an over-complete sparse "
+            "code, fewer partitions, or fewer tasks at once."
+        )
+        if settings.solver == "incremental":
+            causes.append("In that case only solver='direct' finds the best fit.")
+    elif unexplained:
+        causes.append(
+            f"It hasn't converged in {max(fit.sweeps for fit in unexplained):,} sweeps: try "
+            "solver='direct', a larger max_sweeps, or centered or sparse features."
+        )
+    worst = max(short, key=lambda fit: fit.residual)
+    return (
+        f"neuro-DP's fit falls short at {len(short)} of {len(fits)} stages, with a relative "
+        f"residual of {worst.residual:.2g} at stage {worst.stage}. {' '.join(causes)}"
+    )

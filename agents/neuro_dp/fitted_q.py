@@ -4,18 +4,16 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from agents.neuro_dp.q_iteration import Moments, iterate
-from agents.neuro_dp.q_samples import Spool, choose_stages, sample_batch
+from agents.neuro_dp.agent import check_saved, observer_to_fit
+from agents.neuro_dp.q_iteration import Moments, Spool, choose_stages, iterate, sample_batch
 from dragonfly_env import ConvergenceWarning, InputError
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs import core_of
 from dragonfly_env.features import Place
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.archive import load_archive, save_archive
@@ -68,22 +66,18 @@ class FittedQ:
         max_features: int = 4096,
         seed: int = 0,
     ) -> None:
-        stack = stack_of(env)
-        if stack.observation_changers:
-            raise InputError(
-                "FittedQ learns from states that it never visits, so it can't apply "
-                f"{type(stack.observation_changers[0]).__name__}. Use an encoder instead, or "
-                "SceneObservation(past=...) for earlier frames."
-            )
-        self._core, self._observer = stack.core, stack.observer
+        self._core, self._observer = core_of(env), observer_to_fit(self, env)
         self.discount = self._core.model.check_discount(discount)
         ridges = np.atleast_1d(np.asarray(ridge, object)).tolist() or [ridge]
         self._ridges = sorted(real_number("ridge", each, above_minimum=True) for each in ridges)
-        self._samples = whole_number("samples", samples, 1)
-        self._iterations = whole_number("iterations", iterations, 1)
-        self._max_features = whole_number("max_features", max_features, 1, 16_384)
-        self._seed = whole_number("seed", seed)
+        self._settings = {
+            "samples": whole_number("samples", samples, 1),
+            "iterations": whole_number("iterations", iterations, 1),
+            "max_features": whole_number("max_features", max_features, 1, 16_384),
+            "seed": whole_number("seed", seed),
+        }
         self._size = gym.spaces.flatdim(self._observer.space)
+        self._groups, self._seed = min(self._size, max_features), seed
         self.weights: np.ndarray | None = None
         self.offsets = np.zeros(self._core.model.n_actions)
         self.chosen_ridge = self._ridges[len(self._ridges) // 2]
@@ -96,10 +90,11 @@ class FittedQ:
             ConvergenceWarning: if the iteration diverges.
         """
         rng = np.random.default_rng(self._seed)
-        runs = choose_stages(self._core.scenarios, self._samples, rng)
+        runs = choose_stages(self._core.scenarios, self._settings["samples"], rng)
         held_out = _hold_out([scenario for scenario, _ in runs]) if len(self._ridges) > 1 else []
-        moments = Moments(min(self._size, self._max_features))
-        with closing(Spool()) as fitted, closing(Spool()) as spared:
+        moments, passes = Moments(self._groups), self._settings["iterations"]
+        fit = partial(iterate, actions=len(self.offsets), discount=self.discount, iterations=passes)
+        with Spool() as fitted, Spool() as spared:
             for scenario, stages in progress(runs, "Encoding samples"):
                 batch = sample_batch(scenario, stages, self._hashed_features, self.discount, rng)
                 if scenario in held_out:
@@ -108,15 +103,13 @@ class FittedQ:
                     fitted.append(batch)
                     moments.add(batch)
             if held_out:
-                weights, offsets, _ = self._iterate([fitted], moments, self._ridges)
+                weights, offsets, _ = fit([fitted], moments, self._ridges)
                 costs = self._play(held_out, weights, offsets)
                 self.held_out_costs = dict(zip(self._ridges, costs.tolist(), strict=True))
                 self.chosen_ridge = self._ridges[costs.argmin()]
             for batch in spared:
                 moments.add(batch)
-            weights, offsets, changes = self._iterate(
-                [fitted, spared], moments, [self.chosen_ridge]
-            )
+            weights, offsets, changes = fit([fitted, spared], moments, [self.chosen_ridge])
         self.weights = np.ascontiguousarray(self._hashing @ weights[:, 0], np.float32)
         self.offsets = offsets[0]
         if len(changes) > 1 and not changes[-1, 0] <= max(changes[-2, 0], 0.01):
@@ -156,14 +149,7 @@ class FittedQ:
         """Write the agent to a versioned `.npz` of plain arrays."""
         if self.weights is None:
             raise InputError("the agent has learned nothing to save: call learn() first")
-        settings = {
-            "discount": self.discount,
-            "ridge": self.chosen_ridge,
-            "samples": self._samples,
-            "iterations": self._iterations,
-            "max_features": self._max_features,
-            "seed": self._seed,
-        }
+        settings = {"discount": self.discount, "ridge": self.chosen_ridge, **self._settings}
         save_archive(
             path,
             _FORMAT,
@@ -171,19 +157,15 @@ class FittedQ:
             settings=json.dumps(settings),
             weights=self.weights,
             offsets=self.offsets,
-            **self._description(),
+            features=self._fingerprint(),
+            rules=self._core.scenario.rules,
         )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "FittedQ":
         """Read an agent for an env with the same observation and rules, and any tasks."""
         saved = load_archive(path, _FORMAT, _VERSION)
-        for name, description in cls(env)._description().items():
-            if str(saved[name]) != description:
-                raise InputError(
-                    f"{path} was trained with other {name} ({saved[name]}) than this env has "
-                    f"({description}). Make the env as it was for training."
-                )
+        check_saved(path, saved, env, cls(env)._fingerprint())
         try:
             agent = cls(env, **json.loads(str(saved["settings"])))
             actions = len(agent.offsets)
@@ -198,35 +180,24 @@ class FittedQ:
             raise InputError("FittedQ has no weights yet: call learn() first")
         return _flatten(observation, self._observer.space) @ self.weights + self.offsets
 
-    def _description(self) -> dict[str, str]:
-        features = f"{self._observer.source.fingerprint}, {self._size} in all"
-        return {"features": features, "rules": self._core.scenario.rules}
+    def _fingerprint(self) -> str:
+        return f"{self._observer.source.fingerprint}, {self._size} in all"
 
     @cached_property
     def _hashing(self) -> Any:
         """The sparse matrix that sums the features into groups, or the identity."""
         from scipy import sparse
 
-        if self._size <= self._max_features:
+        if self._size == self._groups:
             return sparse.eye_array(self._size, dtype=np.float32, format="csr")
         rng = np.random.default_rng(self._seed)
         signs = rng.choice(np.array([-1, 1], np.float32), self._size)
-        groups = rng.permutation(self._size) % self._max_features
+        groups = rng.permutation(self._size) % self._groups
         return sparse.csr_array((signs, (np.arange(self._size), groups)))
 
     def _hashed_features(self, places: Sequence[Place]) -> np.ndarray:
         features = _flatten(self._observer.gather(places), self._observer.space)
-        return features if self._size <= self._max_features else features @ self._hashing
-
-    def _iterate(self, spools: list[Spool], moments: Moments, ridges: list[float]) -> Any:
-        return iterate(
-            lambda: chain(*spools),
-            moments,
-            ridges,
-            actions=self._core.model.n_actions,
-            discount=self.discount,
-            iterations=self._iterations,
-        )
+        return features if self._size == self._groups else features @ self._hashing
 
     def _play(self, tasks: list[Scenario], weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Each ridge's geometric mean cost on `tasks`. All ridges meet the same draws."""

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.evaluation import evaluate
-from agents.neuro_dp import NeuroDP
+from agents.neuro_dp.agent import NeuroDP
 from dragonfly_env import ConvergenceWarning, InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.utils.errors import real_number
@@ -90,14 +90,9 @@ def _score(agent: NeuroDP, task_index: int) -> tuple[Scores, Scores]:
         truth = model.optimal_values(stage, discount)[states]
         action_costs = model.optimal_action_costs(stage, states, discount)
         taken = action_costs[np.arange(len(states)), agent.actions(scenario, stage, states)]
-        stages.append(
-            [
-                np.isin(states, agent.fitted_states(task_index, stage)),
-                truth,
-                agent.values(scenario, stage, states) - truth,
-                taken - action_costs.min(axis=1),
-            ]
-        )
+        is_fitted = np.isin(states, agent.fitted_states(task_index, stage))
+        errors = agent.values(scenario, stage, states) - truth
+        stages.append((is_fitted, truth, errors, taken - action_costs.min(axis=1)))
     is_fitted, truth, errors, regrets = map(np.concatenate, zip(*stages, strict=True))
 
     def scores(chosen: np.ndarray) -> Scores:

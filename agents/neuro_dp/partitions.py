@@ -1,8 +1,9 @@
 """Separate features for each task, against catastrophic forgetting (the paper's section 3.3)."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from agents.neuro_dp.settings import Settings
 from dragonfly_env import InputError
 from dragonfly_env.features import FeatureSource
 from dragonfly_env.scenario import Scenario
@@ -21,7 +22,7 @@ class Partitions:
             given the next free one.
     """
 
-    def __init__(self, settings: Settings, n_features: int) -> None:
+    def __init__(self, settings: SimpleNamespace, n_features: int) -> None:
         self._settings = settings
         self.count = settings.partitions or 1
         self.owners: dict[int, int] = {}

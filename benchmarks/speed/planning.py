@@ -9,7 +9,7 @@ import numpy as np
 from quantecon.markov import DiscreteDP, backward_induction
 from scipy import sparse
 
-from agents.neuro_dp.incremental import IncrementalSolver
+from agents.neuro_dp.solvers import IncrementalSolver
 from benchmarks.speed.timing import Row, Settings, alternate
 from dragonfly_env import Task
 from dragonfly_env.models import Lattice, TrackingModel

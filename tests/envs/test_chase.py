@@ -126,7 +126,7 @@ def test_a_discount_near_one_still_gives_the_exact_cost(p):
 
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr("agents.neuro_dp.value_iteration.MAX_ROUNDS", 3)
+    monkeypatch.setattr("agents.neuro_dp.iteration._MAX_ROUNDS", 3)
     with pytest.warns(ConvergenceWarning, match="hasn't converged"):
         NeuroDP(SparseCodeObservation(chase(horizon=None)), discount=0.9).learn()
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from agents import FittedQ, evaluate
-from agents.neuro_dp import q_samples as samples
+from agents.neuro_dp import q_iteration
 from agents.neuro_dp.q_iteration import Moments, iterate
 from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states
 from dragonfly_env.codes import MotionEnergy
@@ -80,15 +80,13 @@ def test_the_first_pass_is_scikit_learns_weighted_ridge(make_env):
 
     env, rng = NoiseObservation(make_env(0, 1, 2), size=20), np.random.default_rng(0)
     batches = [
-        samples.sample_batch(scenario, range(5), lambda p: env.source.gather(p) + 3, 1, rng)
+        q_iteration.sample_batch(scenario, range(5), lambda p: env.source.gather(p) + 3, 1, rng)
         for scenario in env.unwrapped.scenarios
     ]
     moments = Moments(20)
     for batch in batches:
         moments.add(batch)
-    weights, offsets, _ = iterate(
-        lambda: batches, moments, [0.5], actions=5, discount=0.7, iterations=1
-    )
+    weights, offsets, _ = iterate([batches], moments, [0.5], actions=5, discount=0.7, iterations=1)
     x, y, importance = (
         np.concatenate(parts)
         for parts in zip(
@@ -104,7 +102,7 @@ def test_the_first_pass_is_scikit_learns_weighted_ridge(make_env):
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples(make_env, monkeypatch):
-    monkeypatch.setattr(samples, "_BYTES_IN_MEMORY", 2**16)
+    monkeypatch.setattr(q_iteration, "_BYTES_IN_MEMORY", 2**16)
     env = NoiseObservation(make_env(*range(20), stages=12), size=200)
     FittedQ(env, ridge=1, iterations=1).learn()
     peaks = []
@@ -126,7 +124,7 @@ def test_it_warns_when_it_diverges(make_env):
 
 
 def test_it_solves_the_chase_with_no_horizon(monkeypatch):
-    monkeypatch.setattr(samples, "_STATES_A_STAGE", 27)
+    monkeypatch.setattr(q_iteration, "_STATES_A_STAGE", 27)
     env = NoiseObservation(gym.make("DragonflyChase-v0", size=2, horizon=None), size=60)
     agent = FittedQ(env, discount=0.7, ridge=1e-6, iterations=30).learn()
     [batch] = labeled_states(env, discount=0.7)
@@ -138,8 +136,6 @@ def test_misuse_is_named(make_env):
     with pytest.raises(InputError, match="learn"):
         FittedQ(env).act(env.reset()[0])
     assert FittedQ(env).learn().act(env.reset()[0]) in range(5)
-    with pytest.raises(InputError, match="FrameStackObservation"):
-        FittedQ(gym.wrappers.FrameStackObservation(make_env(), 2))
     for ridge in (0, [], "high"):
         with pytest.raises(InputError, match="ridge"):
             FittedQ(env, ridge=ridge)

@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents import NeuroDP, evaluate, holdout
+from agents import FittedQ, NeuroDP, evaluate, holdout
 from agents.representations import represent
 from dragonfly_env import ConvergenceWarning, InputError, Task, load_task
 from dragonfly_env.codes import GaborCode
@@ -215,11 +215,11 @@ def test_bad_options_are_named(make_env, options):
         NeuroDP(make_env(), **options)
 
 
-def test_a_start_that_was_not_fitted_is_a_guess_unless_all_states_are(make_env):
+def test_a_start_that_was_not_fitted_is_refused_unless_all_states_are(make_env):
     env = CenteredObservation(make_env())
     model = env.unwrapped.model
     elsewhere = {"position": model.positions[(model.start + 7) % model.n_states]}
-    with pytest.warns(ConvergenceWarning, match="samples='all'"):
+    with pytest.raises(InputError, match="samples='all'"):
         evaluate(NeuroDP(env).learn(), env, options=elsewhere)
     agent = NeuroDP(env, samples="all").learn()
     assert evaluate(agent, env, options=elsewhere).regret == 0
@@ -242,7 +242,25 @@ def test_with_no_horizon_a_hopeless_fit_stops_and_warns_once():
     assert len(caught) == 1
 
 
-def test_a_wrapper_whose_observation_it_cant_fit_is_named(make_env):
-    env = gym.wrappers.FrameStackObservation(represent(make_env(), "pixels"), 2)
-    with pytest.warns(UserWarning, match="ignores what FrameStackObservation does"):
-        NeuroDP(env)
+def test_a_lost_state_has_its_known_cost(make_task):
+    env = NoiseObservation(gym.make("DragonflyTrack-v0", task=make_task(), lose_at=1.5))
+    agent, has_ended = NeuroDP(env).learn(), False
+    env.reset()
+    while not has_ended:
+        *_, has_ended, _, info = env.step(0)
+    assert info["lost"]
+    assert agent.cost_to_go(info) == pytest.approx(info["cost"])
+
+
+@pytest.mark.parametrize("learner", [NeuroDP, FittedQ])
+@pytest.mark.parametrize(
+    ("wrapper", "arguments"),
+    [
+        (gym.wrappers.FrameStackObservation, [2]),
+        (gym.wrappers.MaxAndSkipObservation, [2]),
+        (gym.wrappers.ClipReward, [-1]),
+    ],
+)
+def test_a_wrapper_that_the_fit_cant_follow_is_refused(make_env, learner, wrapper, arguments):
+    with pytest.raises(InputError, match=f"can't apply {wrapper.__name__}"):
+        learner(wrapper(represent(make_env(), "pixels"), *arguments))

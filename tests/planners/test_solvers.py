@@ -3,9 +3,8 @@ import pytest
 from scipy.stats import chisquare
 from sklearn.linear_model import Ridge
 
-from agents.neuro_dp.direct import DirectSolver
-from agents.neuro_dp.incremental import IncrementalSolver
 from agents.neuro_dp.kernels import shuffled_orders
+from agents.neuro_dp.solvers import DirectSolver, IncrementalSolver
 from dragonfly_env import InputError
 
 WIDE, TALL = (11, 30), (30, 11)
@@ -55,7 +54,7 @@ def test_shuffles_are_uniform_over_the_permutations():
 @pytest.mark.parametrize("single_precision", [False, True])
 def test_the_direct_solver_equals_lstsq(monkeypatch, shape, rank, single_precision):
     if single_precision:
-        monkeypatch.setattr("agents.neuro_dp.direct.SINGLE_PRECISION_FROM", 1)
+        monkeypatch.setattr("agents.neuro_dp.solvers._SINGLE_PRECISION_FROM", 1)
     rows, targets = problem(shape, rank)
     rows[:, 2] = 0
     solver = DirectSolver(rows)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from agents.neuro_dp.regression import Regression
+from agents.neuro_dp.iteration import Regression
 from benchmarks.paper.drawing import add_legend, draw_curves, panels
 from benchmarks.paper.results import Number, Results
 from benchmarks.paper.study import RECIPES, Study

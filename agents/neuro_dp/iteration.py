@@ -2,37 +2,160 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from agents.neuro_dp.linear import times
-from agents.neuro_dp.regression import Regression, StageFit, check_memory
-from agents.neuro_dp.settings import Settings
+from agents.neuro_dp.solvers import DirectSolver, IncrementalSolver, squared_norms, times
+from dragonfly_env import InputError
 from dragonfly_env.features import FeatureSource
 from dragonfly_env.features.source import to_unit_range
 from dragonfly_env.scenario import Scenario
 
-MAX_ROUNDS = 100_000
+_MAX_ROUNDS = 100_000
 _PATIENCE = 20
 _BATCH_ENTRIES = 2**25
+_TINY = np.finfo(float).tiny
+
+
+@dataclass(frozen=True)
+class StageFit:
+    """How one stage's fit went. Residuals are norms of errors, relative to that of the targets.
+
+    Attributes:
+        samples: the number of states fitted.
+        sweeps: the incremental solver's passes over them.
+        residual: the final residual, over all the samples.
+        lookalikes: the number of samples whose features are all zero, or the same as another's.
+        unavoidable_residual: the residual that those samples would leave under any function of the
+            features.
+        has_settled: False if more sweeps could have done better.
+        history: the residual over the distinct samples, after each sweep.
+    """
+
+    stage: int
+    samples: int
+    sweeps: int
+    residual: float
+    lookalikes: int
+    unavoidable_residual: float
+    has_settled: bool
+    history: np.ndarray = field(repr=False, compare=False, default_factory=lambda: np.empty(0))
+
+
+class Regression:
+    """Fits `offset + features @ weights` to targets, as often as needed for the same features.
+
+    States with the same features become one sample with their mean target. A flat region has the
+    zero code, whose value would be 0 for any weights, and a minimizer would head straight for it.
+    So the offset is the mean target of those states, or of all states if none is flat.
+    """
+
+    def __init__(self, features: np.ndarray, settings: Any, rng: np.random.Generator) -> None:
+        self._settings = settings
+        self._groups, firsts = _group_identical(features)
+        self._counts = np.bincount(self._groups)
+        self._is_flat = ~np.asarray(features.any(axis=1))[firsts]
+        kept = firsts[~self._is_flat]
+        self._rows = features if len(kept) == len(features) else features[kept]
+        self._solver: DirectSolver | IncrementalSolver | None = None
+        if len(kept):
+            # Relative to the features' size, so that one value suits any representation.
+            ridge = settings.ridge and settings.ridge * squared_norms(self._rows).mean()
+            if settings.solver == "direct":
+                self._solver = DirectSolver(self._rows, ridge=ridge)
+            else:
+                self._solver = IncrementalSolver(
+                    self._rows,
+                    step_size=settings.step_size,
+                    rng=rng if settings.shuffle else None,
+                    ridge=ridge,
+                    max_sweeps=settings.max_sweeps,
+                )
+
+    def fit(
+        self, stage: int, targets: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, float, np.ndarray, StageFit]:
+        """Fit from `weights` on. Return the new weights, offset, fitted values and `StageFit`."""
+        means = np.bincount(self._groups, targets) / self._counts
+        offset = 0.0
+        if self._settings.baseline:
+            offset = float(means[self._is_flat].mean() if self._is_flat.any() else targets.mean())
+        scale = max(float(np.linalg.norm(targets)), _TINY)
+
+        fitted, norms, has_settled = np.full(len(means), offset), np.empty(0), True
+        if self._solver is not None:
+            is_used = ~self._is_flat
+            if weights.any():
+                fitted[is_used] += times(self._rows, weights)
+            remainder = (means - fitted)[is_used]
+            scale = max(scale, _TINY if targets.any() else float(np.linalg.norm(remainder)))
+            solution = self._solver.solve(remainder, self._settings.tolerance * scale)
+            weights = weights + solution.change
+            fitted[is_used] += solution.fitted
+            norms, has_settled = solution.residual_norms, solution.has_settled
+
+        unavoidable = np.where(self._is_flat, offset, means)[self._groups] - targets
+        record = StageFit(
+            stage=stage,
+            samples=len(targets),
+            sweeps=len(norms),
+            residual=float(np.linalg.norm(fitted[self._groups] - targets)) / scale,
+            lookalikes=int(self._counts[(self._counts > 1) | self._is_flat].sum()),
+            unavoidable_residual=float(np.linalg.norm(unavoidable)) / scale,
+            has_settled=has_settled,
+            history=(norms / scale).astype(np.float32),
+        )
+        return weights, offset, fitted[self._groups], record
+
+
+def _group_identical(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group of equal rows, numbered in order of appearance, and each group's first."""
+    checksums = features.view(np.uint32).sum(axis=1, dtype=np.uint32)
+    _, places, counts = np.unique(checksums, return_inverse=True, return_counts=True)
+    leaders, seen = np.arange(len(features)), dict[bytes, int]()
+    for row in np.flatnonzero(counts[places] > 1).tolist():
+        leaders[row] = seen.setdefault(features[row].tobytes(), row)
+    firsts, groups = np.unique(leaders, return_inverse=True)
+    return groups, firsts
+
+
+def check_memory(samples: int, features: int, solver: str) -> None:
+    """Refuse a regression that this machine can't hold."""
+    import psutil
+
+    side = min(samples, features)
+    gram = 8 * side**2 if solver == "direct" else 24 * side**2 * (samples <= features)
+    needed, available = 4 * samples * features + gram, psutil.virtual_memory().available
+    if needed > available:
+        raise InputError(
+            f"fitting {samples:,} states on {features:,} features needs about "
+            f"{needed / 1e9:,.1f} GB, and {available / 1e9:.1f} GB are free. Fit fewer states "
+            "(samples=), fewer tasks at once, or fewer features."
+        )
 
 
 @dataclass(frozen=True)
 class Network:
-    """The linear value function (equation 7) on one partition's features, without its weights."""
+    """The linear value function (equation 7) of one partition.
+
+    It reads and writes its `columns` of the agent's `weights`, and has `offsets` of its own. Both
+    have a row for each stage.
+    """
 
     source: FeatureSource
+    settings: SimpleNamespace
     columns: Any
-    settings: Settings
+    weights: np.ndarray
+    offsets: np.ndarray
 
     @property
     def size(self) -> int:
         """The number of features."""
-        is_whole = isinstance(self.columns, slice)
-        return math.prod(self.source.space.shape) if is_whole else len(self.columns)
+        return len(self.weights[0, self.columns])
 
     def features(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         """The design matrix, float32 `(states, size)`."""
@@ -63,18 +186,17 @@ class Network:
             outputs = known + (0.0 if self.is_exact(scenario, stage) else np.maximum(outputs, 0))
         return np.where(model.is_lost(stage, states), known, outputs)
 
-    def values(
-        self, scenario: Scenario, stage: int, states: np.ndarray, weights: np.ndarray, offset: float
-    ) -> np.ndarray:
+    def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         """The approximate cost-to-go of `states`."""
-        outputs = np.full(len(states), offset)
+        row = 0 if scenario.model.horizon is None else stage
+        weights, outputs = self.weights[row, self.columns], np.full(len(states), self.offsets[row])
         if not self.is_exact(scenario, stage):
             for batch in self.batches(len(states)):
                 outputs[batch] += times(self.features(scenario, stage, states[batch]), weights)
         return self.to_values(scenario, stage, states, outputs)
 
 
-def sampled_states(scenario: Scenario, stage: int, settings: Settings) -> np.ndarray:
+def sampled_states(scenario: Scenario, stage: int, settings: SimpleNamespace) -> np.ndarray:
     """The states that a stage is fitted on, in ascending order."""
     states, samples = scenario.model.reachable(stage), settings.samples
     if isinstance(samples, str):
@@ -86,7 +208,7 @@ def sampled_states(scenario: Scenario, stage: int, settings: Settings) -> np.nda
     return np.sort(rng.permutation(states)[: int(count)])
 
 
-def _most_samples(scenario: Scenario, settings: Settings) -> int:
+def _most_samples(scenario: Scenario, settings: SimpleNamespace) -> int:
     """The reachable states grow from stage to stage, unless some can be lost."""
     stages = range(scenario.model.horizon or 1)
     stages = stages[-1:] if scenario.model.cost_limit is None else stages
@@ -94,7 +216,7 @@ def _most_samples(scenario: Scenario, settings: Settings) -> int:
 
 
 class FittedValueIteration:
-    """Fits `weights[stage]` and `offsets[stage]` in place, starting from their current values.
+    """Fits a network's weights and offsets in place, starting from their current values.
 
     It holds the features of one stage at a time. Those that are the same at every stage are
     fetched and factorized once.
@@ -103,16 +225,8 @@ class FittedValueIteration:
         shortfall: with an infinite horizon, the warning to give if the iteration didn't converge.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        scenarios: Sequence[Scenario],
-        weights: np.ndarray,
-        offsets: np.ndarray,
-    ) -> None:
-        self._network, self._scenarios = network, scenarios
-        self._settings = network.settings
-        self._weights, self._offsets = weights, offsets
+    def __init__(self, network: Network, scenarios: Sequence[Scenario]) -> None:
+        self._network, self._scenarios, self._settings = network, scenarios, network.settings
         self._rng = np.random.default_rng(self._settings.seed)
         self._next_values = {s.key: np.zeros(s.model.n_states) for s in scenarios}
         self.shortfall = ""
@@ -131,13 +245,13 @@ class FittedValueIteration:
 
     def _iterate_to_fixed_point(self) -> StageFit:
         settings, (values,) = self._settings, self._next_values.values()
-        start, sweeps = self._weights[0].copy(), 0
+        start, sweeps = self._network.weights[0].copy(), 0
         least_change, least_at = np.inf, 0
-        for turn in range(MAX_ROUNDS):
+        for turn in range(_MAX_ROUNDS):
             previous = values.copy()
             # Going on from the last round is quickest. A ridge, though, is measured from the start.
             if settings.ridge or settings.solver == "direct":
-                self._weights[0] = start
+                self._network.weights[0] = start
             record = self._fit_stage(0)
             sweeps += record.sweeps
             change = np.abs(values - previous).max()
@@ -167,9 +281,9 @@ class FittedValueIteration:
         record = StageFit(stage, 0, 0, 0.0, 0, 0.0, True)
         if samples:
             targets = np.concatenate([self._targets(s, stage, states) for s, states in samples])
-            self._weights[stage], self._offsets[stage], fitted, record = self._prepare(
-                stage, samples
-            ).fit(stage, targets, self._weights[stage])
+            regression, row = self._prepare(stage, samples), (stage, network.columns)
+            outcome = regression.fit(stage, targets, network.weights[row])
+            network.weights[row], network.offsets[stage], fitted, record = outcome
             parts = np.split(fitted, np.cumsum([len(states) for _, states in samples])[:-1])
             for (scenario, states), part in zip(samples, parts, strict=True):
                 fits[scenario.key] = states, network.to_values(scenario, stage, states, part)
@@ -194,9 +308,7 @@ class FittedValueIteration:
             is_needed[model.successors[earlier]] = True
             is_needed[states] = False
             rest = np.flatnonzero(is_needed)
-            next_values[rest] = self._network.values(
-                scenario, stage, rest, self._weights[stage], self._offsets[stage]
-            )
+            next_values[rest] = self._network.values(scenario, stage, rest)
 
     def _prepare(self, stage: int, samples: list[tuple[Scenario, np.ndarray]]) -> Regression:
         network = self._network
