@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -111,7 +110,8 @@ class NoiseSource(FeatureSource):
 class EncodedSource(FeatureSource):
     """Gives an encoder's features of the uint8 pictures of another source, a region's or the scene.
 
-    They are computed in batches, and cached. `FeatureObservation` explains the options.
+    They are computed in batches, and cached under the encoder's `version` if it has one, as an
+    `ImageEncoder` does. `FeatureObservation` explains the options.
     """
 
     def __init__(
@@ -140,25 +140,30 @@ class EncodedSource(FeatureSource):
         self._response = self._encode(noise)[0].copy()
         self.space = gym.spaces.Box(*self._bounds, self._response.shape, np.float32)
         self._stated = getattr(encoder, "fingerprint", None)
+        self._behaviors: dict[Hashable, str] = {}
         self._framing = f"size={len(self._response)} {pictures.fingerprint.removeprefix('pixels ')}"
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return f"encoder={self._stated or self._behavior()} {self._framing}"
+        if (version := getattr(self.encoder, "version", None)) not in self._behaviors:
+            self._behaviors = {version: self._stated or self._behavior()}
+        return f"encoder={self._behaviors[version]} {self._framing}"
 
     @property
     def legacy_fingerprint(self) -> str:
         return f"encoder={self._stated or _sketch(self._response)} {self._framing}"
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        features = self.cache.get((frame_key(scenario, stage), state))
+        version = getattr(self.encoder, "version", None)
+        features = self.cache.get((frame_key(scenario, stage), state, version))
         return self.gather([(scenario, stage, state)])[0] if features is None else features.copy()
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
         features = np.empty((len(places), *self.space.shape), np.float32)
-        missing: dict[Hashable, list[int]] = {}
+        missing: dict[Any, list[int]] = {}
+        version = getattr(self.encoder, "version", None)
         for row, (scenario, stage, state) in enumerate(places):
-            key = (frame_key(scenario, stage), state)
+            key = frame_key(scenario, stage), state, version
             if (cached := self.cache.get(key)) is None:
                 missing.setdefault(key, []).append(row)
             else:

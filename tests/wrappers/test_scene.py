@@ -17,6 +17,7 @@ from dragonfly_env import (
     load_task,
     scene_cache,
 )
+from dragonfly_env.codes import ImageEncoder
 from dragonfly_env.features import FeatureSource, thumbnails
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import (
@@ -148,6 +149,16 @@ def test_an_encoder_gets_batches_and_a_bounded_cache(make_task):
     tight = SceneObservation(pixels.unwrapped, size=16, encoder=means, cache_bytes=2000)
     tight.source.batch(scenario, 1, states)
     assert 0 < tight.source.cache.nbytes <= 2000
+
+
+def test_cached_features_follow_a_change_to_the_models_weights(make_task):
+    gain = np.ones(1, np.float32)
+    encoder = ImageEncoder(lambda picture: gain * picture, remove_shared="never")
+    env = gym.make(SCENE, task=make_task(), size=16, encoder=encoder)
+    before, fingerprint = env.reset()[0], env.source.fingerprint
+    gain *= 2
+    np.testing.assert_allclose(env.reset()[0], 2 * before, rtol=1e-5)
+    assert env.source.fingerprint != fingerprint
 
 
 @pytest.fixture
