@@ -5,19 +5,17 @@ sparse code increases the speed and efficiency of neuro-dynamic programming for 
 tasks with correlated inputs", which is called "the paper" throughout.
 """
 
-from agents.constant_velocity import ConstantVelocity
+from agents.baselines import ConstantVelocity, Lookahead, RandomAgent
 from agents.diagnosis import Diagnosis, diagnose
-from agents.evaluation import Result, evaluate
+from agents.evaluation import Result, evaluate, play
 from agents.exact_dp import ExactDP
 from agents.greedy import Greedy
-from agents.lookahead import Lookahead
 from agents.neuro_dp import NeuroDP
 from agents.neuro_dp.fitted_q import FittedQ
 from agents.neuro_dp.holdout import HoldoutReport, holdout
 from agents.offline import record_dataset
-from agents.planner import Agent, Planner, ValuePlanner
-from agents.protocols import Learner, MarkovAgent, RecurrentAgent, StepLearner
-from agents.random_agent import RandomAgent
+from agents.planner import Planner, ValuePlanner
+from agents.protocols import Agent, Learner, MarkovAgent, RecurrentAgent, StepLearner
 from agents.rollout import Rollout
 from agents.values import PolicyValues, policy_values
 
@@ -44,6 +42,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "holdout",
+    "play",
     "policy_values",
     "record_dataset",
 ]

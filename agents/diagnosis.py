@@ -7,11 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents import estimator as _sb3
-from agents.asking import Answers, learner_asker
-from agents.values import Decisions, decisions_of, solve
+from agents.policy import Answers, as_policy
+from agents.values import Decisions, solve, survey
 from dragonfly_env import InputError, q_values
-from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.suite import Suite
 from dragonfly_env.utils.errors import one_of
@@ -118,9 +116,16 @@ def diagnose(
         earlier: an earlier result on the same tasks, from which to measure the churn.
         task_indices: the tasks to cover. By default, all of the env's.
     """
-    stack = stack_of(env)
-    core, ask = stack.core, learner_asker(learner, stack)
-    discount = core.model.check_discount(_discount_of(learner, discount))
+    policy = as_policy(learner, env, role="learner")
+    if not policy.model and not callable(learner):
+        raise InputError(
+            "learner must be a function from a batch of observations to Q-values, or a "
+            f"Stable-Baselines3 model, not {learner!r}. For any other policy, use policy_values."
+        )
+    core, usual = policy.stack.core, policy.model.discount if policy.model else 1.0
+    if policy.model and discount not in (None, usual):
+        raise InputError(f"this model learns values at a discount of {usual}, not {discount}")
+    discount = core.model.check_discount(usual if discount is None else discount)
     one_of("weights", weights, ("occupancy", "uniform"))
     if earlier is not None and not isinstance(earlier, Diagnosis):
         raise InputError(f"earlier must be a result of diagnose(), not {earlier!r}")
@@ -134,8 +139,7 @@ def diagnose(
         model, identity = scenario.model, (scenario.key, scenario.rules)
         if earlier and identity not in earlier._policies:
             raise InputError(f"earlier doesn't cover task {scenario.index} under this env's rules")
-        decisions = decisions_of(model)
-        said = ask(scenario, *decisions)
+        decisions, said = survey(policy, scenario, "values", check=not starts)
         own = solve(model, decisions, said.probabilities, discount)
         best = _optimal_q_values(core, scenario, decisions, discount)
         measures = _measure(said, own.q[decisions], best)
@@ -146,7 +150,7 @@ def diagnose(
         total += counts.sum()
         sums = {name: sums.get(name, 0.0) + counts @ each for name, each in measures.items()}
         policies[identity] = said.probabilities
-        starts.append((own.value, best[np.argmax(decisions.states == model.start)].max()))
+        starts.append((own.value, best[np.argmax(decisions[1] == model.start)].max()))
 
     figures: dict[str, Any] = dict.fromkeys(each.name for each in fields(Diagnosis))
     for name, weighted in sums.items():
@@ -157,14 +161,6 @@ def diagnose(
     if weights == "occupancy" and _is_unseen_game(env):
         figures["_floor"] = _FLOORS.get(discount)
     return Diagnosis(**figures)
-
-
-def _discount_of(learner: Any, given: float | None) -> float:
-    if not (model := _sb3.model_of(learner)):
-        return 1.0 if given is None else given
-    if given not in (None, model.gamma):
-        raise InputError(f"this model learns values at a discount of {model.gamma}, not {given}")
-    return model.gamma
 
 
 def _is_unseen_game(env: gym.Env) -> bool:
@@ -179,8 +175,8 @@ def _is_unseen_game(env: gym.Env) -> bool:
 def _optimal_q_values(
     core: gym.Env, scenario: Scenario, decisions: Decisions, discount: float
 ) -> np.ndarray:
-    tasks = np.full_like(decisions.stages, scenario.index)
-    batch = {"task_index": tasks, "stage": decisions.stages, "state": decisions.states}
+    stages, states = decisions
+    batch = {"task_index": np.full_like(stages, scenario.index), "stage": stages, "state": states}
     return q_values(core, batch, discount=discount)
 
 

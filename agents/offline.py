@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.asking import Asker, policy_asker
-from agents.lookahead import Lookahead
-from agents.values import decisions_of
+from agents.baselines import Lookahead
+from agents.policy import Policy, as_policy
+from agents.values import survey
 from dragonfly_env import InputError, q_values
 from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.utils.errors import one_of, whole_number
@@ -77,8 +77,8 @@ def record_dataset(
         quality = one_of("quality", "medium" if quality is None else quality, NOISE)
         policy = Lookahead(env, depth=stack.core.scenario.preview)
     noises = NOISE[quality] if quality else (0.0,)
-    ask = policy_asker(policy, stack, deterministic=True)
-    ask.check_repeatable(stack.core.scenario, *decisions_of(stack.core.model))
+    ask = as_policy(policy, env, role="policy")
+    survey(ask, stack.core.scenario)
 
     behavior = f"Lookahead with noise ({quality})" if quality else "a given policy"
     metadata = {
@@ -121,13 +121,13 @@ def _free_folder(dataset_id: str) -> Path:
 
 
 def _play(
-    env: gym.Env, ask: Asker, noises: Sequence[float], steps: int, seed: int
+    env: gym.Env, ask: Policy, noises: Sequence[float], steps: int, seed: int
 ) -> Iterator[_Episode]:
     core, rng = stack_of(env).core, np.random.default_rng(seed)
     uniform = np.full(core.model.n_actions, 1 / core.model.n_actions)
 
     def behavior(noise: float) -> np.ndarray:
-        said = ask(core.scenario, np.array([core.stage]), np.array([core.state]))
+        said = ask.ask(core.scenario, np.array([core.stage]), np.array([core.state]))
         return (1 - noise) * said.probabilities[0] + noise * uniform
 
     rows: list[tuple[Any, ...]] = []

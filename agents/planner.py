@@ -1,9 +1,9 @@
-"""What an agent is, and what the planners share."""
+"""What the planners share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -13,16 +13,6 @@ from dragonfly_env.envs import core_of
 from dragonfly_env.scenario import Scenario
 
 PlannerT = TypeVar("PlannerT", bound="Planner")
-
-
-class Agent(Protocol):
-    """Anything that picks an action.
-
-    `Learner`, `StepLearner`, `RecurrentAgent` and `MarkovAgent` state what else an agent may offer.
-    """
-
-    def act(self, observation: Any, info: dict[str, Any]) -> int:
-        """Return the action to take, given what `reset` or `step` returned."""
 
 
 class Planner(ABC):
@@ -39,17 +29,9 @@ class Planner(ABC):
         self._indices: dict[int, int] = {}
 
     @property
-    def lessons(self) -> int:
-        """A counter that goes up whenever learning may have changed the policy.
-
-        A subclass that learns overrides it. Callers read it through `policy_version`.
-        """
-        return 0
-
-    @property
     def policy_version(self) -> int | None:
-        """A number that changes whenever the policy may have, or None if the planner can't tell."""
-        return self.lessons
+        """A number that changes whenever the policy may. A subclass that learns overrides it."""
+        return 0
 
     @abstractmethod
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
@@ -100,7 +82,7 @@ class Planner(ABC):
         actions = [self.actions(scenario, stage, np.array([at]))[0] for stage, at in places]
         return np.reshape(actions, observations.shape[:-1]), None
 
-    def find(self, key: int, hint: int = 0) -> Scenario | None:
+    def _find(self, key: int, hint: int = 0) -> Scenario | None:
         """Return the scenario of the env's task with this key, or None.
 
         `hint` is the index to try first.
@@ -112,14 +94,14 @@ class Planner(ABC):
             self._indices = {scenario.key: scenario.index for scenario in scenarios}
         return scenarios[self._indices[key]] if key in self._indices else None
 
-    def own_form(self, scenario: Scenario, key: int | None = None) -> Scenario | None:
+    def counterpart(self, scenario: Scenario, key: int | None = None) -> Scenario | None:
         """Return the scenario in this planner's env for the same task as `scenario`, or None.
 
         The two may differ in slip or in cost, but not in what the actions mean. With `key`, it
         looks for the task with that key instead.
         """
-        own = self.find(scenario.key if key is None else key, scenario.index)
-        if own is not None and not np.array_equal(
+        own: Any = self._find(scenario.key if key is None else key, scenario.index)
+        if own not in (None, scenario) and not np.array_equal(
             own.model.successors[..., 0], scenario.model.successors[..., 0]
         ):
             raise InputError(
@@ -132,7 +114,7 @@ class Planner(ABC):
         """Whether the planner can act on this task without learning first."""
         return True
 
-    def _learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
+    def learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
         """Learn the `new` tasks, so that it can then play `every` one of these."""
         self.learn(new)
 
@@ -144,7 +126,7 @@ class Planner(ABC):
     def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:
         if not isinstance(info, Mapping) or np.shape(info.get("task_key", [])) != ():
             raise InputError("a planner needs the info of one env, as reset() or step() gave it")
-        scenario = self.find(int(info["task_key"]), int(info["task_index"]))
+        scenario = self._find(int(info["task_key"]), int(info["task_index"]))
         if scenario is None or not self.knows(scenario):
             fix = (
                 "call learn() first" if scenario else "it isn't in the env that the agent was given"

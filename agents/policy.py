@@ -1,187 +1,236 @@
-"""One interface to every kind of agent. No other module probes an agent for what it can do."""
+"""One door for every kind of agent. No other module inspects an agent, or checks its answers."""
 
 import inspect
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
-from agents.foreign import Predictor, evaluation_mode, how_to_wrap
+from agents.networks import evaluation_mode, trained_model
 from agents.planner import Planner
 from dragonfly_env import InputError
-from dragonfly_env.features import Observer
+from dragonfly_env.envs.stack import names_of, stack_of
 from dragonfly_env.scenario import Scenario
 
+_BATCH_SIZE = 256
+_BLIND_KEYS = ("stage", "action_mask")
 
-class Adapter:
-    """Any agent that acts on observations, with a default for each optional member.
+
+class Answers(NamedTuple):
+    """What an agent said about some states, with a row for each. Only a learner gives values."""
+
+    probabilities: np.ndarray
+    values: np.ndarray | None = None
+    q_values: np.ndarray | None = None
+
+
+def as_policy(agent: Any, env: gym.Env, *, blind: bool = False, role: str = "agent") -> "Policy":
+    """Return `agent` as a `Policy` on `env`, or refuse it. docs/agents.md has the contract.
+
+    Args:
+        blind: unless the agent is a planner, its `info` holds only the stage and the action mask.
+        role: names the argument in an error.
+    """
+    agent = agent.agent if isinstance(agent, Policy) else agent
+    methods = (getattr(agent, name, None) for name in ("act", "predict", "__call__"))
+    if isinstance(agent, type) or not any(map(callable, methods)):
+        raise InputError(
+            f"{role} must be a function from an observation to an action, or an object with "
+            f"act(observation, info) or predict, not {agent!r}. {_how_to_wrap(agent)}"
+        )
+    return Policy(agent, env, blind)
+
+
+class Policy:
+    """Any agent, which can act in an episode or answer for states that it isn't in.
 
     Attributes:
         depends_on_state_only: see `MarkovAgent`.
-        discount: the discount that the agent plans for.
+        is_planner: whether it is a `Planner`, which reads the state and no observation.
+        is_told_state: whether it is given an `info` that tells the state.
+        model: the Stable-Baselines3 model that it is or holds, if any.
     """
 
-    reads_observations = True
-
-    def __init__(self, agent: Any) -> None:
-        self.agent = agent
+    def __init__(self, agent: Any, env: gym.Env, blind: bool) -> None:
+        self.agent, self.stack = agent, stack_of(env)
         self.depends_on_state_only = bool(getattr(agent, "depends_on_state_only", False))
-        self.discount: float = getattr(agent, "discount", 1.0)
-        self._learn = getattr(agent, "learn", None)
-        self._predictor = None
-        if callable(getattr(agent, "act", None)):
-            self._act = agent.act
-        elif inspect.isroutine(agent):
-            self._act = lambda observation: agent(observation)
-        else:
-            self._act = self._predictor = Predictor(agent)
-        self._takes_info = _takes_info(self._act)
-
-    def act(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """The agent's action. An array or a tensor that holds one action gives that number."""
-        action = self._act(observation, info) if self._takes_info else self._act(observation)
-        return action.item() if tuple(getattr(action, "shape", [0])) in ((), (1,)) else action
-
-    @contextmanager
-    def episode(self) -> Iterator[None]:
-        """Clear the agent's memory, and keep its networks in evaluation mode during the block."""
-        if self._predictor:
-            self._predictor.start_episode()
-        if start := getattr(self.agent, "start_episode", None):
-            start()
-        elif callable(getattr(self.agent, "reset", None)):
-            warnings.warn(
-                f"{type(self.agent).__name__}.reset() isn't called between episodes, since in many "
-                "agents it clears the weights. Define start_episode() to clear the agent's memory, "
-                "or to do nothing if it has none.",
-                stacklevel=2,
+        self.is_planner = isinstance(agent, Planner)
+        self.model = trained_model(agent, env)
+        self._has_act = callable(getattr(agent, "act", None))
+        self._takes_info = self._has_act and _takes_info(agent.act)
+        self._is_blind = blind and not self.is_planner
+        self.is_told_state = self._takes_info and not self._is_blind and not self.model
+        self._keywords = _keywords_of(getattr(agent, "predict", None))
+        self._memory: Any = None
+        self._is_first, self._has_worked = True, False
+        if self.stack.mixes_channels and not self.is_planner:
+            raise InputError(
+                "ResizeObservation takes the last axis for the channels, and the scene has them "
+                "first, so it scrambles the picture. Give the env size= instead."
             )
-        with evaluation_mode(self.agent):
-            yield
-
-    @property
-    def policy_version(self) -> int | None:
-        """A number that changes whenever the policy does, or None if the agent doesn't say."""
-        return getattr(self.agent, "policy_version", None)
 
     @property
     def takes_steps(self) -> bool:
         """Whether it is a `StepLearner`."""
-        return self._learn is not None and has_parameter(self._learn, "steps")
+        return hasattr(self.agent, "learn") and has_parameter(self.agent.learn, "steps")
 
     def learn(self, steps: int, progress: Callable[[int], None]) -> None:
         """Train the agent, if it is a `Learner` or a `StepLearner`."""
-        if self._learn is not None:
-            call_with(self._learn, {"steps": steps, "progress": progress})
+        if hasattr(self.agent, "learn"):
+            call_with(self.agent.learn, {"steps": steps, "progress": progress})
 
-    def learn_missing(self, scenarios: Sequence[Scenario], *, jointly: bool) -> None:
-        """Have a planner learn those of these tasks that it can't play yet."""
+    @contextmanager
+    def episode(self) -> Iterator[None]:
+        """Clear the agent's memory, and keep its networks in evaluation mode during the block."""
+        agent, self._memory, self._is_first = self.agent, None, True
+        if start := getattr(agent, "start_episode", None):
+            start()
+        elif callable(getattr(agent, "reset", None)) and not self.depends_on_state_only:
+            raise InputError(
+                f"{type(agent).__name__} has reset(), which may clear its memory or its weights, "
+                "so it isn't called between episodes. Define start_episode() to clear the memory, "
+                "or to do nothing if there is none."
+            )
+        with evaluation_mode(agent):
+            yield
 
-    def own_form(self, scenario: Scenario) -> Scenario | None:
-        """The task as the agent's own env poses it, which may be under other rules."""
-        return scenario
-
-    def known_form(self, scenario: Scenario) -> Scenario | None:
-        """The task that the agent plays for: this one, or one that `with_targets` made it from."""
-        return scenario
-
-    def knows(self, scenario: Scenario) -> bool:
-        """Whether it can act on this very task."""
-        return True
+    def act(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """The agent's next action. An array or a tensor that holds one action gives that number."""
+        if self._is_blind:
+            info = _BlindInfo({key: info[key] for key in _BLIND_KEYS})
+        if self._has_act:
+            action = self.agent.act(*(observation, info)[: 1 + self._takes_info])
+        elif inspect.isroutine(self.agent):
+            action = self.agent(observation)
+        else:
+            action = self._predict_next(observation, info.get("action_mask"))
+        return action.item() if tuple(getattr(action, "shape", [0])) in ((), (1,)) else action
 
     def actions(
-        self,
-        observer: Observer,
-        scenario: Scenario,
-        stage: int,
-        states: np.ndarray,
-        chances: np.ndarray | None,
+        self, scenario: Scenario, stage: int, states: np.ndarray, draws: np.ndarray | None = None
     ) -> np.ndarray:
-        """The action in each of these imagined states. `chances` draw their random targets."""
-        draws = np.zeros(len(states)) if chances is None else chances
-        actions = []
+        """The action in each of these imagined states. `draws` pick their random targets."""
+        if self.is_planner:
+            return self.agent.actions(scenario, stage, states)
+        self._check_observable()
+        actions, draws = [], np.zeros(len(states)) if draws is None else draws
         for state, draw in zip(states.tolist(), draws, strict=True):
-            seen = observer.one(scenario, stage, state), scenario.describe(stage, state, draw)
+            observation = self.stack.observer.one(scenario, stage, state)
             try:
-                actions.append(scenario.model.check_action(self.act(*seen)))
+                action = self.act(observation, scenario.describe(stage, state, draw))
             except KeyError as error:
                 raise InputError(
                     f"the agent looked for the key {error} in a simulated state, whose info lacks "
                     "what wrappers add. If it needs that, it can't be Rollout's base policy, "
                     "or declare depends_on_state_only."
                 ) from error
+            actions.append(scenario.model.check_action(action))
         return np.array(actions)
 
+    def ask(
+        self, scenario: Scenario, stages: np.ndarray, states: np.ndarray, about: str = "actions"
+    ) -> Answers:
+        """The answers in many states, each at its own stage. A function gets them in batches.
 
-class _PlannerAdapter(Adapter):
-    """A planner needs no observation, and answers for many states at once."""
+        Args:
+            about: `"actions"` is what the agent does when it is scored, and `"training"` what a
+                model does while it learns. With `"values"`, a function gives Q-values.
+        """
+        if changers := self.stack.value_changers:
+            raise InputError(
+                f"{names_of(changers)} may change the env's rewards or actions, so the true values "
+                "under it can't be computed. Give the env without it. DragonflyTrackGame-v0's "
+                "rewards need no clipping."
+            )
+        self._check_observable()
+        agent = self.agent
+        has_batches = not self.is_planner and (hasattr(agent, "predict") or not self._has_act)
+        if not self.depends_on_state_only and (hasattr(agent, "start_episode") or not has_batches):
+            raise memory_error("this agent doesn't declare depends_on_state_only = True")
+        if self.model and self.model.has_memory:
+            raise memory_error("this model is recurrent, or stacks frames")
+        with evaluation_mode(agent):
+            if not has_batches and about != "values":
+                return self._ask_by_stage(scenario, stages, states)
+            batches = (slice(at, at + _BATCH_SIZE) for at in range(0, len(states), _BATCH_SIZE))
+            parts = [self._ask_batch(scenario, stages[b], states[b], about) for b in batches]
+        columns: Any = zip(*parts, strict=True)
+        return Answers._make(None if each[0] is None else np.concatenate(each) for each in columns)
 
-    agent: Planner
-    reads_observations = False
+    def _ask_by_stage(self, scenario: Scenario, stages: np.ndarray, states: np.ndarray) -> Answers:
+        own = self.agent.counterpart(scenario) if self.is_planner else scenario
+        if own is None or (self.is_planner and not self.agent.knows(own)):
+            raise InputError(f"{type(self.agent).__name__} hasn't learned task {scenario.index}")
+        actions = np.empty(len(states), np.int64)
+        for stage in np.unique(stages).tolist():
+            here = stages == stage
+            actions[here] = self.actions(own, stage, states[here])
+        return Answers(np.eye(scenario.model.n_actions)[actions])
 
-    def learn_missing(self, scenarios: Sequence[Scenario], *, jointly: bool) -> None:
-        forms = (self.known_form(scenario) or self.own_form(scenario) for scenario in scenarios)
-        is_known = {form.index: self.knows(form) for form in forms if form is not None}
-        if missing := [index for index, known in is_known.items() if not known]:
-            if jointly:
-                self.agent._learn_without_forgetting(missing, [*is_known])
-            else:
-                self.agent.learn(missing)
+    def _ask_batch(
+        self, scenario: Scenario, stages: np.ndarray, states: np.ndarray, about: str
+    ) -> Answers:
+        observations = self.stack.observer.gather_columns([scenario] * len(states), stages, states)
+        masks = scenario.model.action_masks[states].astype(bool)
+        if self.model and about != "actions":
+            return Answers(*self.model.estimate(observations, masks, explores=about == "training"))
+        if about == "values":
+            q_values = _as_array(self.agent(observations))
+            if q_values.shape != masks.shape:
+                raise InputError(
+                    f"learner must give Q-values of shape {masks.shape} for a batch of "
+                    f"{len(masks)} observations, not {q_values.shape}"
+                )
+            greedy = np.eye(masks.shape[1])[q_values.argmax(axis=1)]
+            return Answers(greedy, q_values.max(axis=1), q_values)
+        given, memory = self._predict(observations, action_masks=masks)
+        if memory is not None:
+            raise memory_error("it returns a recurrent state beside its actions")
+        return Answers(_as_probabilities(given, *masks.shape))
 
-    def own_form(self, scenario: Scenario) -> Scenario | None:
-        return self.agent.own_form(scenario)
+    def _predict(self, observations: Any, **offered: Any) -> tuple[Any, Any]:
+        """Call Stable-Baselines3's `predict`, or else the agent itself. It may return a memory."""
+        if self.model and not self._has_act:
+            observations = self.model.prepare(observations, is_first=self._is_first)
+        offered["deterministic"] = True
+        keywords = {name: value for name, value in offered.items() if name in self._keywords}
+        answer = getattr(self.agent, "predict", self.agent)(observations, **keywords)
+        return answer if isinstance(answer, tuple) else (answer, None)
 
-    def known_form(self, scenario: Scenario) -> Scenario | None:
-        found = (self.agent.own_form(scenario, key) for key in (scenario.key, *scenario.ancestors))
-        return next((own for own in found if own is not None and self.knows(own)), None)
+    def _predict_next(self, observation: Any, mask: Any) -> Any:
+        memory = {"state": self._memory, "episode_start": np.array([self._is_first])}
+        try:
+            action, self._memory = self._predict(observation, action_masks=mask, **memory)
+            if np.prod(getattr(action, "shape", ())) != 1:
+                raise ValueError(f"it gave an array of shape {tuple(action.shape)}, not an action")
+        except Exception as error:
+            if self._has_worked:
+                raise
+            raise InputError(
+                f"{type(self.agent).__name__} can't be played on one observation of this env "
+                f"({type(error).__name__}: {error}). {_how_to_wrap(self.agent)}"
+            ) from error
+        self._is_first, self._has_worked = False, True
+        return action
 
-    def knows(self, scenario: Scenario) -> bool:
-        return self.agent.knows(scenario)
-
-    def actions(
-        self,
-        observer: Observer,
-        scenario: Scenario,
-        stage: int,
-        states: np.ndarray,
-        chances: np.ndarray | None,
-    ) -> np.ndarray:
-        return self.agent.actions(scenario, stage, states)
+    def _check_observable(self) -> None:
+        """Refuse an agent that would see other observations in a simulation than in the env."""
+        if self.stack.observation_changers and not self.is_planner:
+            raise InputError(
+                f"the agent can't be simulated: {names_of(self.stack.observation_changers)} "
+                "changes the observation after Dragonfly's own wrapper. Give the env without it, "
+                "and apply it inside the agent. For earlier frames, the scene has the option past=."
+            )
 
 
-def adapt(agent: Any, role: str = "agent") -> Adapter:
-    """The adapter that suits `agent`. `role` names it in an error."""
-    if isinstance(agent, Adapter):
-        return agent
-    methods = (getattr(agent, name, None) for name in ("act", "predict", "__call__"))
-    if isinstance(agent, type) or not any(map(callable, methods)):
+class _BlindInfo(dict[str, Any]):
+    def __missing__(self, key: str) -> None:
         raise InputError(
-            f"{role} must be a function from an observation to an action, or an object with "
-            f"act(observation, info) or predict, not {agent!r}. {how_to_wrap(agent)}"
+            f"the agent read info[{key!r}], but it is scored on what it sees: its info holds only "
+            f"{' and '.join(_BLIND_KEYS)}. An agent that is told the state must be a Planner."
         )
-    return _PlannerAdapter(agent) if isinstance(agent, Planner) else Adapter(agent)
-
-
-def declared_by(name: str, make: Any) -> dict[str, Any]:
-    """What an agent's class, or a function that makes the agent, declares by its attributes."""
-    is_class = isinstance(make, type)
-    if not callable(make) or (is_class and not hasattr(make, "act")):
-        raise InputError(
-            f"{name} must be a class with a method act(observation, info), or a function that "
-            "makes such an agent from an env"
-        )
-    learns = bool(getattr(make, "learns", not (is_class and issubclass(make, Planner))))
-    own = getattr(make, "representations", ())
-    own = (own,) if isinstance(own, str) else tuple(own)
-    return {
-        "given": str(getattr(make, "given", "not stated" if learns else "the model, {flight}")),
-        "representations": (own or ("state",)) if getattr(make, "reads_features", True) else (),
-        "suite_representations": own,
-        "learns": learns,
-        "append": getattr(make, "append", None),
-    }
 
 
 def call_with(
@@ -197,6 +246,50 @@ def has_parameter(function: Callable[..., Any], name: str) -> bool:
     return name in inspect.signature(function).parameters
 
 
+def memory_error(sign: str) -> InputError:
+    """The refusal of a policy that has no exact values. `sign` says how that showed."""
+    return InputError(
+        f"exact values need a policy with no memory, and {sign}. A policy that acts at random must "
+        "return its probabilities, and not a sample. Score one with a memory by evaluate()."
+    )
+
+
+def rounding_of(array: np.ndarray) -> float:
+    """The relative error to allow in a network's outputs: more, if all fit in half precision."""
+    return 1e-4 if (array.astype(np.float32).view(np.uint32) & 0x1FFF).any() else 1e-2
+
+
+def _as_array(given: Any) -> np.ndarray:
+    # NumPy can't take a tensor that has a gradient or is on a GPU, nor compute in bfloat16.
+    is_foreign = hasattr(given, "dtype") and getattr(given.dtype, "kind", "V") == "V"
+    array = np.array(given.tolist() if is_foreign else given)
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise InputError(f"the answers for a batch must be finite numbers, not {given!r}")
+    return array.astype(float)
+
+
+def _as_probabilities(given: Any, rows: int, count: int) -> np.ndarray:
+    array = _as_array(given)
+    if array.shape == (rows,):
+        if len(wrong := array[~np.isin(array, range(count))]):
+            raise InputError(
+                f"actions must be whole numbers from 0 to {count - 1}, not {wrong[0]:g}"
+            )
+        return np.eye(count)[array.astype(np.int64)]
+    if array.shape != (rows, count):
+        raise InputError(
+            f"policy must map a batch of {rows} observations to actions of shape {(rows,)} or "
+            f"probabilities of shape {(rows, count)}, not to shape {array.shape}"
+        )
+    sums = array.sum(axis=1, keepdims=True)
+    if len(wrong := array[(abs(sums[:, 0] - 1) > rounding_of(array)) | (array < 0).any(axis=1)]):
+        raise InputError(
+            f"a policy's probabilities must be at least 0 and sum to 1, and it gave {wrong[0]}. "
+            "Take the argmax of Q-values, or the softmax of logits."
+        )
+    return array / sums
+
+
 def _takes_info(act: Callable[..., Any]) -> bool:
     """Whether `act` has a second parameter, other than an option such as `explore=False`."""
     parameters = list(inspect.signature(act).parameters.values())
@@ -205,3 +298,22 @@ def _takes_info(act: Callable[..., Any]) -> bool:
         and (each.default is each.empty or "info" in each.name)
         for each in parameters[1:2]
     )
+
+
+def _keywords_of(predict: Any) -> set[str]:
+    """What `predict` takes. `**kwargs` may lead to any model, and only MaskablePPO takes masks."""
+    parameters = list(inspect.signature(predict).parameters.values()) if callable(predict) else []
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    usual = {"state", "episode_start", "deterministic"} if takes_any else set()
+    return usual | {each.name for each in parameters[1:]}
+
+
+def _how_to_wrap(model: Any) -> str:
+    """The function that a user would write to play this model."""
+    if hasattr(model, "predict"):
+        call = "model.predict(observation[None])[0]"
+    elif hasattr(model, "forward"):
+        call = "model(torch.as_tensor(observation)[None].float()).argmax()"
+    else:
+        call = "..."
+    return f"Give a function that returns one action, such as `lambda observation: {call}`."

@@ -1,9 +1,14 @@
-"""What `evaluate`, `Rollout` and the benchmark ask of an agent, beyond `Agent.act`."""
+"""What `evaluate`, `Rollout` and the benchmark ask of an agent."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from agents.planner import Agent
+
+class Agent(Protocol):
+    """Anything that picks an action. The other protocols state what else it may offer."""
+
+    def act(self, observation: Any, info: dict[str, Any]) -> int:
+        """Return the action to take, given what `reset` or `step` returned."""
 
 
 class Learner(Agent, Protocol):

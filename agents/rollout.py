@@ -1,20 +1,25 @@
 """One step of policy improvement, made online: the paper's section 4.1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from agents.forecast import Forecast, constant_velocity, foresee
+from agents.baselines import constant_velocity
 from agents.greedy import Greedy
-from agents.planner import Agent, Planner
-from agents.policy import Adapter, adapt
-from agents.simulation import Policy, Simulator
-from dragonfly_env import InputError
+from agents.planner import Planner
+from agents.policy import Policy, as_policy
+from agents.protocols import Agent
+from agents.values import Evaluator, remembered
+from dragonfly_env import InputError, Task
 from dragonfly_env.envs.track_scenario import TrackScenario
+from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import whole_number
+
+Forecast = Callable[[np.ndarray, int], Any]
 
 
 class Rollout(Planner):
@@ -52,78 +57,98 @@ class Rollout(Planner):
         self.forecast = forecast
         self.simulations = whole_number("simulations", simulations, 1)
         self.seed = whole_number("seed", seed)
-        self.depends_on_state_only = self._base.depends_on_state_only
+        self.depends_on_state_only = as_policy(self.base, env, role="base").depends_on_state_only
         if not callable(forecast):
             raise InputError(f"forecast must be a function of (known, count), not {forecast!r}")
         if self._core.model.horizon is None:
             raise InputError("Rollout simulates to the end, so the env needs a horizon")
         if foresight is not None and not isinstance(self._core.scenario, TrackScenario):
             raise InputError("foresight hides a task's future targets, so it needs DragonflyTrack")
-        self._kept: tuple[Any, Simulator] | None = None
-
-    @property
-    def lessons(self) -> int:
-        return self.policy_version or 0
+        self._kept: tuple[Any, ...] = (None,)
 
     @property
     def policy_version(self) -> int | None:
-        return self._base.policy_version
+        return getattr(self.base, "policy_version", None)
+
+    @property
+    def base_policy(self) -> Agent:
+        """The base policy without rollout's improvement, as an agent that `evaluate` takes."""
+        return _Unimproved(self.env, self.base) if isinstance(self.base, Planner) else self.base
 
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
         """If the base is a planner, have it learn those of these tasks that it can't play yet.
 
         By default neuro-DP fits all of the env's tasks jointly, so that none is forgotten.
         """
-        self._base.learn_missing(self._scenarios(task_indices), jointly=task_indices is None)
+        base, scenarios = self.base, self._scenarios(task_indices)
+        if isinstance(base, Planner):
+            own = (_known_to(base, each) or base.counterpart(each) for each in scenarios)
+            is_known = {each.index: base.knows(each) for each in own if each is not None}
+            missing = [index for index, known in is_known.items() if not known]
+            if missing and task_indices is None:
+                base.learn_without_forgetting(missing, [*is_known])
+            elif missing:
+                base.learn(missing)
         return self
 
-    @property
-    def base_policy(self) -> Agent:
-        """The base policy without rollout's improvement, as an agent that `evaluate` takes."""
-        base = self._base
-        return self.base if base.reads_observations else _Unimproved(self.env, base.agent)
-
     def knows(self, scenario: Scenario) -> bool:
-        return self._base.known_form(scenario) is not None
+        return _known_to(self.base, scenario) is not None
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        simulator, rng = self._simulator(scenario, stage), np.random.default_rng([self.seed, stage])
-        return scenario.model.look_ahead(
-            states, lambda following: simulator.costs(stage + 1, following, self.simulations, rng)
-        )
+        # What was worked out is kept for as long as the base's policy is known to be the same. One
+        # that gives no version may be trained at any time.
+        identity, kept = (scenario.key, scenario.rules, self.base, self.policy_version), self._kept
+        if kept[0] != identity or self.policy_version is None:
+            base, known = as_policy(self.base, self.env), _must_know(self.base, scenario)
+            self._kept = kept = identity, base, known, self._evaluator(base, known, scenario.model)
+        _, base, known, evaluator = kept
 
-    @property
-    def _base(self) -> Adapter:
-        return adapt(self.base, "base")
-
-    def _simulator(self, scenario: Any, stage: int) -> Simulator:
-        """Earlier simulations are kept for as long as the base's policy is known to be the same.
-
-        A base that gives no version may be trained at any time, so it is simulated anew.
-        """
-        base, kept = self._base, self._kept
-        identity = scenario.key, scenario.rules, self.base, base.policy_version
-        if kept is None or kept[0] != identity or base.policy_version is None:
-            policy = Policy(self.base, self.env, _as_base_knows(base, scenario))
-            self._kept = kept = identity, Simulator(scenario, policy)
-        simulator = kept[1]
-        if self.foresight is None:
-            return simulator
-
-        policy = simulator.policy
-        sees_the_flight = policy.scenario.key == scenario.key
-        known_stages = stage + 1 + self.foresight
-        if known_stages >= scenario.model.horizon:
-            return simulator
-        imagined = scenario.posing(foresee(scenario.task, known_stages, self.forecast))
-        if sees_the_flight:
-            if not base.knows(imagined):
+        if (imagined := self._imagine(scenario, stage)) is not scenario:
+            if known.key != scenario.key:
+                evaluator = Evaluator(imagined.model, evaluator.rule)
+            elif base.is_planner and not base.agent.knows(imagined):
                 raise InputError(
                     "base has learned this very flight, so foresight can't hide it. Give a base "
                     "that learned only the task from which with_targets() derived this one."
                 )
-            policy = Policy(self.base, self.env, imagined)
-        return Simulator(imagined, policy)
+            else:
+                known, evaluator = imagined, self._evaluator(base, imagined, imagined.model)
+        if base.depends_on_state_only:
+            return evaluator.action_costs(stage, states)
+        simulate = partial(self._simulate, partial(base.actions, known), imagined.model, stage)
+        return scenario.model.look_ahead(states, simulate)
+
+    def _evaluator(self, base: Policy, known: Scenario, model: Model) -> Evaluator:
+        """Random moves spread over many states, which one wide pass serves for a whole episode."""
+        rule: Any = partial(base.actions, known)
+        if self.foresight and known.model is not model:  # Each forecast meets the same actions.
+            rule = remembered(rule, model)
+        return Evaluator(model, rule, looks_wide=base.is_planner and model.successors.shape[2] > 1)
+
+    def _imagine(self, scenario: Any, stage: int) -> Scenario:
+        """The task as it is foreseen at `stage`."""
+        if self.foresight is None or stage + 1 + self.foresight >= scenario.model.horizon:
+            return scenario
+        return scenario.posing(foresee(scenario.task, stage + 1 + self.foresight, self.forecast))
+
+    def _simulate(self, act: Any, model: Model, present: int, starts: np.ndarray) -> np.ndarray:
+        """A Monte Carlo estimate of the base's cost-to-go from each of the next stage's `starts`.
+
+        All of them meet the same draws, and pay expected costs: both only lower the variance.
+        """
+        rng, stage = np.random.default_rng([self.seed, present]), present + 1
+        runs = 1 if model.is_deterministic else self.simulations
+        states = np.repeat(starts, runs)
+        costs = [model.cost(stage, states)]
+        while not model.is_last(stage):
+            target_draws, move_draws = np.tile(rng.random((2, runs)), len(starts))
+            states = model.sample_successors(states, act(stage, states, target_draws), move_draws)
+            stage += 1
+            costs.append(model.cost(stage, states))
+        totals = np.zeros(len(states))
+        for now in range(stage, present, -1):
+            totals = model.accumulate(now, costs.pop(), totals)
+        return totals.reshape(len(starts), runs).mean(axis=1)
 
 
 class _Unimproved(Planner):
@@ -134,23 +159,38 @@ class _Unimproved(Planner):
         self.depends_on_state_only = base.depends_on_state_only
 
     @property
-    def lessons(self) -> int:
-        return self._base.lessons
-
-    @property
     def policy_version(self) -> int | None:
         return self._base.policy_version
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        known = _as_base_knows(adapt(self._base), scenario)
-        return self._base.action_costs(known, stage, states)
+        return self._base.action_costs(_must_know(self._base, scenario), stage, states)
 
 
-def _as_base_knows(base: Adapter, scenario: Scenario) -> Scenario:
-    if (known := base.known_form(scenario)) is None:
+def foresee(task: Task, known_stages: int, forecast: Forecast) -> Task:
+    """Return the task with its targets after `known_stages` forecast, and kept inside the frame."""
+    stages, height, width = task.footage.shape
+    known, count = task.targets[:known_stages].copy(), stages - known_stages
+    guessed = np.asarray(forecast(known.copy(), count), float)
+    if guessed.shape != (count, 2):
+        raise InputError(f"forecast must return shape ({count}, 2), not {guessed.shape}")
+    outcomes, chances = task.target_outcomes.astype(float), task.target_probabilities.copy()
+    outcomes[known_stages:] = guessed.clip(0, (width - 1, height - 1))[:, np.newaxis]
+    chances[known_stages:] = 1 / chances.shape[1]
+    return task.with_targets(outcomes, probabilities=chances)
+
+
+def _known_to(base: Any, scenario: Scenario) -> Scenario | None:
+    """The task that the base plays for: this one, or one that `with_targets` made it from."""
+    if not isinstance(base, Planner):
+        return scenario
+    found = (base.counterpart(scenario, key) for key in (scenario.key, *scenario.ancestors))
+    return next((own for own in found if own is not None and base.knows(own)), None)
+
+
+def _must_know(base: Any, scenario: Scenario) -> Scenario:
+    if (known := _known_to(base, scenario)) is None:
         raise InputError(
-            f"the base, {type(base.agent).__name__}, hasn't learned the task with key "
-            f"{scenario.key}, nor any task that it was made from by with_targets(): call learn() "
-            "first"
+            f"the base, {type(base).__name__}, hasn't learned the task with key {scenario.key}, "
+            "nor any task that it was made from by with_targets(): call learn() first"
         )
     return known

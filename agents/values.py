@@ -1,19 +1,128 @@
 """Exact policy evaluation: the values and the occupancy of any policy that has no memory."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import count, islice
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from agents.asking import policy_asker
-from agents.simulation import _advance
+from agents.policy import Answers, Policy, as_policy, memory_error, rounding_of
 from dragonfly_env import InputError
-from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.models import Model
+from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import flag
 
 _MAX_ENTRIES = 100_000_000
+_FEW_REPEATS, _MANY_REPEATS = 32, 512
+
+Rule = Callable[[int, np.ndarray], np.ndarray]
+"""From a stage and `n` of its states to actions `(n,)`, or to probabilities `(n, actions)`."""
+
+Decisions = tuple[np.ndarray, np.ndarray]
+"""The stages and the states in which an action can be taken, in the order of their stages."""
+
+
+class Evaluator:
+    """The exact costs of following a rule on a model.
+
+    It remembers each state's cost, so any number of calls takes no longer than one pass.
+
+    Args:
+        looks_wide: evaluate the states that any action leads to, and not only the rule's. That
+            suits a rule that answers for many states as quickly as for one.
+    """
+
+    def __init__(
+        self, model: Model, rule: Rule, discount: float = 1.0, *, looks_wide: bool = False
+    ) -> None:
+        self.model, self.rule, self._discount, self._looks_wide = model, rule, discount, looks_wide
+        self._stages: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def cost_to_go(self, stage: int, states: Any) -> np.ndarray:
+        """The expected cost from each of `states` to the end, this stage's included."""
+        model, layers = self.model, []
+        if model.horizon is None:
+            return self.system.solve(np.array(model.cost(0, self._every), float))[states]
+        now, reached = stage, states
+        while len(new := self._unknown(now, reached)):
+            if (is_over := model.is_lost(now, new) | model.is_last(now)).any():
+                self._settle(now, new[is_over], 0.0)
+                if not len(new := new[~is_over]):
+                    break
+            successors, chances = self._outcomes(now, new)
+            layers.append((now, new, successors, chances))
+            now, reached = now + 1, model.successors[new] if self._looks_wide else successors
+        for now, new, successors, chances in reversed(layers):
+            self._settle(now, new, (chances * self._stages[now + 1][0][successors]).sum(axis=1))
+        return self._stages[stage][0][states]
+
+    def action_costs(self, stage: int, states: np.ndarray) -> np.ndarray:
+        """The expected cost-to-go after each action, if the rule takes over."""
+        return self.model.expect(states, self.cost_to_go(stage + 1, self.model.successors[states]))
+
+    def spread(self, first: int, state: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each stage from `first` on, the states that it may be in, and their chances."""
+        states, chances = np.array([state]), np.ones(1)
+        for stage in count(first):
+            yield stage, states, chances
+            if (goes_on := ~self.model.is_lost(stage, states)).any():
+                successors, flow = self._outcomes(stage, states[goes_on])
+                totals = np.bincount(successors.ravel(), (chances[goes_on, None] * flow).ravel())
+                states, chances = np.flatnonzero(totals), totals[totals > 0]
+            else:
+                states, chances = states[:0], chances[:0]
+
+    @cached_property
+    def system(self) -> Any:
+        """With no horizon, the factors of `I − discount · P`, where P holds the transitions."""
+        from scipy.sparse import csc_array, eye_array
+        from scipy.sparse.linalg import splu
+
+        (successors, flow), size = self._outcomes(0, self._every), self.model.n_states
+        pairs = np.repeat(self._every, successors.shape[1]), successors.ravel()
+        transitions = csc_array((flow.ravel(), pairs), shape=(size, size))
+        return splu(eye_array(size, format="csc") - self._discount * transitions)
+
+    @property
+    def _every(self) -> np.ndarray:
+        return np.arange(self.model.n_states)
+
+    def _outcomes(self, stage: int, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `states`, a row of the next states and a row of their chances."""
+        model, choice = self.model, self.rule(stage, states)
+        if choice.ndim == 1:
+            return model.successors[states, choice], model.probabilities[states, choice]
+        chances = (choice[..., np.newaxis] * model.probabilities[states]).reshape(len(states), -1)
+        return model.successors[states].reshape(chances.shape), chances
+
+    def _unknown(self, stage: int, states: Any) -> np.ndarray:
+        is_asked = np.zeros(self.model.n_states, bool)
+        if stage not in self._stages:  # Threads may share a rollout, so the first table must stay.
+            self._stages.setdefault(stage, (np.zeros(len(is_asked)), is_asked.copy()))
+        is_asked[states] = True
+        return (is_asked > self._stages[stage][1]).nonzero()[0]
+
+    def _settle(self, stage: int, states: np.ndarray, after: Any) -> None:
+        model, (costs, is_known) = self.model, self._stages[stage]
+        costs[states] = model.accumulate(stage, model.cost(stage, states), after, self._discount)
+        is_known[states] = True
+
+
+def remembered(rule: Rule, model: Model) -> Rule:
+    """A rule that gives actions, asked about each state only once."""
+    chosen: dict[int, np.ndarray] = defaultdict(lambda: np.full(model.n_states, -1, np.int16))
+
+    def recall(stage: int, states: np.ndarray) -> np.ndarray:
+        actions = chosen[stage if model.horizon else 0]
+        if len(new := states[actions[states] < 0]):
+            actions[new] = rule(stage, new)
+        return actions[states]
+
+    return recall
 
 
 @dataclass(frozen=True)
@@ -35,13 +144,6 @@ class PolicyValues:
     q: np.ndarray = field(repr=False)
     v: np.ndarray = field(repr=False)
     occupancy: np.ndarray = field(repr=False)
-
-
-class Decisions(NamedTuple):
-    """The reachable states in which an action is taken, in the order of their stages."""
-
-    stages: np.ndarray
-    states: np.ndarray
 
 
 def policy_values(
@@ -67,12 +169,34 @@ def policy_values(
         deterministic: False evaluates a Stable-Baselines3 model as it acts in training, and not by
             its likeliest action.
     """
-    stack = stack_of(env)
-    scenario = stack.core.scenario_at(task_index)
+    asked = as_policy(policy, env, role="policy")
+    scenario = asked.stack.core.scenario_at(task_index)
     discount = scenario.model.check_discount(discount)
-    ask = policy_asker(policy, stack, flag("deterministic", deterministic))
-    decisions = decisions_of(scenario.model)
-    return solve(scenario.model, decisions, ask(scenario, *decisions).probabilities, discount)
+    about = "actions" if flag("deterministic", deterministic) else "training"
+    decisions, said = survey(asked, scenario, about)
+    return solve(scenario.model, decisions, said.probabilities, discount)
+
+
+def survey(
+    policy: Policy, scenario: Scenario, about: str = "actions", *, check: bool = True
+) -> tuple[Decisions, Answers]:
+    """Ask a policy about all of a task's decisions.
+
+    The `check` refuses a policy that has a memory or samples its actions. Either shows when it is
+    asked again in reverse: at once in its numbers, but perhaps only rarely in its actions.
+    """
+    stages, states = decisions = decisions_of(scenario.model)
+    said = policy.ask(scenario, stages, states, about)
+    if check and not policy.model and not policy.is_planner:
+        first = said.probabilities if said.q_values is None else said.q_values
+        gives_actions = said.q_values is None and (first.max(axis=1) == 1).mean() > 0.5
+        repeats = max(len(states), _MANY_REPEATS) if gives_actions else _FEW_REPEATS
+        rows = np.linspace(len(states) - 1, 0, repeats).round().astype(int)
+        again = policy.ask(scenario, stages[rows], states[rows], about)
+        second = again.probabilities if again.q_values is None else again.q_values
+        if not np.allclose(first[rows], second, *[rounding_of(second)] * 2):
+            raise memory_error("it gave two different answers for the same observation")
+    return decisions, said
 
 
 def decisions_of(model: Model) -> Decisions:
@@ -84,61 +208,27 @@ def decisions_of(model: Model) -> Decisions:
         )
     layers = [model.reachable(stage) for stage in range((model.horizon or 2) - 1)]
     stages = np.repeat(np.arange(len(layers)), [len(layer) for layer in layers])
-    return Decisions(stages, np.concatenate(layers))
+    return stages, np.concatenate(layers)
 
 
 def solve(
     model: Model, decisions: Decisions, probabilities: np.ndarray, discount: float
 ) -> PolicyValues:
     """Evaluate the policy that has these `probabilities`, a row for each of the `decisions`."""
-    policy = np.zeros((model.horizon or 1, model.n_states, model.n_actions))
-    policy[decisions] = probabilities
-    if model.horizon is None:
-        q, occupancy = _fixed_point(model, policy[0], discount)
-    else:
-        q, occupancy = _backward(model, policy, discount), _forward(model, policy)
-    v = np.einsum("tsa,tsa->ts", policy, q)
-    return PolicyValues(float(v[0, model.start]), q, v, occupancy)
-
-
-def _backward(model: Model, policy: np.ndarray, discount: float) -> np.ndarray:
-    """The Q-values, by backward induction with the policy's mean in place of the minimum."""
-    q, every = np.zeros_like(policy), np.arange(model.n_states)
-    last = len(policy) - 1
-    to_go = model.accumulate(last, model.cost(last, every), 0.0, discount)
-    for stage in reversed(range(last)):
-        states = model.reachable(stage)
-        action_costs = model.expect(states, to_go[model.successors[states]])
+    table = np.zeros((model.horizon or 1, model.n_states, model.n_actions))
+    table[decisions] = probabilities
+    evaluator = Evaluator(model, lambda stage, states: table[stage, states], discount)
+    q, occupancy, every = np.zeros_like(table), np.zeros(table.shape[:2]), np.arange(model.n_states)
+    layers = np.split(decisions[1], np.searchsorted(decisions[0], range(1, len(table) - 1)))
+    for stage, states in enumerate(layers):
         q[stage, ~model.is_lost(stage, every)] = np.nan
-        q[stage, states] = model.returns(stage, states, action_costs, discount)
-        after = np.zeros(model.n_states)
-        after[states] = (policy[stage, states] * action_costs).sum(axis=1)
-        to_go = model.accumulate(stage, model.cost(stage, every), after, discount)
-    return q
-
-
-def _forward(model: Model, policy: np.ndarray) -> np.ndarray:
-    """The occupancy. A lost state has no action in `policy`, so nothing flows on from it."""
-    occupancy, actions = np.zeros(policy.shape[:2]), np.arange(model.n_actions)
-    states, chances = np.array([model.start]), np.ones(1)
-    for stage in range(len(policy)):
+        q[stage, states] = model.returns(
+            stage, states, evaluator.action_costs(stage, states), discount
+        )
+    if model.horizon is None:
+        shares = evaluator.system.solve((1 - discount) * (every == model.start), trans="T")
+        occupancy[0] = shares.clip(0)
+    for stage, states, chances in islice(evaluator.spread(0, model.start), model.horizon or 0):
         occupancy[stage, states] = chances
-        pairs = chances[:, np.newaxis] * policy[stage, states]
-        states, chances = _advance(model, states[:, np.newaxis], actions, pairs)
-    return occupancy
-
-
-def _fixed_point(model: Model, policy: np.ndarray, discount: float) -> tuple[Any, Any]:
-    """The Q-values and the discounted occupancy with no horizon, from one linear system."""
-    from scipy.sparse import csc_array, eye_array
-    from scipy.sparse.linalg import splu
-
-    every = np.arange(model.n_states)
-    flow = (policy[..., np.newaxis] * model.probabilities).ravel()
-    pairs = np.repeat(every, model.successors[0].size), model.successors.ravel()
-    transitions = csc_array((flow, pairs), shape=(len(every), len(every)))
-    system = splu(eye_array(len(every), format="csc") - discount * transitions)
-    to_go = system.solve(np.asarray(model.cost(0, every), float))
-    q = model.returns(0, every, model.expect(every, to_go[model.successors]), discount)
-    occupancy = system.solve((1 - discount) * (every == model.start), trans="T")
-    return q[np.newaxis], occupancy.clip(0)[np.newaxis]
+    v = np.einsum("tsa,tsa->ts", table, q)
+    return PolicyValues(float(v[0, model.start]), q, v, occupancy)

@@ -15,7 +15,7 @@ import torch
 import typer
 from matplotlib.figure import Figure
 
-from agents.playing import play
+from agents import play
 from dragonfly_env.suite import share_of_optimum
 from examples import dqn
 
@@ -29,7 +29,7 @@ def run(double: bool, seed: int, steps: int) -> dict[str, Any]:
     network, curve = dqn.main(double=double, steps=steps, seed=seed)
     test = gym.make(dqn.GAME, split="blank-test")
     with torch.no_grad():
-        episodes = list(play(lambda scene: network(scene[np.newaxis]).argmax(), test))
+        episodes = play(lambda scene: network(scene[np.newaxis]).argmax(), test).to_dict("records")
     score = np.mean([share_of_optimum(each["cost"], each["optimal_cost"]) for each in episodes])
     return {"curve": curve, "score": score, "seconds": time.process_time() - began}
 

@@ -11,12 +11,12 @@ from agents.bench import tables
 from agents.bench.envs import NO_FEATURES, EnvDescription, View
 from agents.bench.registry import find_agent
 from agents.bench.results import _episode_row
+from agents.bench.run import Measures
 from agents.bench.standings import Standing, out_of_view_share
 from agents.bench.sweeps import envs_of, title_of
 from agents.bench.tasks import NamedTask, scored_tasks
 from agents.bootstrap import Estimate
-from agents.playing import Measures, play
-from agents.policy import adapt
+from agents.evaluation import play
 from agents.representations import Representation
 from dragonfly_env import InputError, load_suite
 from dragonfly_env.envs import core_of
@@ -83,7 +83,7 @@ def score_policy(
     if not isinstance(suite, Suite):
         raise InputError(f"suite must be what load_suite returns, not {suite!r}")
     policies = policy if isinstance(policy, list | tuple) else [policy]
-    adapters = [adapt(each, "a policy") for each in policies]
+    adapters = list(policies)
     if not adapters:
         raise InputError("the list of policies is empty")
     bare, shown = envs_of(suite)
@@ -96,7 +96,7 @@ def score_policy(
             # A wrapper may keep statistics, so no two policies share an env.
             with view.make(named) as env:
                 played = play(adapter, env, progress(range(len(named)), f"Scoring on {split}"))
-                episodes += _rows(named, list(played), suite, policy=place, seed=place)
+                episodes += _rows(named, played.to_dict("records"), suite, policy=place, seed=place)
     own = Standing.of(("policy", "", "", ""), episodes, suite)
     baselines = list(_baselines(suite, bare, tasks))
     title = title_of(suite, quick=quick)
@@ -145,7 +145,7 @@ def _baselines(suite: Suite, bare: EnvDescription, splits: Splits) -> Iterator[S
             if flights not in played:
                 env = bare.with_tasks(tasks).make()
                 agent = find_agent(name).create(env, preview=core_of(env).scenario.preview)
-                played[flights] = list(play(agent, env))
+                played[flights] = play(agent, env).to_dict("records")
             episodes += _rows(tasks, played[flights], suite, seed=0)
         yield Standing.of((name, NO_FEATURES, "", ""), episodes, suite)
 

@@ -20,9 +20,8 @@ from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
 from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
 from agents.bench.run import MEASURES, Failure, Measures, Outcome, Record, Run, is_own
 from agents.bench.tasks import BenchTask
-from agents.evaluation import _now as clocks
-from agents.playing import play
-from agents.policy import adapt
+from agents.evaluation import clocks, play
+from agents.policy import as_policy
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import ConvergenceWarning, InputError, Task
 from dragonfly_env.features import Observer, observer_of
@@ -112,7 +111,7 @@ class _Trial:
             discount=settings.get("discount"),
             settings=settings["agent_settings"],
         )
-        policy = adapt(self._agent)
+        policy = as_policy(self._agent, self._env)
         policy.learn(settings["steps"], self._checkpoint)
         spent = clocks() - self._start
         self._steps = max(self._env.steps, self._steps or 0) or (None if policy.takes_steps else 0)
@@ -163,7 +162,8 @@ class _Trial:
         # hand a learner the test task and its answer key.
         self._env.env = training_env if run.suite else env
         discount = run.settings.get("discount")
-        episodes = list(play(self._agent, env, indices, seed=run.seed, discount=discount))
+        played = play(self._agent, env, indices, seed=run.seed, discount=discount)
+        episodes: Any = played.to_dict("records")
         self._env.env = training_env
         for index, episode in zip(indices, episodes, strict=True):
             episode["task_index"] = index
@@ -193,7 +193,7 @@ def _warm_up(agent_name: str, representation_name: str, append: str | None) -> N
         if representation.fit is None:
             env = representation.wrap(env, **({"append": append} if append else {}))
         agent = entry.create(env)
-        adapt(agent).learn(0, lambda steps: None)
+        as_policy(agent, env).learn(0, lambda steps: None)
         evaluate(agent, env)
 
 

@@ -15,7 +15,7 @@ from agents.cli.lists import files_named_by
 from agents.cli.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import lock_folder, protect_inputs, replace_together
-from agents.policy import adapt
+from agents.policy import as_policy
 from agents.representations import Representation, find_representation
 from agents.spreadsheet import write_csv
 from dragonfly_env import Action, InputError, Task
@@ -172,7 +172,7 @@ def _find_planner(name: str) -> Entry:
 def _learn(entry: Entry, features: Representation, task: Task, depth: int) -> tuple[Agent, gym.Env]:
     env = features(gym.make("DragonflyTrack-v0", task=task, preview=features.preview or 1))
     agent = entry.create(env, preview=depth)
-    adapt(agent).learn(0, lambda steps: None)
+    as_policy(agent, env).learn(0, lambda steps: None)
     return agent, env
 
 

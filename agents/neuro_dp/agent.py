@@ -127,7 +127,7 @@ class NeuroDP(ValuePlanner):
         self._lessons = 0
 
     @property
-    def lessons(self) -> int:
+    def policy_version(self) -> int:
         return self._lessons
 
     def learn(
@@ -246,7 +246,7 @@ class NeuroDP(ValuePlanner):
         agent.partitions.order = saved["feature_order"]
         return agent
 
-    def _learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
+    def learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
         self.learn(every, jointly=True)
 
     def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:

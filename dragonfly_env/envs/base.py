@@ -49,7 +49,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         self.observation_space = observation_space
         self.action_space = gym.spaces.Discrete(self.model.n_actions)
         self.observer = Observer(StateSource(observation_space), observation_space)
-        self._info: dict[str, Any] | None = None
+        self.info: dict[str, Any] | None = None
         self._is_lost = False
         self._trail: list[tuple[int, int, int, int]] = []
         self._window = Window()
@@ -70,7 +70,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         scenario = self.scenario
         model = scenario.model
-        if self._info is None or self._is_lost or model.is_last(self.stage):
+        if self.info is None or self._is_lost or model.is_last(self.stage):
             raise gym.error.ResetNeeded("no episode is under way: call reset()")
         self.last_action = action = model.check_action(action)
         observation, info = self._enter(
@@ -87,9 +87,9 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         if self.render_mode is None:
             gym.logger.warn("render() draws nothing unless the env is made with a render_mode")
             return None
-        if self._info is None:
+        if self.info is None:
             raise gym.error.ResetNeeded("there is nothing to draw yet: call reset()")
-        trail = np.array(self._trail or [(*self._info["position"], *self._info["target"])])
+        trail = np.array(self._trail or [(*self.info["position"], *self.info["target"])])
         picture = self._draw(trail[:, :2], trail[:, 2:])
         if self.render_mode == "rgb_array":
             return picture
@@ -134,7 +134,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         """An RGB picture of this stage, given the episode's positions and targets so far."""
 
     def _enter(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        self._info, self.stage, self.state = info, info["stage"], info["state"]
+        self.info, self.stage, self.state = info, info["stage"], info["state"]
         self._is_lost = info.get("lost", False)
         if self.render_mode is not None:
             self._trail.append((*info["position"].tolist(), *info["target"].tolist()))

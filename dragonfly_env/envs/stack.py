@@ -13,6 +13,12 @@ from dragonfly_env.utils.errors import InputError
 
 _CHECKERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
 
+# These only change the library that arrays belong to.
+_CONVERTERS = tuple(
+    f"gymnasium.wrappers.{kind}{name}"
+    for kind in ("", "vector.")
+    for name in ("array_conversion", "numpy_to_torch")
+)
 # The `step` methods of these modules take one step for each action, and leave its reward alone.
 # The classes that follow are the exceptions.
 _PLAIN_MODULES = (
@@ -20,6 +26,7 @@ _PLAIN_MODULES = (
     "gymnasium.core",
     "gymnasium.vector.vector_env",
     *(f"gymnasium.wrappers.{name}" for name in ("common", "rendering", "stateful_observation")),
+    *_CONVERTERS,
     *(f"gymnasium.wrappers.vector.{name}" for name in ("common", "rendering", "dict_info_to_list")),
     "minari.data_collector",
     "stable_baselines3.common.monitor",
@@ -43,6 +50,7 @@ class Stack:
         others: every wrapper that does more than check calls, limit an episode's steps, or show
             what its observer gives.
         max_episode_steps: the tightest `TimeLimit`, if there is one.
+        mixes_channels: whether a wrapper that expects the channels last resizes the scene.
     """
 
     core: ModelEnv
@@ -52,6 +60,7 @@ class Stack:
     value_changers: tuple[gym.Wrapper, ...]
     others: tuple[gym.Wrapper, ...]
     max_episode_steps: int | None
+    mixes_channels: bool
 
 
 def stack_of(env: gym.Env) -> Stack:
@@ -73,6 +82,12 @@ def stack_of(env: gym.Env) -> Stack:
         value_changers=tuple(filter(_changes_values, wrappers)),
         others=tuple(w for w in wrappers if not _is_transparent(w)),
         max_episode_steps=min(limits, default=None),
+        mixes_channels=shown.observer.source.shows_future
+        and any(
+            isinstance(w, gym.wrappers.ResizeObservation)
+            and w.env.observation_space.shape == shown.observation_space.shape
+            for w in outer
+        ),
     )
 
 
@@ -115,6 +130,7 @@ def _shows_its_observer(wrapper: Any) -> bool:
 def _changes_observations(wrapper: gym.Wrapper) -> bool:
     return (
         isinstance(wrapper, gym.ObservationWrapper | gym.wrappers.MaxAndSkipObservation)
+        or getattr(wrapper.step, "__module__", "") in _CONVERTERS
         or wrapper.observation_space != wrapper.env.observation_space
     )
 

@@ -39,6 +39,11 @@ class RegionObservation(gym.ObservationWrapper, RecordConstructorArgs):
         self.observer = Observer(source, self._core.observation_space, options.get("append"))
         self.observation_space = self.observer.space
 
+    @property
+    def fingerprint(self) -> str:
+        """Identifies what is shown, also to a process that reaches this env only by attributes."""
+        return self.source.fingerprint
+
     def observation(self, observation: Any) -> Any:
         core = self._core
         return self.observer.one(core.scenario, core.stage, core.state)

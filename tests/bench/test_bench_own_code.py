@@ -63,7 +63,7 @@ def test_a_run_pays_for_its_own_encoding_and_not_for_its_checkpoints(
         """,
     )
     # A clock that ticks once for each region that is encoded.
-    for clock in ("agents.bench.trial.clocks", "agents.evaluation._now"):
+    for clock in ("agents.bench.trial.clocks", "agents.evaluation.clocks"):
         monkeypatch.setattr(clock, lambda: np.full(2, float(sys.modules["metered"].encoded)))
     flags = ["--agents", "metered:Sitter", "--representations", "metered:encoder", "--steps", 10]
     bench(*clip, *flags, "--seeds", 2, "--out", "out")

@@ -74,10 +74,10 @@ def test_a_recurrent_model_starts_each_episode_afresh_and_acts_deterministically
     assert calls == ["start", *steps] * 4
 
 
-def test_reset_is_never_called_and_a_warning_names_start_episode(env):
+def test_reset_is_never_called_and_the_refusal_names_start_episode(env):
     agent = SimpleNamespace(act=chase, reset=lambda: pytest.fail("it was wiped"))
     for play in (actions, partial(evaluate, env=env)):
-        with pytest.warns(UserWarning, match="Define start_episode"):
+        with pytest.raises(InputError, match="Define start_episode"):
             play(agent)
 
 
@@ -133,7 +133,7 @@ def test_a_model_that_was_trained_under_vec_normalize_gets_its_statistics(env, t
 
     assert actions(model) == by_hand(venv.normalize_obs) != by_hand(np.asarray)
     model.save(tmp_path / "model.zip")
-    with pytest.warns(UserWarning, match="VecNormalize.load"):
+    with pytest.raises(InputError, match=r"VecNormalize\.load"):
         actions(sb3.PPO.load(tmp_path / "model.zip"))
 
 

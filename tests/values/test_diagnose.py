@@ -142,13 +142,10 @@ def test_an_sb3_agent_takes_scenes(make_task, algorithm):
 
 
 @pytest.mark.slow
-def test_a_model_that_trained_on_clipped_rewards_brings_a_warning(make_task):
-    env = gym.make("DragonflyTrackScene-v0", task=make_task(), size=8, preview=1)
-    with pytest.warns(UserWarning, match="trained under ClipReward"):
+def test_a_model_that_trained_on_clipped_rewards_is_refused(make_env):
+    env = make_env()
+    with pytest.raises(InputError, match="trained under ClipReward"):
         diagnose(env, PPO("MlpPolicy", gym.wrappers.ClipReward(env, -1, 0)))
-    env = gym.make("DragonflyTrackScene-v0", task=make_task())
-    with pytest.warns(UserWarning, match="trained under min_reward"):
-        diagnose(env, SB3Agent(env))
 
 
 @pytest.mark.slow

@@ -10,8 +10,7 @@ from scipy.special import softmax
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from agents import ExactDP, Greedy, NeuroDP, RandomAgent, policy_values
-from agents.playing import play
+from agents import ExactDP, Greedy, NeuroDP, RandomAgent, play, policy_values
 from dragonfly_env import InputError, labeled_states
 from dragonfly_env.wrappers import PixelObservation
 
@@ -100,7 +99,7 @@ def test_no_horizon_is_the_limit_of_a_long_one():
 
 
 def played_return(agent, env):
-    (episode,) = play(agent, env)
+    (episode,) = play(agent, env).to_dict("records")
     return -(episode["cost"] - env.reset()[1]["cost"]) / env.unwrapped.model.cost_unit
 
 

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.bootstrap import Estimate, bootstrap
-from agents.playing import play
+from agents.evaluation import play
 from agents.probe.encoders.encoder import Encoder, find_model
 from agents.probe.encoders.frames import (
     CELL,
@@ -241,7 +241,7 @@ class Trial:
         return np.concatenate([np.inner(weights, encoder(some)) for some in parts], axis=2)
 
     def _play(self, index: int, maps: np.ndarray) -> float:
-        [episode] = play(MapPlanner(self._env, self.test[index], maps), self._env, [index])
+        episode = play(MapPlanner(self._env, self.test[index], maps), self._env, [index]).iloc[0]
         return self._score_of(episode["cost"], episode["optimal_cost"])
 
     def _score_true_cell(self, grid: Shape) -> float:

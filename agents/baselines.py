@@ -1,0 +1,85 @@
+"""The baselines for learners: planners that know only what an observation shows, and chance."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from agents.planner import Planner
+from dragonfly_env import InputError
+from dragonfly_env.envs import core_of
+from dragonfly_env.envs.track_scenario import TrackScenario
+from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.errors import whole_number
+
+
+class Lookahead(Planner):
+    """Minimizes the cost of the next `depth` stages, and plans again at each step.
+
+    It knows what an observation with `preview=depth` shows, so it is the baseline for a learner
+    on a task that it has never seen. Depth 1 is greedy.
+    """
+
+    def __init__(self, env: gym.Env, *, depth: int) -> None:
+        super().__init__(env)
+        self.depth = whole_number("depth", depth, 1)
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        model = scenario.model
+        depth = self.depth if model.horizon is None else min(self.depth, model.horizon - 1 - stage)
+        layers = [states]
+        for _ in range(depth):
+            layers.append(np.unique(model.successors[layers[-1]]))
+
+        action_costs = np.zeros((len(layers[-1]), 1))
+        for ahead in range(depth, 0, -1):
+            later, earlier = layers[ahead], layers[ahead - 1]
+            costs = self._cost(scenario, stage, ahead, later)
+            values = model.accumulate(stage + ahead, costs, action_costs.min(axis=1))
+            successors = np.searchsorted(later, model.successors[earlier])
+            action_costs = model.expect(earlier, values[successors])
+        return action_costs
+
+    def _cost(self, scenario: Scenario, stage: int, ahead: int, states: np.ndarray) -> np.ndarray:
+        """What it expects, at `stage`, that `states` will cost `ahead` stages later."""
+        return scenario.model.cost(stage + ahead, states)
+
+
+class ConstantVelocity(Lookahead):
+    """Plans `depth` stages ahead on the guess that the target repeats its last step.
+
+    It knows the model and the target's true positions up to the present stage, but none after.
+    That makes it the baseline for an agent that sees only the present frame. It isn't a bound: an
+    agent may learn a better forecast.
+    """
+
+    def __init__(self, env: gym.Env, *, depth: int = 2) -> None:
+        super().__init__(env, depth=depth)
+        if not isinstance(self._core.scenario, TrackScenario):
+            raise InputError("ConstantVelocity forecasts a flight, so it needs DragonflyTrack")
+
+    def _cost(self, scenario: Scenario, stage: int, ahead: int, states: np.ndarray) -> np.ndarray:
+        assert isinstance(scenario, TrackScenario)
+        task, model = scenario.task, scenario.model
+        _, height, width = task.footage.shape
+        guess = constant_velocity(task.targets[: stage + 1], ahead)[-1]
+        offsets = model.positions[states] - guess.clip(0, (width - 1, height - 1))
+        return model.distance(offsets[:, 0], offsets[:, 1])
+
+
+def constant_velocity(known: np.ndarray, count: int) -> np.ndarray:
+    """Forecast that the target keeps repeating its last step."""
+    velocity = known[-1] - known[max(len(known) - 2, 0)]
+    return known[-1] + np.arange(1, count + 1)[:, np.newaxis] * velocity
+
+
+class RandomAgent:
+    """Picks actions uniformly at random, with a generator of its own."""
+
+    def __init__(self, env: gym.Env, *, seed: int = 0) -> None:
+        self._n_actions = core_of(env).model.n_actions
+        self._rng = np.random.default_rng(whole_number("seed", seed))
+
+    def act(self, observation: Any, info: dict[str, Any]) -> int:
+        """Return a random action, which may be a blocked one."""
+        return int(self._rng.integers(self._n_actions))
