@@ -13,7 +13,6 @@ from agents.bench.results import Results
 from agents.bench.run import Outcome, Record, Run
 from agents.bench.store import Store
 from agents.bench.trial import prepare_scenes
-from agents.outputs import lock_folder
 from dragonfly_env import InputError
 from dragonfly_env.utils.errors import whole_number
 from dragonfly_env.utils.files import user_path
@@ -129,7 +128,7 @@ class Benchmark:
                 write_report(self.results, staged, animate)
 
     def _lock(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._store is None else lock_folder(self._store.folder)
+        return nullcontext() if self._store is None else self._store.locked()
 
 
 def _with_versions(run: Run, versions: dict[str, str]) -> Run:

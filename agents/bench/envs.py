@@ -94,7 +94,7 @@ class EnvDescription:
         return {
             name: plain_data(name, value, parse_float=_whole_if_it_is)
             for name, value in sorted(self.options.items())
-            if name not in defaults or not _is_same(value, defaults[name])
+            if name not in defaults or not np.array_equal(value, defaults[name])
         }
 
 
@@ -146,13 +146,6 @@ def plain_data(name: str, value: Any, **parsing: Any) -> Any:
             "options must be numbers, text, paths or lists of them, so that they can be stored "
             f"with the results, and {name} is {value!r}"
         ) from error
-
-
-def _is_same(value: Any, default: Any) -> bool:
-    try:
-        return bool(plain_data("", value) == plain_data("", default))
-    except InputError:
-        return False
 
 
 def _whole_if_it_is(text: str) -> float:

@@ -57,9 +57,9 @@ class Plan:
         if self.discount is None and core.model.horizon is None:
             raise InputError("this env has no horizon, so give a discount below 1 (--discount)")
         # What is at its default adds nothing to the settings, so the keys of earlier versions hold.
-        self._env_settings: dict[str, Any] = (
-            {"env": self.env.id} if self.env.id != DEFAULT_ENV else {}
-        )
+        self._env_settings: dict[str, Any] = {}
+        if self.env.id != DEFAULT_ENV:
+            self._env_settings["env"] = self.env.id
         if options := {n: v for n, v in self.env.changed_options().items() if n != "preview"}:
             self._env_settings["env_options"] = options
         if self.discount is not None and core.model.check_discount(self.discount) != 1:
@@ -82,9 +82,7 @@ class Plan:
             raise InputError(f"that is over {MAX_RUNS:,} runs: give fewer tasks or seeds")
         env, takes_steps = self._env_for(representation), entry.learns and entry.takes_steps
         # `Benchmark` fills in the versions of the user's own code.
-        code = dict.fromkeys(
-            ["agent_code", "encoder_code", *["env_code"] * bool(env.own_modules())]
-        )
+        code = dict.fromkeys(["agent_code", "encoder_code"] + ["env_code"] * any(env.own_modules()))
         variant = ", ".join(f"{name}={value}" for name, value in options.items())
         for train, scored in parts:
             sight, space, seen, legacy = self.observe(representation, entry, train + scored)
@@ -176,9 +174,7 @@ class Plan:
 
     def _fill_in(self, given: str, sight: Sight, options: Mapping[str, Any]) -> str:
         """An `Entry.given`, as it holds for an agent whose observation has these options."""
-        state = (
-            f"the state (with {self._ahead(self.preview)})" if self._has_flights else "the state"
-        )
+        state = "the state" + f" (with {self._ahead(self.preview)})" * self._has_flights
         frames = f"this frame and the next {self.preview}" if self.preview else "this frame"
         regions = "one region" if (view := options["view"]) == 1 else f"{view}×{view} regions"
         observation, features = {

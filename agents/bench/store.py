@@ -14,7 +14,7 @@ import numpy as np
 from agents.bench.run import MEASURES, Record, Run, key_of, own_code
 from agents.bench.sweeps import envs_of
 from agents.bench.tasks import EnvTask, stored_task
-from agents.outputs import replace_together
+from agents.outputs import lock_folder, replace_together
 from agents.representations import Sight
 from dragonfly_env import InputError
 from dragonfly_env.suite import Suite, ratio
@@ -44,13 +44,19 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.damaged: set[Path] = set()
-        present = [name for name in OUTPUTS if (folder / name).exists()]
-        if present and not (folder / INDEX).exists():
-            raise InputError(f"{folder / present[0]} is not bench's own. Give another --out.")
         try:
             (folder / "runs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder} can't hold the results ({error.strerror})") from error
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder. One that is in use, or has another's file in our way, is refused."""
+        with lock_folder(self.folder):
+            present = [self.folder / name for name in OUTPUTS if (self.folder / name).exists()]
+            if present and not (self.folder / INDEX).exists():
+                raise InputError(f"{present[0]} was not written by bench. Give another --out.")
+            yield
 
     def load(self, run: Run) -> Record | None:
         """The run's record, if it has been finished and its file is intact."""
@@ -110,7 +116,7 @@ class Store:
     @contextmanager
     def replacing_outputs(self, runs: Sequence[Run]) -> Iterator[Path]:
         """Give a scratch folder whose files then replace all the outputs together, or none does."""
-        with replace_together(self.folder, remove=OUTPUTS) as staged:
+        with self.locked(), replace_together(self.folder, remove=OUTPUTS) as staged:
             yield staged
             # Runs that were shown before stay listed, since a later command may show them again.
             keys = {"runs": [run.key for run in runs], "before": self._shown_besides(runs)}

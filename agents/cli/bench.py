@@ -137,16 +137,14 @@ def bench(
 
     task_flags = {**train.by_name, **test.by_name, "starts": starts, **looks, **task_options}
     shared: dict[str, Any] = {"agents": names, "representations": shown, "options": options}
-    shared.update(
-        seeds=seeds, view=view, color=color, **({} if steps is None else {"steps": steps})
-    )
+    shared.update(seeds=seeds, view=view, color=color)
     if suite is not None:
         reason = "can't be given with --suite, which fixes the tasks and the env"
         refuse(reason, **task_flags, preview=preview, discount=discount)
         refuse(reason, env=None if env == DEFAULT_ENV else env, env_option=env_option or None)
         shared["train_on"] = _names("--train-on", train_on and train_on.replace("+", ","))
         shared["splits"] = _names("--splits", splits)
-        runs = suite_sweep(_find_suite(suite, data), quick=quick, **shared)
+        runs = suite_sweep(_find_suite(suite, data), steps=steps, quick=quick, **shared)
     else:
         reason = "can only be given with --suite"
         refuse(reason, data=data, train_on=train_on, splits=splits, quick=quick or None)
@@ -156,7 +154,7 @@ def bench(
         else:
             refuse(f"can't be given for {env}, which has a task of its own", **task_flags)
         shared.update(preview=preview, env=env, env_options=env_options, discount=discount)
-        runs = sweep(chosen, **shared)
+        runs = sweep(chosen, steps=DEFAULT_STEPS if steps is None else steps, **shared)
 
     check_names(runs, animate or ())
     with Benchmark(runs, out=out, keep_earlier=True, resume=resume) as benchmark:

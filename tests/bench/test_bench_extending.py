@@ -7,6 +7,7 @@ import gymnasium as gym
 import pytest
 
 from agents.bench import Benchmark, clip_tasks, sweep
+from agents.bench.isolation import isolated
 
 ENV = """
 import gymnasium as gym
@@ -144,3 +145,15 @@ def test_an_agent_that_imports_torch_late_is_seeded(clip, write_module, start):
     lines = command.communicate()[0].decode().splitlines()
     draws = [torch.rand(1, generator=torch.Generator().manual_seed(seed)).item() for seed in (0, 1)]
     assert lines[:2] == [f"drew {draw} 1" for draw in draws]
+
+
+@pytest.mark.slow
+def test_a_run_seeds_the_gpus_generators_and_puts_them_back(monkeypatch):
+    torch, calls = pytest.importorskip("torch"), []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_rng_state_all", lambda: "as they were")
+    monkeypatch.setattr(torch.cuda, "set_rng_state_all", calls.append)
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", calls.append)
+    with isolated(7):
+        assert calls == [7]
+    assert calls == [7, "as they were"]

@@ -1,8 +1,10 @@
+import _thread
 import json
 import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -222,3 +224,25 @@ def has_ended(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@pytest.mark.slow
+def test_ctrl_c_stops_processes_where_no_signal_wakes_a_wait(clip, write_module, wait_for):
+    """As on Windows: `interrupt_main` only sets the flag that Python looks at between steps."""
+    write_module("stalling", STALLING)
+    Path("stall").touch()
+    runs = runs_of(agents=["stalling:Agent"], representations=None, seeds=3)[2:]
+
+    def interrupt():
+        (stalled,) = wait_for(lambda: list(Path().glob("stalled-*")))
+        worker = psutil.Process(int(stalled.name[8:]))
+        _thread.interrupt_main()
+        return wait_for(lambda: has_ended(worker))
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as user:
+        ended = user.submit(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            Benchmark(runs).run(jobs=2)
+    signal.signal(signal.SIGINT, before)
+    assert ended.result()
