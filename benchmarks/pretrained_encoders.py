@@ -10,16 +10,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
-from agents.bootstrap import bootstrap
+from agents.bootstrap import summarize
 from agents.cli.lists import parse_names
 from agents.probe import EncoderScore, rank_encoders
-from agents.probe.encoders.encoder import TWIN
-from agents.probe.encoders.figures import curves
-from agents.probe.encoders.report import show_estimate
-from agents.probe.splitting import clusters_of, varied_first
+from agents.probe.encoders import TWIN
+from agents.probe.page import curves, table_of_scores
+from agents.probe.tasks import in_turns, shuffled_clips
 from dragonfly_env import Task, load_suite
 
 NETWORKS = (
@@ -47,33 +45,30 @@ def splits(data: Path | None) -> Iterator[tuple[str, list[Task], list[Task]]]:
     suite = load_suite("visual-v2", data)
     yield "wild-test", suite["wild-train"][:40], suite["wild-test"][:30]
     if data is not None:
-        yield "real-test", varied_first(suite["real-train"]), varied_first(suite["real-test"])
+        train, test = (in_turns(shuffled_clips(suite[s])) for s in ("real-train", "real-test"))
+        yield "real-test", train, test
 
 
-def report(scores: Mapping[str, EncoderScore], test: list[Task]) -> None:
+def report(scores: Mapping[str, EncoderScore]) -> None:
     """Print the scores, the agreement between the draws, and the codes' paired differences."""
-    counts = next(iter(scores.values())).labeled_frames
-    _row("encoder", "score", "found", *counts[:-1], "each draw", "input", "map", "true cell")
-    _row(*["---"] * (len(counts) + 6))
-    for name, each in scores.items():
-        fewer = (f"{score:.2f}" for score in each.scores[:-1].mean(axis=(1, 2)))
-        draws = " ".join(f"{score:.2f}" for score in each.scores[-1].mean(axis=1))
-        estimates = map(show_estimate, (each.score, each.found))
-        sizes = each.input_shape, f"{each.map_shape} {each.layer or ''}"
-        _row(name, *estimates, *fewer, draws, *sizes, f"{each.true_cell:.2f}")
+    table = table_of_scores(scores)
+    draws = {name: s.curve.filter(like="score_draw").iloc[-1] for name, s in scores.items()}
+    _row("encoder", *table, "each draw", "layer")
+    _row(*["---"] * (table.shape[1] + 3))
+    for name, *cells in table.itertuples():
+        _row(name, *cells, " ".join(map("{:.2f}".format, draws[name])), scores[name].layer or "")
 
     print("\nPairs whose order differs between draws, without the twins:")
-    ranked = [each for name, each in scores.items() if not name.endswith(TWIN)]
-    for better, worse in combinations(ranked, 2):
-        if (np.mean(better.scores[-1] - worse.scores[-1], axis=1) < 0).any():
-            print(f"  {better.name} and {worse.name}")
+    for better, worse in combinations([name for name in scores if not name.endswith(TWIN)], 2):
+        if (draws[better] < draws[worse]).any():
+            print(f"  {better} and {worse}")
 
     print("\nPaired differences, in score and in the share found:")
     for first, second in (pair for pair in PAIRS if scores.keys() >= set(pair)):
-        one, other = scores[first], scores[second]
-        gains = one.scores - other.scores, one.shares_found - other.shares_found
-        differences = (bootstrap(gain[-1], clusters=clusters_of(test)) for gain in gains)
-        _row(f"{first} − {second}", *map(show_estimate, differences))
+        both = scores[first].episodes.join(scores[second].episodes, rsuffix="_other")
+        both = both[both["labeled_frames"] == both["labeled_frames"].max()]
+        gains = (summarize(both, key, minus=f"{key}_other").iloc[0] for key in ("score", "found"))
+        _row(f"{first} − {second}", *(f"{g.value:.2f} [{g.low:.2f}, {g.high:.2f}]" for g in gains))
 
 
 def _row(*cells: object) -> None:
@@ -91,8 +86,8 @@ def main(
         start = time.process_time()
         scores = rank_encoders(parse_names("--encoders", encoders), train, test, bfloat16=True)
         print(f"\n{split}, in {time.process_time() - start:.0f} CPU seconds\n")
-        report(scores, test)
-        results[split] = scores.values()
+        report(scores)
+        results[split] = scores
     curves(results).savefig(plot, dpi=90)
 
 

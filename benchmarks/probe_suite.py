@@ -14,21 +14,20 @@ import typer
 
 from agents import NeuroDP, evaluate
 from agents.probe import Sample, measure
-from agents.probe.measuring import columns_for
+from agents.probe.page import table_of_measures
 from agents.representations import represent
 from dragonfly_env import ConvergenceWarning, Task, load_task
 from dragonfly_env.wrappers import SparseCodeObservation
 
 NAMES = "pixels centered whitened pca least-squares sparse overcomplete learned noise"
-SHOWN = ("capacity", "correlation", "sparseness", "reconstruction", "value_error")
+SHOWN = ["capacity", "corr.", "sparseness", "recon. dB", "value error"]
 MAX_SWEEPS = 5000
 
 
 def report(title: str, task: Task) -> None:
     """Print one task's table in Markdown."""
     sample = Sample([task])
-    columns = [column for column in columns_for(sample) if column.key in SHOWN]
-    titles = [title, *(column.title for column in columns), "sweeps", "regret"]
+    titles = [title, *SHOWN, "sweeps", "regret"]
     print(f"\n| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")
     for name in NAMES.split():
         found = measure(sample, name)
@@ -39,7 +38,7 @@ def report(title: str, task: Task) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The sweeps column says so.
             agent = NeuroDP(env, max_sweeps=MAX_SWEEPS).learn()
-        cells = [name, *(column.show(found.values[column.key]) for column in columns)]
+        cells = [name, *table_of_measures({name: found}).loc[name, SHOWN]]
         cells.append(f"{np.median([fit.sweeps for fit in agent.fits]):,.0f}")
         cells.append(f"{evaluate(agent, env).regret:,.0f}")
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -1,40 +1,45 @@
-"""`dragonfly-track probe`: rank encoders, and measure the statistics of their features."""
+"""`dragonfly-track probe`: rank encoders, or measure the statistics of representations."""
 
-import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import pandas as pd
 import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
-from agents.cli.lists import files_named_by, parse_names
+from agents.cli.lists import files_named_by, parse_names, parse_numbers
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
-from agents.cli.probe_console import print_table
-from agents.cli.probe_encoders import rank_and_report
-from agents.cli.probe_tasks import TEST_SIZE, TRAIN_SIZE, ProbeTasks
-from agents.cli.tasks import refuse
+from agents.cli.tasks import folder_tasks, refuse
 from agents.cli.terminal import printable, show
 from agents.outputs import lock_folder, protect_inputs, replace_together
-from agents.probe import Measurement, Sample, measure
-from agents.probe.encoders.codes import FRAME_CODES
-from agents.probe.encoders.ranking import SIZE
-from agents.probe.measuring import check_name, columns_for
-from agents.representations import FITTED_CODES, FIXED_CODES, REPRESENTATIONS
+from agents.probe import Sample, measure, split_by_clip
+from agents.probe.encoders import FRAME_CODES
+from agents.probe.measuring import check_name, pictures_as_tasks
+from agents.probe.ranking import LABELED_FRAMES, SIZE, Trial, find_models
+from agents.probe.tasks import can_be_won, in_turns, shuffled_clips
+from agents.representations import FITTED_CODES, FIXED_CODES
 from agents.spreadsheet import write_csv
+from dragonfly_env import InputError, Task, load_suite, load_task
+from dragonfly_env.utils.errors import one_of, whole_number
 from dragonfly_env.utils.files import user_path
 
-_CODES = ", ".join(FRAME_CODES)
-_NAMES = ", ".join(REPRESENTATIONS)
-_NEXT_COMMAND = "dragonfly-track probe --encoders gabor,facebook/dinov2-small --out probe"
+_DEFAULT_NAMES = "pixels,centered,whitened,sparse,overcomplete,noise"
+_SAVED = [*FITTED_CODES, *FIXED_CODES]
+_NAMES = f"{', '.join(['state', *_SAVED])}, FILE.npz, module:encoder, or the default"
+_Text, _Number, _Folder = str | None, int | None, Path | None
 
 
-def _option(metavar: str, description: str) -> typer.models.OptionInfo:
+def _option(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description)
 
 
-def _flag(metavar: str | None, description: str, *names: str) -> typer.models.OptionInfo:
+def _flag(metavar: str | None, description: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=description, rich_help_panel="Encoders")
 
 
@@ -42,159 +47,193 @@ def _flag(metavar: str | None, description: str, *names: str) -> typer.models.Op
 def probe(
     video: OptionalVideo = None,
     track: OptionalTrack = None,
-    tasks: Annotated[
-        str | None,
-        _option("LIST", "Built-in tasks to sample regions from, as 0,1,2 or 0-9. Default: 0."),
-    ] = None,
-    representations: Annotated[
-        str, _option("A,B", f"Any of {_NAMES}, a saved dictionary (.npz), or module:encoder.")
-    ] = "pixels,centered,whitened,sparse,overcomplete,noise",
-    regions: Annotated[int, _option("N", "How many regions to sample.")] = 500,
+    tasks: Annotated[_Text, _option("LIST", "Built-in tasks, as 0,1,2 or 0-9. Default: 0.")] = None,
+    representations: Annotated[_Text, _option("A,B", f"{_NAMES}: {_DEFAULT_NAMES}.")] = None,
+    regions: Annotated[_Number, _option("N", "How many regions to sample. Default: 500.")] = None,
     seed: Annotated[int, _option("N", "Seeds the samples and any learning.")] = 0,
-    out: Annotated[
-        Path | None, _option("DIR", "Write probe.html, probe.csv and the codes made here.")
-    ] = None,
-    clips: Annotated[
-        Path | None,
-        _option("DIR", "A folder of clips with tracks. A third of them are held out for scoring."),
-    ] = None,
-    train_size: Annotated[
-        int | None, _option("N", f"The most tasks to fit on. Default: {TRAIN_SIZE}.")
-    ] = None,
-    test_size: Annotated[
-        int | None,
-        _option(
-            "N",
-            f"The most tasks to score on. Default: {TEST_SIZE}.",
-        ),
-    ] = None,
-    *,
-    tracks: Annotated[
-        Path | None, _option("DIR", "The tracks of --clips, if they are kept apart.")
-    ] = None,
+    out: Annotated[_Folder, _option("DIR", "Write probe.html, probe.csv and codes here.")] = None,
+    clips: Annotated[_Folder, _option("DIR", "A folder of clips with tracks.")] = None,
+    tracks: Annotated[_Folder, _option("DIR", "The tracks of --clips, if kept apart.")] = None,
     encoders: Annotated[
-        str | None,
-        _flag("A,B", f"A hub's id, a model's folder, module:name, or one of {_CODES}."),
+        _Text, _flag("A,B", f"A hub's id, a model's folder, module:name, {', '.join(FRAME_CODES)}.")
     ] = None,
     splits: Annotated[
-        str | None,
-        _flag("A,B", "Splits of visual-v2. Default: wild-validation, and real-test with --data."),
+        _Text, _flag("A,B", "Of visual-v2. Default: wild-validation, and real-test with --data.")
     ] = None,
-    data: Annotated[Path | None, _flag("DIR", "The folder of the suite's real clips.")] = None,
-    labeled_frames: Annotated[
-        str | None, _flag("LIST", "How many frames to fit readouts on. Default: 1,4,16,64.")
-    ] = None,
-    size: Annotated[
-        int | None, _flag("PIXELS", f"The longer side of the frames. Default: {SIZE}.")
-    ] = None,
-    bfloat16: Annotated[
-        bool, _flag(None, "Run networks in half precision, which may be faster.", "--bfloat16")
-    ] = False,
+    data: Annotated[_Folder, _flag("DIR", "The folder of the suite's real clips.")] = None,
+    train_size: Annotated[_Number, _flag("N", "The most tasks to fit on. Default: 40.")] = None,
+    test_size: Annotated[_Number, _flag("N", "The most tasks to score on. Default: 15.")] = None,
+    labeled_frames: Annotated[_Text, _flag("LIST", "Frames to fit on. Default: 1,4,16,64.")] = None,
+    size: Annotated[_Number, _flag("PIXELS", f"The frames' longer side. Default: {SIZE}.")] = None,
+    bfloat16: Annotated[bool, _flag(None, "Run networks in half precision.", "--bfloat16")] = False,
+    *,
     task_options: TaskOptions,
 ) -> None:
     """Rank image encoders, or measure representations.
 
     With --encoders, a linear readout of each frozen encoder is fitted on a few labeled frames, and
     a fixed planner plays the game on where it puts the target. Pixels, and each network with random
-    weights, are scored too.
+    weights, are scored too. With --clips, a third of the clips are held out for that.
 
-    With --representations, a code of the scene, such as motion, is scored by how well a linear
-    agent plays on it. A code of the tracker's region, such as sparse, gets statistics of its
+    With --representations, a code of the tracker's region, such as sparse, gets statistics of its
     features, on built-in tasks, a video or a folder of photographs.
 
     Example: dragonfly-track probe --encoders facebook/dinov2-small,my_model:encoder --out probe
     """
-    footage = ProbeTasks(video, track, clips, tasks, task_options, seed, tracks)
-    if encoders is not None:
-        flags = inspect.signature(probe).parameters
-        values = {
-            "representations": representations,
-            "regions": regions,
-        }
-        changed = {name: value for name, value in values.items() if value != flags[name].default}
-        refuse("can't be given with --encoders: run the two apart", **changed)
-        chosen = footage.encoder_splits(splits, data, train_size, test_size)
-        rank_and_report(encoders, chosen, out, labeled_frames, size, bfloat16, seed)
-        return
-    refuse(
-        "can only be given with --encoders",
-        train_size=train_size,
-        test_size=test_size,
-        splits=splits,
-        data=data,
-        labeled_frames=labeled_frames,
-        size=size,
-        bfloat16=bfloat16 or None,
-    )
+    if clips is None:
+        refuse("can only be given with --clips", tracks=tracks)
+    else:
+        refuse("can't be given with --clips", video=video, tasks=tasks, splits=splits, data=data)
+    if video is not None:
+        refuse("can't be given with --video", tasks=tasks)
+    if clips is None and (video is None or track is None):
+        usable = ("region_size", "downscale") if video else ()
+        unused = {name: value for name, value in task_options.items() if name not in usable}
+        refuse(f"needs a {'--track' if video else '--video'}", track=track, **unused)
+    out = out and user_path("--out", out)
 
-    names = parse_names("--representations", representations)
+    def own_tasks() -> list[Task]:
+        return [named.task for named in folder_tasks(clips, tracks, task_options)]
+
+    if encoders is not None:
+        reason = "can't be given with --encoders, which takes --splits or a folder of --clips"
+        refuse(reason, video=video, tasks=tasks, representations=representations, regions=regions)
+        most_train = whole_number("--train-size", 40 if train_size is None else train_size, 1)
+        most_test = whole_number("--test-size", 15 if test_size is None else test_size, 1)
+        counts: Any = LABELED_FRAMES
+        if labeled_frames is not None:
+            counts = parse_numbers("--labeled-frames", labeled_frames)
+        if clips is None:
+            pools = _suite_splits(splits, data)
+        else:
+            pools = {"clips": (f"two thirds of {clips}", *split_by_clip(own_tasks(), seed=seed))}
+        trials, subjects = {}, {}
+        for split, (source, train, test) in pools.items():
+            train, test = train[:most_train], list(islice(filter(can_be_won, test), most_test))
+            trials[split] = Trial(train, test, counts, SIZE if size is None else size, seed)
+            subjects[split] = printable(
+                f"Fitted on {len(train)} of the tasks in {source}, and scored on {len(test)} in "
+                f"{'the other clips' if clips else split}."
+            )
+        _rank(parse_names("--encoders", encoders), trials, subjects, bfloat16, out)
+        return
+
+    reason = "can only be given with --encoders"
+    refuse(reason, splits=splits, data=data, train_size=train_size, test_size=test_size)
+    refuse(reason, labeled_frames=labeled_frames, size=size, bfloat16=bfloat16 or None)
+    given = _DEFAULT_NAMES if representations is None else representations
+    names = parse_names("--representations", given)
+    saved = {name: f"{n}.npz" for name in names if (n := name.lower().replace("_", "-")) in _SAVED}
     if out is not None:
-        out = user_path("--out", out)
-        files = ["probe.csv", "probe.html", *filter(None, map(_code_file, names))]
-        protect_inputs([out / file for file in files], [video, track, *files_named_by(names)])
-    source, sample = footage.sample(regions)
+        files = [out / file for file in ("probe.csv", "probe.html", *saved.values())]
+        protect_inputs(files, [video, track, *files_named_by(names)])
+    options: dict[str, Any] = {"regions": 500 if regions is None else regions, "seed": seed}
+    if clips is not None:
+        sample = Sample(own_tasks()[:1], **options)
+        source = f"{sample.tasks[0].clip} in {clips}"
+    elif video is None:
+        numbers = parse_numbers("--tasks", "0" if tasks is None else tasks)
+        sample = Sample([Task.builtin(number) for number in numbers], **options)
+        source = f"built-in task{'s' * (len(numbers) > 1)} {tasks or 0}"
+    elif track is None:
+        pictures = pictures_as_tasks(user_path("--video", video), **task_options, seed=seed)
+        sample, source = Sample(pictures, **options, has_track=False), str(video)
+    else:
+        sample, source = Sample([load_task(video, track, **task_options)], **options), str(video)
+    _measure(names, sample, source, saved, out)
+
+
+def _suite_splits(names: str | None, data: Path | None) -> dict[str, Any]:
+    """For each split, the name and the tasks of its training split, and its own tasks."""
+    suite, pools = load_suite(data=data), {}
+    scored = [name for name, split in suite.splits.items() if split.role != "train"]
+    for name in parse_names("--splits", names or "wild-validation" + ",real-test" * bool(data)):
+        split = suite.splits[one_of("--splits", name, scored)]
+        if name not in suite:
+            raise InputError(f"{name} needs --data, the folder of the real clips")
+        both = suite[fitted_on := f"{split.look}-train"], suite[name]
+        pools[name] = fitted_on, *(in_turns(shuffled_clips(t)) if split.clips else t for t in both)
+    return pools
+
+
+def _rank(
+    names: list[str], trials: dict[str, Trial], subjects: Any, bfloat16: bool, out: Path | None
+) -> None:
+    from agents.probe import page
+
+    if out is not None:
+        files = [out / file for file in ("probe.csv", "curve.csv", "probe.html")]
+        protect_inputs(files, files_named_by(names))
+    with nullcontext() if out is None else lock_folder(out):
+        typer.echo("Loading and checking the encoders", err=True)
+        models = find_models(names)
+        checked = {split: trial.check(models, bfloat16) for split, trial in trials.items()}
+        shown, rows = {}, []
+        for split, trial in trials.items():
+            show("Tasks", subjects[split])
+            scores = trial.rank(checked[split], lambda name: _announce("Scoring", name))
+            for name, each in scores.items():
+                facts = page.sizes_of(each, "x") | {"layer": each.layer}
+                for count, figures in each.curve.iterrows():
+                    row = {"encoder": name, "split": split, **figures, "labeled_frames": count}
+                    rows.append(row | facts | {"true_cell_score": each.true_cell})
+            shown[split] = {printable(name): each for name, each in scores.items()}
+            show("Labels", f"{count} frames. A column score@N is for N of them.")
+            _print(page.table_of_scores(shown[split]))
+        typer.echo(page.LEGEND)
+        if out is not None:
+            with replace_together(out) as staged:
+                write_csv(staged / "curve.csv", list(rows[0]), rows)
+                most = {(row["encoder"], row["split"]): row for row in rows}
+                write_csv(staged / "probe.csv", list(rows[0]), most.values())
+                parts = {"splits": shown, "trials": trials, "subjects": subjects}
+                page.write_page(staged / "probe.html", "encoders.html", **parts)
+            show("Page", str(out / "probe.html"))
+
+
+def _measure(
+    names: list[str], sample: Sample, source: str, saved: Mapping[str, str], out: Path | None
+) -> None:
+    from agents.probe import page
+
     for name in names:
         check_name(sample, name)
+    side, count = sample.tasks[0].region_size, len(sample.pictures)
+    frames = f"{count} frame{'s' * (count > 1)} of {printable(source)}"
+    subject = f"{len(sample.places)} regions of {side}×{side} from {frames}"
     with nullcontext() if out is None else lock_folder(out):
-        subject, measurements = _measure(source, sample, names)
+        show("Sample", subject)
+        for note in dict.fromkeys(note for task in sample.tasks for note in task.notes):
+            show("Note", note)
+        found = {}
+        for name in names:
+            _announce("Measuring", name)
+            found[name] = measure(sample, name)
+        shown = {printable(name): each for name, each in found.items()}
+        _print(page.table_of_measures(shown))
         if out is not None:
-            _write(out, subject, sample, measurements)
+            rows = [{"representation": name, **each.values} for name, each in found.items()]
+            with replace_together(out) as staged:
+                write_csv(staged / "probe.csv", list(rows[0]), rows)
+                for name, file in saved.items():
+                    if code := found[name].code:
+                        code.save(staged / file)
+                parts = {"subject": subject, "sample": sample, "measurements": shown}
+                page.write_page(staged / "probe.html", "representations.html", **parts)
+            for file in saved.values():
+                show("Code", str(out / file))
+            show("Page", str(out / "probe.html"))
 
 
-def _measure(source: str, sample: Sample, names: Sequence[str]) -> tuple[str, list[Measurement]]:
-    """Measure each representation, and print the table. The text says what was sampled."""
-    side = sample.tasks[0].region_size
-    subject = (
-        f"{len(sample.places)} regions of {side}×{side} from {len(sample.pictures)} "
-        f"frame{'s' * (len(sample.pictures) > 1)} of {source}"
-    )
-    show("Sample", subject)
-    for note in dict.fromkeys(note for task in sample.tasks for note in task.notes):
-        show("Note", note)
-    measurements = []
-    for count, name in enumerate(names, 1):
-        typer.echo(f"Measuring {printable(name)} ({count} of {len(names)})", err=True)
-        measurements.append(measure(sample, name))
-    columns = columns_for(sample)
-    print_table(
-        "representation",
-        [column.title.replace(" ", "\n") for column in columns],
-        [(row.name, [c.show(row.values[c.key]) for c in columns]) for row in measurements],
-    )
-    return printable(subject), measurements
+def _announce(verb: str, name: str) -> None:
+    typer.echo(f"{verb} {printable(name)}", err=True)
 
 
-def _write(
-    out: Path,
-    subject: str,
-    sample: Sample | None,
-    measurements: Sequence[Measurement],
-) -> None:
-    from agents.probe.page import write_page
-
-    rows = {}
-    for row in measurements:
-        rows.setdefault(row.name, {}).update(row.values)
-    keys = [column.key for column in columns_for(sample)] if sample else ["features"]
-    codes = {_code_file(row.name): row.code for row in measurements}
-    saved = {file: code for file, code in codes.items() if file and code is not None}
-    with replace_together(out) as staged:
-        write_csv(
-            staged / "probe.csv",
-            ["representation", *keys],
-            [{"representation": name, **figures} for name, figures in rows.items()],
-        )
-        for file, code in saved.items():
-            code.save(staged / file)
-        # Matplotlib's warning of a missing glyph would print a name's control characters.
-        shown = [replace(row, name=printable(row.name)) for row in measurements]
-        write_page(staged / "probe.html", subject, sample, shown)
-    for file in saved:
-        show("Code", str(out / file))
-    show("Page", str(out / "probe.html"))
-
-
-def _code_file(name: str) -> str | None:
-    """The name under which `--out` saves this representation's code, if it does."""
-    plain = name.lower().replace("_", "-")
-    return f"{plain}.npz" if plain in FITTED_CODES | FIXED_CODES else None
+def _print(rows: pd.DataFrame) -> None:
+    columns = (Column(title.replace(" ", "\n"), justify="right") for title in rows)
+    style: dict[str, Any] = {"box": box.SIMPLE_HEAD, "pad_edge": False, "collapse_padding": True}
+    table = Table(str(rows.index.name), *columns, **style)
+    for cells in rows.itertuples():
+        table.add_row(*map(Text, cells))
+    # Wider than any table: a long line may wrap in the terminal, but no number is cut short.
+    Console(width=1000).print(table)

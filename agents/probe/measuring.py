@@ -1,86 +1,89 @@
-"""The statistics of one representation's features, on a sample of regions."""
+"""The statistics of a representation's features, on a sample of regions."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from agents.probe.sample import Sample
-from agents.probe.values import held_out_error
 from agents.representations import find_representation
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Task
 from dragonfly_env.codes import SparseCode, statistics
 from dragonfly_env.codes.tiles import remove_means, split_tiles
-from dragonfly_env.features import observer_of
+from dragonfly_env.envs import core_of
+from dragonfly_env.features import FeatureSource, observer_of
+from dragonfly_env.utils.errors import real_number, whole_number
 from dragonfly_env.wrappers import PixelObservation
 
-MAX_COLUMNS = 1000
-"""Measures of pairs and of histograms look at this many features, drawn at random."""
+RIDGES = np.logspace(-6, 4, 21)
+"""The penalties to choose from, in units of the features' mean `‖v‖²`."""
+_MAX_PICTURES, _MAX_REGIONS, _MAX_STATES = 16, 5000, 500
+_MAX_COLUMNS = 1000  # Measures of pairs and histograms look at so many features, drawn at random.
+_HELD_OUT = 5  # One state in so many is held out.
 
 
-@dataclass(frozen=True)
-class Column:
-    """How a measure is stored, shown and explained."""
+class Sample:
+    """Up to `regions` distinct lattice points, drawn from frames spread over the tasks.
 
-    key: str
-    title: str
-    spec: str
-    meaning: str
+    Attributes:
+        has_track: False when the tasks only hold pictures, and their targets mean nothing.
+        pictures: the gray frames that the regions come from.
+        places: each region's scenario, stage and state, in the order of the frames.
+    """
 
-    def show(self, value: float) -> str:
-        return (
-            "–" if math.isnan(value) else "exact" if value == math.inf else f"{value:{self.spec}}"
-        )
+    def __init__(
+        self, tasks: Sequence[Task], *, regions: int = 500, seed: int = 0, has_track: bool = True
+    ) -> None:
+        regions = whole_number("regions", regions, 2, _MAX_REGIONS)
+        self.tasks, self.has_track, self.seed = list(tasks), has_track, whole_number("seed", seed)
+        self.env = gym.make("DragonflyTrack-v0", task=self.tasks)
+        self.scenarios = list(core_of(self.env).scenarios)
+        frames = [
+            (scenario, stage)
+            for scenario, task in zip(self.scenarios, tasks, strict=True)
+            for stage in range(len(task.targets) if has_track else 1)
+        ]
+        frames = [frames[index] for index in _spread(len(frames))]
+        self.pictures = [scenario.frame(stage) for scenario, stage in frames]
+
+        starts = np.cumsum([0, *(len(scenario.centers) for scenario, _ in frames)])
+        rng = np.random.default_rng(seed)
+        drawn = np.sort(rng.choice(starts[-1], min(regions, starts[-1]), replace=False))
+        owners = np.searchsorted(starts, drawn, side="right") - 1
+        states = (drawn - starts[owners]).tolist()
+        self.places = [(*frames[i], state) for i, state in zip(owners, states, strict=True)]
 
 
-COLUMNS = (
-    Column("features", "features", ",.0f", "The number of features of one region."),
-    Column(
-        "capacity",
-        "capacity",
-        ".0f",
-        "Singular values of at least 0.1: how many of the sampled regions a linear network can "
-        "give values of their own.",
-    ),
-    Column(
-        "condition",
-        "condition",
-        ".0e",
-        "The Hessian's condition number. The lower, the sooner gradient steps converge.",
-    ),
-    Column("correlation", "corr.", ".2f", "The mean absolute correlation between two features."),
-    Column(
-        "sparseness",
-        "sparseness",
-        ".2f",
-        "Vinje and Gallant's sparseness within a region: 1 if one feature responds, and 0.36 for "
-        "Gaussian responses.",
-    ),
-    Column(
-        "kurtosis", "kurtosis", ".0f", "The kurtosis of all responses together. A Gaussian's is 3."
-    ),
-    Column(
-        "reconstruction",
-        "recon. dB",
-        ".1f",
-        "The peak signal-to-noise ratio of what the code decodes to, where there is a decoder.",
-    ),
-    Column(
-        "regions_per_second",
-        "regions/s",
-        ",.0f",
-        "How many regions are cut out and encoded in a second, from an empty cache.",
-    ),
-)
-VALUE_ERROR = Column(
-    "value_error",
-    "value error",
-    ".2f",
-    "A ridge fit's RMS error in the exact cost-to-go of states that it didn't see. "
-    "Guessing the mean gives 1.",
-)
+def pictures_as_tasks(
+    video: Path, *, region_size: int = 40, downscale: float = 1.0, seed: int = 0
+) -> list[Task]:
+    """Tasks for a `Sample` with no track, from a video or a folder of photographs of any sizes."""
+    from dragonfly_env.video import Clip, open_video
+    from dragonfly_env.video.images import list_images
+
+    side = whole_number("region_size", region_size, 1)
+    scale = real_number("downscale", downscale, 1)
+    rng, tasks = np.random.default_rng(whole_number("seed", seed)), []
+    files = list_images(video) if video.is_dir() else [video]
+    for file in (files[index] for index in _spread(len(files))):
+        source = open_video(file).source
+        clip = Clip(source, _spread(source.count) if len(files) == 1 else [0], downscale=scale)
+        for picture in clip.stream():
+            height, width = picture.shape
+            if side > min(height, width):
+                raise InputError(f"region_size {side} doesn't fit in {file}, of {width}×{height}")
+            # A random target shifts the lattice, so a still camera doesn't repeat its regions.
+            tasks.append(Task([picture] * 2, [rng.integers((width, height))] * 2, region_size=side))
+    return tasks
+
+
+def _spread(count: int) -> list[int]:
+    """At most `_MAX_PICTURES` indices, evenly over `range(count)`."""
+    return np.linspace(0, count - 1, min(count, _MAX_PICTURES)).round().astype(int).tolist()
 
 
 @dataclass(frozen=True)
@@ -88,22 +91,16 @@ class Measurement:
     """What `measure` found.
 
     Attributes:
-        values: by the keys of `COLUMNS`, and with a track of `VALUE_ERROR`. NaN where undefined.
+        values: the columns of `probe.csv`, with NaN where one is undefined.
         singular_values: of the design matrix, largest first.
         neighbors: `(2, samples)`, standardized responses of features that lie side by side.
         code: the representation's dictionary and options, if it is a `SparseCode`.
     """
 
-    name: str
     values: dict[str, float]
     singular_values: np.ndarray
     neighbors: np.ndarray
     code: SparseCode | None
-
-
-def columns_for(sample: Sample) -> tuple[Column, ...]:
-    """The measures that this sample allows."""
-    return (*COLUMNS, VALUE_ERROR) if sample.has_track else COLUMNS
 
 
 def check_name(sample: Sample, name: str) -> None:
@@ -133,7 +130,7 @@ def measure(sample: Sample, name: str) -> Measurement:
     if features.dtype == np.uint8:
         features = features / np.float32(255)
 
-    chosen = np.random.default_rng(sample.seed).permutation(features.shape[1])[:MAX_COLUMNS]
+    chosen = np.random.default_rng(sample.seed).permutation(features.shape[1])[:_MAX_COLUMNS]
     is_lossless = name.lower() in ("pixels", "centered")
     values = {
         "features": features.shape[1],
@@ -146,9 +143,8 @@ def measure(sample: Sample, name: str) -> Measurement:
         "regions_per_second": len(regions) / seconds,
     }
     if sample.has_track:
-        values["value_error"] = held_out_error(sample, source)
+        values["value_error"] = _value_error(sample, source)
     return Measurement(
-        name,
         values,
         statistics.singular_values(features),
         np.stack([_standardized(features[:, columns]) for columns in (chosen - 1, chosen)]),
@@ -178,3 +174,45 @@ def _reconstruction(encoder: Any, regions: np.ndarray, features: np.ndarray) -> 
     error = np.mean((decoded.reshape(regions.shape) - regions) ** 2, dtype=float)
     # Past 100 dB there is only float32's rounding.
     return math.inf if error < 1e-10 else -10 * math.log10(error)
+
+
+def _value_error(sample: Sample, source: FeatureSource) -> float:
+    """The RMS error on held-out states, over that of guessing the fitted states' mean.
+
+    Each stage is fitted to the exact values. Neuro-DP fits its own earlier estimates instead, so
+    its errors carry from stage to stage, and would blur what the features offer.
+    """
+    rng = np.random.default_rng(sample.seed)
+    errors = baseline = 0.0
+    for scenario in sample.scenarios:
+        model = scenario.model
+        for stage in _spread(model.horizon or 1):
+            states = rng.permutation(model.reachable(stage))[:_MAX_STATES]
+            unseen = len(states) // _HELD_OUT
+            if unseen:
+                features = source.batch(scenario, stage, states).reshape(len(states), -1)
+                values = model.optimal_values(stage)[states].astype(float)
+                guesses = ridge_predictions(features[unseen:], values[unseen:], features[:unseen])
+                errors += np.sum((guesses - values[:unseen]) ** 2)
+                baseline += np.sum((values[unseen:].mean() - values[:unseen]) ** 2)
+    return math.sqrt(errors / baseline) if baseline else math.nan
+
+
+def ridge_predictions(features: np.ndarray, values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Predict for `others` with a free offset, and the ridge of least leave-one-out error."""
+    center = features.mean(axis=0, dtype=float)
+    centered, targets = features - center, values - values.mean()
+    gram = centered @ centered.T
+    unit = gram.diagonal().mean() or 1.0
+
+    def inverse(ridge: float) -> np.ndarray:
+        """`(gram + ridge)⁻¹`, less its part along the constant, which the offset takes up."""
+        return (axes / (energies + ridge * unit)) @ axes.T - 1 / (len(gram) * ridge * unit)
+
+    def left_out_error(ridge: float) -> float:
+        matrix = inverse(ridge)
+        return float(np.sum((matrix @ targets / matrix.diagonal()) ** 2))
+
+    energies, axes = np.linalg.eigh(gram)
+    weights = inverse(min(RIDGES, key=left_out_error)) @ targets @ centered
+    return values.mean() + (others - center) @ weights

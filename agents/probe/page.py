@@ -1,63 +1,196 @@
-"""One HTML file with the table and every picture inside it."""
+"""The results as tables of text, and as one HTML file that holds its pictures."""
 
 import base64
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from agents.probe.encoders.figures import curves, examples
-from agents.probe.encoders.report import LEGEND, MEANINGS, Standings
-from agents.probe.figures import portrait, spectra
-from agents.probe.measuring import Measurement, columns_for
-from agents.probe.sample import Sample
+from agents.probe.encoders import TWIN
+from agents.probe.measuring import Measurement
+from agents.probe.ranking import DRAWS, EncoderScore, Trial
+from agents.probe.tasks import frames_of, target_places
+from dragonfly_env.codes import SparseCode, statistics, whiten
 from dragonfly_env.utils.files import write_bytes
 
+LEGEND = (
+    f"Higher is better. Brackets hold 95% intervals over the test tasks and {DRAWS} draws of the "
+    "labeled frames. The controls are pixels, and each network with random weights."
+)
+_MEASURES = {
+    "features": ("features", ",.0f"),
+    "capacity": ("capacity", ".0f"),
+    "condition": ("condition", ".0e"),
+    "correlation": ("corr.", ".2f"),
+    "sparseness": ("sparseness", ".2f"),
+    "kurtosis": ("kurtosis", ".0f"),
+    "reconstruction": ("recon. dB", ".1f"),
+    "regions_per_second": ("regions/s", ",.0f"),
+    "value_error": ("value error", ".2f"),
+}
+_MAX_ATOMS, _MAX_SIDE, _EXAMPLES = 256, 512, 4
+_MARKERS = "osD^v"
 
-def write_page(
-    path: Path,
-    subject: str,
-    sample: Sample | None,
-    measurements: Sequence[Measurement],
-) -> None:
-    """Write the measurements. `subject` says what was sampled."""
-    parts: dict[str, Any] = {}
-    if sample is not None:
-        columns = columns_for(sample)
-        parts |= {
-            "meanings": {column.title: column.meaning for column in columns},
-            "rows": [(m.name, [c.show(m.values[c.key]) for c in columns]) for m in measurements],
-            "measurements": measurements,
-            "spectra": _data_url(spectra(sample.pictures, measurements)),
-            "portraits": [_data_url(portrait(measurement)) for measurement in measurements],
+
+def table_of_measures(measurements: Mapping[str, Measurement]) -> pd.DataFrame:
+    """A row of text for each representation."""
+    values = pd.DataFrame([each.values for each in measurements.values()], list(measurements))
+    text = {_MEASURES[k][0]: values[k].map(f"{{:{_MEASURES[k][1]}}}".format) for k in values}
+    return pd.DataFrame(text).replace({"nan": "–", "inf": "exact"}).rename_axis("representation")
+
+
+def table_of_scores(scores: Mapping[str, EncoderScore]) -> pd.DataFrame:
+    """A row of text for each encoder. `score@N` is the score from N labeled frames."""
+    rows = []
+    for each in scores.values():
+        last, fewer = each.curve.iloc[-1], each.curve["score"].iloc[:-1]
+        row = {
+            key: f"{last[key]:.2f} [{last[key + '_low']:.2f}, {last[key + '_high']:.2f}]"
+            for key in ("score", "found")
         }
-    _render(path, "page.html", subject=subject, **parts)
+        row |= sizes_of(each, "×") | {"true cell": f"{each.true_cell:.2f}"}
+        rows.append(row | {f"score@{count}": f"{score:.2f}" for count, score in fewer.items()})
+    return pd.DataFrame(rows, list(scores)).rename_axis("encoder")
 
 
-def _write_encoders_page(path: Path, standings: Sequence[Standings]) -> None:
-    _render(
-        path,
-        "encoders/page.html",
-        standings=standings,
-        meanings=MEANINGS,
-        legend=LEGEND,
-        curves=_data_url(curves({each.split: each.scores for each in standings})),
-        examples=lambda split, score: _data_url(examples(split, score), "jpeg"),
-    )
+def sizes_of(score: EncoderScore, times: str) -> dict[str, str]:
+    """The width and height of the encoder's `input`, and of its `map` with the channels."""
+    sizes = {"input": score.input_shape[::-1], "map": (*score.map_shape[1::-1], score.map_shape[2])}
+    return {name: times.join(map(str, size)) for name, size in sizes.items()}
 
 
-def _render(path: Path, template: str, **parts: Any) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True
-    )
-    page = templates.get_template(template).render(**parts)
-    write_bytes(path, page.encode(errors="backslashreplace"))
+def write_page(path: Path, template: str, **parts: Any) -> None:
+    """Fill `encoders.html` or `representations.html`, which call this module's functions."""
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True)
+    tools = table_of_measures, table_of_scores, curves, _examples, _spectra, _portrait, _data_url
+    pages.globals |= {tool.__name__.lstrip("_"): tool for tool in tools}
+    write_bytes(path, pages.get_template(template).render(legend=LEGEND, **parts).encode())
 
 
 def _data_url(figure: Figure, kind: str = "png") -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format=kind, dpi=130)
     return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"
+
+
+def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
+    """Each split's scores against the number of labeled frames. A twin's line is dashed."""
+    figure = Figure((4.5 * len(splits) + 4.5, 4.6), layout="constrained")
+    names = list(dict.fromkeys(name.removesuffix(TWIN) for s in splits.values() for name in s))
+    lines = {}
+    for axes, split in zip(figure.subplots(1, len(splits), squeeze=False)[0], splits, strict=True):
+        for name, each in splits[split].items():
+            index, curve = names.index(name.removesuffix(TWIN)), each.curve
+            style = "--" if name.endswith(TWIN) else f"{_MARKERS[index // 10 % len(_MARKERS)]}-"
+            [line] = axes.plot(curve["score"], style, color=f"C{index}")
+            band = curve.index, curve["score_low"], curve["score_high"]
+            axes.fill_between(*band, color=f"C{index}", alpha=0.08, linewidth=0)
+            if not name.endswith(TWIN):
+                lines[name] = line
+        axes.set(title=split, xlabel="labeled frames", ylabel="score", xscale="log", ylim=(0, 1))
+        axes.set_xticks(curve.index, map(str, curve.index))
+        axes.minorticks_off()
+    return _with_legend(figure, lines, title="dashed: random weights")
+
+
+def _with_legend(figure: Figure, lines: Mapping[str, Any], **options: Any) -> Figure:
+    names = [name[-40:] for name in lines]
+    legend = figure.legend(lines.values(), names, loc="outside right", frameon=False, **options)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _examples(trial: Trial, score: EncoderScore) -> Figure:
+    """A few test frames, which are dim where the readout doesn't expect the target."""
+    tasks, (rows, columns) = trial.test[:_EXAMPLES], trial.shape
+    figure = Figure((9, 9 / _EXAMPLES * rows / columns + 0.1), layout="constrained")
+    panels = figure.subplots(1, _EXAMPLES)
+    for axes, task, log_odds in zip(panels, tasks, score.example, strict=False):
+        placing = {"extent": (0, 1, 1, 0), "aspect": rows / columns}
+        axes.imshow(np.moveaxis(frames_of(task, (rows, columns))[0], 0, -1), **placing)
+        shade = np.zeros((*log_odds.shape, 4))
+        shade[..., 3] = 0.65 * (1 - np.exp((log_odds - log_odds.max()) / 2))
+        axes.imshow(shade, interpolation="nearest", **placing)
+        axes.plot(*target_places(task)[0], "o", color="#00e5ff", fillstyle="none", markersize=20)
+    for axes in panels:
+        axes.set_axis_off()
+    return figure
+
+
+def _atom_sheet(code: SparseCode) -> np.ndarray:
+    """The first atoms on a grid, each scaled to ±1, with NaN between them."""
+    atoms = code.dictionary[:, :_MAX_ATOMS].T
+    across = math.ceil(math.sqrt(len(atoms)))
+    down, pitch = math.ceil(len(atoms) / across), code.tile_size + 1
+    cells = np.full((down * across, pitch, pitch), np.nan)
+    scaled = atoms / np.abs(atoms).max(axis=1, keepdims=True)
+    cells[: len(atoms), 1:, 1:] = scaled.reshape(-1, code.tile_size, code.tile_size)
+    sheet = cells.reshape(down, across, pitch, pitch).swapaxes(1, 2)
+    return sheet.reshape(down * pitch, -1)[1:, 1:]
+
+
+def _spectra(pictures: Sequence[np.ndarray], measurements: Mapping[str, Measurement]) -> Figure:
+    """The footage's power spectrum, and each representation's singular values."""
+    figure = Figure((12, 4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _draw_power(left, pictures)
+    lines = {}
+    for index, (name, measurement) in enumerate(measurements.items()):
+        values, style = measurement.singular_values.clip(1e-4), "-" if index < 10 else "--"
+        [lines[name]] = right.semilogy(np.arange(1, len(values) + 1), values, style)
+    right.axhline(0.1, color="gray", linestyle=":")
+    right.set(title="Singular values (capacity counts those above the dots)", xlabel="rank")
+    return _with_legend(figure, lines)
+
+
+def _draw_power(axes: Axes, pictures: Sequence[np.ndarray]) -> None:
+    axes.set(title="Power spectrum of the footage", xlabel="cycles a pixel")
+    side = min(_MAX_SIDE, *(min(picture.shape) for picture in pictures))
+    corners = [(np.array(picture.shape) - side) // 2 for picture in pictures]
+    middles = np.stack(
+        [p[y : y + side, x : x + side] for p, (y, x) in zip(pictures, corners, strict=True)]
+    )
+    if side < 16 or not np.ptp(middles, axis=(1, 2)).any():
+        axes.text(0.5, 0.5, "too small or too flat to have one", ha="center")
+        return
+    for label, images in (("frames", middles), ("whitened", whiten(middles))):
+        slope = statistics.spectrum_slope(images)
+        axes.loglog(*statistics.radial_spectrum(images), label=f"{label}: slope {slope:.1f}")
+    axes.legend(frameon=False)
+
+
+def _portrait(measurement: Measurement) -> Figure:
+    """A representation's responses, their joint and conditional histograms, and its atoms."""
+    figure = Figure((12, 3.3), layout="constrained")
+    single, joint, conditional, atoms = figure.subplots(1, 4)
+    first, second = measurement.neighbors
+
+    counts, edges = np.histogram(first, 81, (-8, 8))
+    single.stairs(counts / (len(first) * np.diff(edges)), edges, fill=True)
+    gaussian = np.exp(-(edges**2) / 2) / math.sqrt(2 * math.pi)
+    single.semilogy(edges, gaussian, color="black", linestyle=":")
+    single.set(title="Responses, beside a Gaussian", xlabel="standard deviations", ylim=(1e-5, 10))
+
+    together, edges = statistics.joint_histogram(first, second)
+    given, _ = statistics.conditional_histogram(first, second)
+    for axes, title, shares, least in (
+        (joint, "Joint histogram", together, 1e-6),
+        (conditional, "Conditional histogram", given, 1e-3),
+    ):
+        axes.pcolormesh(edges, edges, shares.clip(least), norm=LogNorm(least, 1), cmap="magma")
+        axes.set(title=title, xlabel="a feature", ylabel="the next", aspect="equal")
+
+    atoms.set_axis_off()
+    if measurement.code is not None:
+        atoms.imshow(_atom_sheet(measurement.code), "gray", clim=(-1, 1), interpolation="nearest")
+        atoms.set_title("Atoms")
+    return figure

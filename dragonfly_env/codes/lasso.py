@@ -24,31 +24,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dragonfly_env.codes.products import (
-    BLOCK_ROWS,
-    aligned_zeros,
-    inner_kernel,
-    multiply,
-    multiply_sparse,
-    pack,
-    pad_columns,
-    padded,
-    product,
-)
-from dragonfly_env.codes.simd import (
-    LANES,
-    clip,
-    count_bits,
-    largest,
-    load,
-    magnitude,
-    maximum,
-    multiply_add,
-    nonzero_bits,
-    repeat,
-    store,
-    total,
-)
+from dragonfly_env.codes import products, simd
+from dragonfly_env.codes.products import BLOCK_ROWS, inner_kernel, pack, pad_columns, padded
+from dragonfly_env.codes.simd import LANES, clip, load, multiply_add, repeat, store, total
 from dragonfly_env.utils.compiled import kernel
 
 # These set only the speed, and were tuned on photographs and video. Each round has its α and a
@@ -118,14 +96,14 @@ class Lasso:
 
     def solve(self, tiles: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write the tiles' codes to the zeroed `out`. Return the rounds that each took."""
-        turned = product(tiles, self._axes)
+        turned = products.product(tiles, self._axes)
         rounds = np.zeros(len(tiles), np.int64)
         _solve(
             self._problem,
             turned,
             out,
             rounds,
-            aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], padded(out.shape[1]))),
+            products.aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], padded(out.shape[1]))),
             np.full(BLOCK_ROWS, -1),
             np.zeros((2, BLOCK_ROWS)),
             np.empty(out.shape[1], np.uint32),
@@ -160,8 +138,8 @@ def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[in
         dual = clip(w, p.tau / rho)
         store(u, slot, j, dual)
         store(z, slot, j, w - dual)
-        active += count_bits(nonzero_bits(w - dual))
-        size = size + magnitude(w - dual)
+        active += simd.count_bits(simd.nonzero_bits(w - dual))
+        size = size + simd.magnitude(w - dual)
     return active, total(size)
 
 
@@ -169,18 +147,18 @@ def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[in
 def _dual_measures(p: Problem, x: Rows, tile: int, state: State, slot: int) -> tuple[float, float]:
     """The overstep, and the most that the dual `2c·θᵀx − c²‖θ‖²` reaches for `0 ≤ c ≤ τ/max|g|`."""
     theta, g, _, _, _, _ = state
-    products = squares = oversteps = steepest = repeat(0)
+    dots = squares = oversteps = steepest = repeat(0)
     for j in range(0, len(p.atoms), LANES):
         slope = load(g, slot, j)
         beyond = slope - clip(slope, p.tau)
         oversteps = multiply_add(beyond, beyond, oversteps)
-        steepest = maximum(steepest, magnitude(slope))
+        steepest = simd.maximum(steepest, simd.magnitude(slope))
     for i in range(0, x.shape[1], LANES):
         point = load(theta, slot, i)
-        products = multiply_add(point, load(x, tile, i), products)
+        dots = multiply_add(point, load(x, tile, i), dots)
         squares = multiply_add(point, point, squares)
-    product, square = total(products), total(squares)
-    c = min(p.tau / largest(steepest), product / square) if product > 0 else 0.0
+    product, square = total(dots), total(squares)
+    c = min(p.tau / simd.largest(steepest), product / square) if product > 0 else 0.0
     return total(oversteps), c * (2 * product - c * square)
 
 
@@ -255,7 +233,7 @@ def _solve(
                 k = min(rounds[tile], last_round)
                 rho[slot] *= p.schedule[1, k]
                 _dual_point(p, x, tile, state, slot, rho[slot], k)
-        multiply(theta, p.analysis, g)
+        products.multiply(theta, p.analysis, g)
 
         nonzeros = 0
         for slot in range(BLOCK_ROWS):
@@ -266,13 +244,13 @@ def _solve(
                 nonzeros += active
         is_dense = nonzeros * SPARSE_COST > BLOCK_ROWS * len(p.atoms)
         if is_dense:
-            multiply(z, p.synthesis, wz)
+            products.multiply(z, p.synthesis, wz)
 
         for slot in range(BLOCK_ROWS):
             tile = tiles[slot]
             if tile >= 0:
                 if not is_dense:
-                    multiply_sparse(z, slot, p.atoms, wz, places)
+                    products.multiply_sparse(z, slot, p.atoms, wz, places)
                 rounds[tile] += 1
                 if rounds[tile] == p.max_rounds or _is_solved(p, x, tile, state, slot, sizes[slot]):
                     _hand_over(state, slot, out, tile)

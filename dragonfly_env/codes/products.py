@@ -9,15 +9,8 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from dragonfly_env.codes.simd import (
-    LANES,
-    load,
-    lowest_bit,
-    multiply_add,
-    nonzero_bits,
-    repeat,
-    store,
-)
+from dragonfly_env.codes import simd
+from dragonfly_env.codes.simd import LANES, load, multiply_add, repeat, store
 from dragonfly_env.utils.compiled import kernel
 
 BLOCK_ROWS = 6
@@ -104,9 +97,9 @@ def _find_nonzeros(rows: np.ndarray, row: int, length: int, places: np.ndarray) 
     for start in range(0, length, 4 * LANES):
         bits = 0
         for column in range(start, min(start + 4 * LANES, length), LANES):
-            bits |= nonzero_bits(load(rows, row, column)) << (column - start)
+            bits |= simd.nonzero_bits(load(rows, row, column)) << (column - start)
         while bits:
-            places[count] = start + lowest_bit(bits)
+            places[count] = start + simd.lowest_bit(bits)
             count += 1
             bits &= bits - 1
     return count

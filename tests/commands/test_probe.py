@@ -82,12 +82,12 @@ def test_flat_footage_has_no_capacity(command, tmp_path):
         (["--representations", ","], "is empty"),
         (["--representations", "state"], "needs a --track"),
         (["--frame-stride", "2"], "--frame-stride needs a --track"),
-        (["--tasks", "0"], "not both"),
+        (["--tasks", "0"], "--tasks can't be given with --video"),
         (["--region-size", "125"], "cat.jpg, of 130×120"),
         (["--regions", "99999"], "from 2 to 5000"),
         (["--representations", "motion"], "bench --agents fitted-q"),
         (["--train-size", "5"], "--train-size can only be given with --encoders"),
-        (["--clips", "."], "not both"),
+        (["--clips", "."], "--video can't be given with --clips"),
     ],
 )
 def test_bad_input_is_refused_before_any_measuring(command, photographs, flags, message):
@@ -127,8 +127,8 @@ def vit(tmp_path):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     model = hf.ViTForImageClassification(hf.ViTConfig(**sizes, num_hidden_layers=1))
     model.save_pretrained(tmp_path / "=<vit>")
-    constants = json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
-    (tmp_path / "=<vit>" / "preprocessor_config.json").write_text(constants)
+    processor = json.dumps({"image_processor_type": "ViTImageProcessor"})
+    (tmp_path / "=<vit>" / "preprocessor_config.json").write_text(processor)
     return tmp_path / "=<vit>"
 
 
@@ -137,7 +137,7 @@ def test_encoders_are_ranked_on_clips_beside_their_controls(command, clips, vit,
     flags = ["--size", 80, "--labeled-frames", "2,999", "--bfloat16", "--out", "out"]
     status, printed, _ = command("probe", *clips, "--encoders", f"{vit.name},gabor", *flags)
     assert status == 0
-    assert "4 tasks from 4 clips in clips, and scored on 2 from 2 other clips" in printed
+    assert "4 of the tasks in two thirds of clips, and scored on 2 in the other clips" in printed
     with (tmp_path / "out/probe.csv").open() as file:
         rows = {row["encoder"]: row for row in csv.DictReader(file)}
     assert rows.keys() == {"'=<vit>", "'=<vit> (random weights)", "gabor", "pixels"}
@@ -155,7 +155,7 @@ def test_encoders_are_ranked_on_clips_beside_their_controls(command, clips, vit,
 def test_encoders_are_scored_on_wild_validation_by_default(command):
     flags = ["--train-size", 1, "--test-size", 1, "--size", 64, "--labeled-frames", 2]
     _, printed, _ = command("probe", "--encoders", "pixels", *flags)
-    assert "1 task of visual-v2's wild-train, and scored on 1 of wild-validation" in printed
+    assert "1 of the tasks in wild-train, and scored on 1 in wild-validation" in printed
     assert printed.count("64×32") == 1
 
 
@@ -188,7 +188,10 @@ def test_no_code_or_pickle_of_a_model_runs_and_no_weight_is_made_up(command, cli
         (["--encoders", "owner/model"], "[encoders]"),
         (["--encoders", "gabor", "--splits", "wild-train"], "--splits must be one of"),
         (["--encoders", "gabor", "--splits", "real-test"], "needs --data"),
-        (["--encoders", "gabor", "--representations", "motion"], "run the two apart"),
+        (
+            ["--encoders", "gabor", "--representations", "motion"],
+            "--representations can't be",
+        ),
         (["--encoders", "gabor", "--tasks", "0"], "--tasks can't be given"),
         (["--encoders", "gabor", "--labeled-frames", "0"], "at least 1"),
         (["--size", "224"], "only be given with --encoders"),

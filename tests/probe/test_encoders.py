@@ -8,12 +8,10 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from agents import Lookahead, evaluate
-from agents.probe import rank_encoders
-from agents.probe.encoders import planner, readout
-from agents.probe.encoders.codes import FRAME_CODES
-from agents.probe.encoders.encoder import Encoder
-from agents.probe.encoders.frames import draw_frames
-from dragonfly_env import InputError, Task
+from agents.probe import planner, rank_encoders, readout, split_by_clip
+from agents.probe.encoders import FRAME_CODES, Encoder
+from agents.probe.tasks import draw_frames
+from dragonfly_env import InputError, Task, load_suite
 from dragonfly_env.codes import ImageEncoder, MotionEnergy
 
 SMALL = {"size": 96, "labeled_frames": (2, 12)}
@@ -35,7 +33,7 @@ def red_finder():
 
 def checked(model, shape=(64, 96)):
     pictures = np.random.default_rng(0).random((2, *shape, 3), np.float32)
-    return Encoder.checked("it", model, shape, pictures, seed=0, bfloat16=False)
+    return Encoder(model, shape, pictures, seed=0, bfloat16=False)
 
 
 @pytest.mark.slow
@@ -44,7 +42,7 @@ def test_a_network_that_knows_the_target_beats_its_twin_and_a_finer_map(tasks):
     rows = rank_encoders({"red": network, "gray": lambda p: p.mean(axis=2)}, *tasks, **SMALL)
     assert rows.keys() == {"red", "red (random weights)", "gray", "pixels"}
     red, twin = rows["red"], rows["red (random weights)"]
-    assert (red.found.value, red.map_shape, red.scores.shape) == (1, (8, 12, 1), (2, 3, 4))
+    assert (red.found.value, red.map_shape, len(red.episodes)) == (1, (8, 12, 1), 2 * 3 * 4)
     assert red.score.interval[0] > max(0.8, twin.score.interval[1])
     assert rows["gray"].found.value < 0.6
     assert rows["gray"].true_cell == red.true_cell > 0.8
@@ -62,7 +60,7 @@ def test_each_frame_is_encoded_once_and_a_changed_encoder_is_not_resumed(tasks):
 
     def run():
         seen.clear()
-        return rank_encoders({"mine": encoder}, *tasks, **SMALL)["mine"].scores, len(seen)
+        return rank_encoders({"mine": encoder}, *tasks, **SMALL)["mine"].episodes.score, len(seen)
 
     first, calls = run()
     assert calls - len(set(seen)) == 3  # One test picture, and the two frames that identify it.
@@ -102,7 +100,7 @@ def test_a_place_is_shared_among_the_cells_around_it():
 def test_draws_spread_over_the_tasks_and_skip_targets_outside_the_frame():
     frames = np.zeros((3, 20, 20), np.uint8)
     tasks = [Task(frames, [(5, 5), (25, 5), (9, y)], region_size=5) for y in range(3)]
-    drawn = draw_frames(tasks, 99, np.random.default_rng(0))
+    drawn = draw_frames(tasks, np.random.default_rng(0))
     assert sorted(drawn) == list(itertools.product(range(3), (0, 2)))
     assert {index for index, _ in drawn[:3]} == {0, 1, 2}
 
@@ -180,12 +178,12 @@ def test_a_twin_keeps_no_weight_and_no_statistic_of_its_network():
     network = nn.Sequential(nn.Conv2d(3, 4, 16, 16), nn.BatchNorm2d(4))
     network.position = nn.Parameter(torch.arange(99.0))
     network[1].running_mean += 1
-    twin, again = (checked(network).twin(0).reader.model.module for _ in range(2))
+    twin, again = (checked(network).twin().reader.model.module for _ in range(2))
     assert not torch.equal(twin[0].weight, network[0].weight)
     assert not torch.equal(twin.position, network.position)
     assert not twin[1].running_mean.any()
     assert torch.equal(twin[0].weight, again[0].weight)
-    assert checked(nn.AvgPool2d(16)).twin(0) is None
+    assert checked(nn.AvgPool2d(16)).twin() is None
 
 
 @pytest.mark.parametrize(
@@ -207,5 +205,40 @@ def test_what_cannot_be_ranked_is_refused(tasks, encoders, options, message):
 
 
 def test_a_training_task_is_not_scored(tasks):
-    with pytest.raises(InputError, match="share a task"):
+    with pytest.raises(InputError, match="train"):
         rank_encoders([], tasks[0], tasks[0][:1])
+
+
+def test_a_flight_that_even_the_optimum_loses_is_not_scored(tasks):
+    cut = Task(np.zeros((3, 64, 96), np.uint8), [(5, 5), (90, 60), (90, 60)], region_size=5)
+    with pytest.raises(InputError, match=r"loses the test tasks \[1\]"):
+        rank_encoders([], tasks[0], [tasks[1][0], cut])
+
+
+@pytest.mark.slow
+def test_a_splits_name_stands_for_its_tasks():
+    suite, options = load_suite(), {"size": 64, "labeled_frames": [1]}
+    named, listed = (
+        rank_encoders([], train, suite["blank-validation"][:1], **options)["pixels"]
+        for train in ("blank-train", suite["blank-train"])
+    )
+    np.testing.assert_array_equal(named.example, listed.example)
+
+
+@pytest.mark.parametrize("train", ["wild", "real-train", [], [0, 1], None])
+def test_what_is_neither_tasks_nor_a_drawn_split_is_refused(tasks, train):
+    with pytest.raises(InputError, match=r"^train.* must be"):
+        rank_encoders([], train, tasks[1])
+
+
+def test_no_clip_is_both_fitted_and_scored(red_task):
+    tasks = list(map(red_task, range(12)))
+    for index, task in enumerate(tasks):
+        task.footage.clip_name = f"clip{index // 2}"
+    train, test = split_by_clip(tasks)
+    assert (len(train), len(test), set(train + test)) == (8, 4, set(tasks))
+    assert len({task.clip for task in train[:4] + test[:2]}) == 6
+    with pytest.raises(InputError, match="clip0"):
+        rank_encoders([], tasks[:1], tasks[1:])
+    with pytest.raises(InputError, match="two clips"):
+        split_by_clip(tasks[:2])

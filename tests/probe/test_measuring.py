@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import RidgeCV
 
 from agents.probe import Sample, measure
-from agents.probe.values import RIDGES, ridge_predictions
+from agents.probe.measuring import RIDGES, ridge_predictions
 from dragonfly_env import Task
 
 

@@ -1,0 +1,256 @@
+"""An encoder of whole frames, from whatever a user names or gives.
+
+The library's codes give a cell for every 16×16 pixels. All but `pixels` are treated alike, and
+differ only in the code of a tile.
+"""
+
+import copy
+import json
+import math
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from agents.representations import REPRESENTATIONS, import_object
+from dragonfly_env import InputError
+from dragonfly_env.codes import GaborCode, ImageEncoder, SparseCode, learn_dictionary, sample_tiles
+from dragonfly_env.codes.image_models import Shape, TorchModel
+from dragonfly_env.codes.spot_check import resize
+from dragonfly_env.codes.tiles import remove_means
+
+TWIN = " (random weights)"
+CELL = 16
+"""The side, in the encoder's pixels, of a cell of the usual map."""
+FRAME_CODES = ("pixels", "centered", "gabor", "sparse", "overcomplete", "learned")
+
+_FINEST_CELL, _FRAMES_AT_ONCE = 8, 4
+_TILE_SIZE, _STRIDE, _PATCH = 8, 4, 24
+_TRAINING_TILES = 50_000
+_EXTRA = "Install the extra: pip install 'dragonfly-env[encoders]'."
+_FILES = ["*config.json", "model*.safetensors", "model.safetensors.index.json"]
+# Brightness, red against green, and yellow against blue.
+_OPPONENTS = np.array([[0.299, 0.587, 0.114], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
+
+
+def find_model(name: str) -> Any:
+    """What a name stands for. The library's codes stay names, since one is fitted to the frames."""
+    if name.lower() in FRAME_CODES:
+        return name.lower()
+    if name.lower().endswith(".npz"):
+        code = SparseCode.load(name)
+        return partial(_pooled, code.encode, code.tile_size)
+    is_folder = Path(name).expanduser().is_dir()
+    if ":" in name and not is_folder:
+        return import_object(name)
+    if "/" in name or is_folder:
+        return _load_network(name)
+    hint = " That name is for --representations." if name.lower() in REPRESENTATIONS else ""
+    raise InputError(
+        "there is no such encoder. Give a model hub's id (owner/name), a model's folder, "
+        f"module:name, a saved dictionary (.npz), or one of {', '.join(FRAME_CODES)}.{hint}"
+    )
+
+
+class Encoder:
+    """A checked model, which turns frames of this shape into maps of cells no finer than 8 pixels.
+
+    Args:
+        model: what `find_model` gives.
+        pictures: unlabeled RGB pictures, to which a code may be fitted with `seed`.
+        seed: also draws the twin's weights.
+    """
+
+    def __init__(
+        self, model: Any, shape: Shape, pictures: Iterable[np.ndarray], seed: int, bfloat16: bool
+    ) -> None:
+        if isinstance(model, str):
+            model = _frame_code(model, pictures, seed)
+        if not isinstance(model, ImageEncoder):
+            if hasattr(model, "for_scene"):
+                raise InputError("it encodes scenes, not frames: use bench --representations")
+            model = ImageEncoder(model)
+        self.reader = model.check(3, shape, largest_cell=CELL)
+        if self.reader.layout.cells == 1:
+            raise InputError(
+                "it gives a vector, and the readout needs a feature map to say where the target "
+                "is. Return the map, or name a layer before the pooling as ImageEncoder's layer=."
+            )
+        sides = zip(self.reader.layout.grid, self.reader.shape, strict=True)
+        rows, columns = (min(cells, math.ceil(side / _FINEST_CELL)) for cells, side in sides)
+        self.grid, self._seed, self._bfloat16 = (rows, columns), seed, bfloat16
+
+    def twin(self) -> "Encoder | None":
+        """The same network with random weights, read in the same way, if it has weights."""
+        model = self.reader.model
+        if not isinstance(model, TorchModel) or next(model.module.parameters(), None) is None:
+            return None
+        twin = copy.copy(self)
+        twin.reader = replace(self.reader, model=_random_twin(model, self._seed))
+        return twin
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        """Maps `(n, rows, columns, channels)` of uint8 frames `(n, 3, rows, columns)`."""
+        batches = np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))
+        with ExitStack() as stack:
+            if self._bfloat16 and isinstance(model := self.reader.model, TorchModel):
+                import torch
+
+                device = next(model.module.parameters(), torch.ones(1)).device
+                stack.enter_context(torch.autocast(device.type, torch.bfloat16))
+            maps = [resize(self.reader(some / np.float32(255)), self.grid) for some in batches]
+        if not all(np.isfinite(some).all() for some in maps):
+            raise InputError("it gives features that aren't finite")
+        return np.moveaxis(np.concatenate(maps), 1, -1)
+
+
+def _frame_code(name: str, pictures: Iterable[np.ndarray], seed: int) -> Callable[..., np.ndarray]:
+    """One of `FRAME_CODES`, as a function from an RGB picture to a map."""
+    if name == "pixels":
+        return _pixels
+    size = 1 if name == "sparse" else 2.25
+    code: SparseCode = GaborCode(size, tile_size=_TILE_SIZE, penalty=0.1, tolerance=0.02)
+    if name == "learned":
+        planes = [plane for picture in pictures for plane in _planes(picture)]
+        tiles = sample_tiles(planes, _TRAINING_TILES, tile_size=_TILE_SIZE, seed=seed)
+        learned = learn_dictionary(tiles, code.atoms, penalty=code.penalty, seed=seed)
+        code = SparseCode(learned.dictionary, **code.options)
+    atoms = code.dictionary.astype(np.float32)
+    dense: dict[str, Any] = {"centered": np.asarray, "gabor": lambda tiles: tiles @ atoms}
+    return partial(_pooled, dense.get(name, code.encode), _TILE_SIZE)
+
+
+def _pixels(picture: np.ndarray) -> np.ndarray:
+    """The colors of the 24×24 pixels around each cell, averaged in squares of 2×2."""
+    patches = _windows(np.moveaxis(_pool(picture, 2), -1, 0), _PATCH // 2, CELL // 2)
+    return patches.reshape(*patches.shape[:2], -1)
+
+
+def _pooled(encode: Callable[..., np.ndarray], side: int, picture: np.ndarray) -> np.ndarray:
+    """Encode each color plane's overlapping, centered tiles, and then rectify and pool them."""
+    tiles = _windows(_planes(picture), side, _STRIDE)
+    responses = encode(remove_means(tiles.reshape(-1, side**2)))
+    return np.sqrt(_pool(np.abs(responses).reshape(*tiles.shape[:2], -1), CELL // _STRIDE))
+
+
+def _planes(picture: np.ndarray) -> np.ndarray:
+    return np.moveaxis(picture @ _OPPONENTS.T, -1, 0)
+
+
+def _windows(planes: np.ndarray, side: int, stride: int) -> np.ndarray:
+    """`(rows, columns, planes, side, side)`: a window centered on each square of the stride."""
+    extra = max(0, side - stride)
+    margins = extra // 2, extra - extra // 2
+    padded = np.pad(planes, [(0, 0), margins, margins], "reflect")
+    windows = sliding_window_view(padded, (side, side), (1, 2))[:, ::stride, ::stride]
+    return np.moveaxis(windows, 0, 2)
+
+
+def _pool(values: np.ndarray, side: int) -> np.ndarray:
+    rows, columns, channels = values.shape
+    return values.reshape(rows // side, side, columns // side, side, channels).mean(axis=(1, 3))
+
+
+def _load_network(name: str) -> Any:
+    """The model of transformers or timm with this id or in this folder, on a GPU if there is one.
+
+    Only JSON and safetensors files are read, so none of the model's own code or pickles run.
+    """
+    try:
+        import torch
+        from transformers import AutoModel, logging
+    except ImportError as error:
+        raise InputError(f"loading it needs torch and transformers. {_EXTRA}") from error
+
+    folder, level = _folder_of(name), logging.get_verbosity()
+    try:
+        logging.set_verbosity_error()  # Hides the report of a classifier's unused head.
+        # From 5.3 on, transformers also refuses attention kernels that a config names on a hub.
+        safely = {"trust_remote_code": False, "use_safetensors": True}
+        network, report = AutoModel.from_pretrained(
+            folder, **safely, dtype=torch.float32, output_loading_info=True
+        )
+    except ImportError as error:
+        raise InputError(f"{_first_sentence(error)} {_EXTRA}") from error
+    except Exception as error:  # A damaged or foreign file may raise anything.
+        if "auto_map" in _json_in(folder / "config.json"):
+            raise InputError(
+                "it needs code of its own, which is never run from a hub. If you trust that code, "
+                "load the model in a file of yours, and give it as module:name."
+            ) from error
+        raise InputError(f"transformers can't load it: {_first_sentence(error)}") from error
+    finally:
+        logging.set_verbosity(level)
+    # A classifier's checkpoint has no pooler, which comes after the map.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(
+            f"its weights lack {len(missing)} of a {type(network).__name__}'s, such as "
+            f"{missing[0]}. Load it with its own class in a file of yours, and give module:name."
+        )
+    return network.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def _random_twin(model: TorchModel, seed: int) -> TorchModel:
+    """The same network as it would be before training."""
+    import torch
+
+    twin = copy.deepcopy(model)
+    device = next(twin.module.parameters()).device
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        _initialize(twin.module.cpu())
+        # Weights that no layer knows how to draw anew, such as position embeddings, are shuffled.
+        for new, old in zip(twin.module.parameters(), model.module.parameters(), strict=True):
+            if torch.equal(new, old.cpu()):
+                new.copy_(new.flatten()[torch.randperm(new.numel())].reshape(new.shape))
+    twin.module.to(device)
+    return twin
+
+
+def _initialize(module: Any) -> None:
+    if hasattr(module, "from_pretrained") and hasattr(module, "config_class"):
+        module.load_state_dict(type(module)(module.config).state_dict())
+        return
+    for child in module.children():
+        _initialize(child)
+    if hasattr(module, "reset_parameters"):
+        module.reset_parameters()
+
+
+def _folder_of(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    if not (folder := Path(name).expanduser()).is_dir():
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=_FILES))
+        except Exception as error:  # The hub's client raises those of its HTTP library too.
+            raise InputError(
+                f"it is no folder, and the model hub didn't give it: {_first_sentence(error)}"
+            ) from error
+    # transformers would follow either file's pointer to weights in any format.
+    shards = _json_in(folder / "model.safetensors.index.json").get("weight_map")
+    whole = _json_in(folder / "config.json").get("transformers_weights") or "model.safetensors"
+    files = [whole, *shards.values()] if isinstance(shards, dict) else [whole]
+    are_safe = all(str(file).endswith(".safetensors") for file in files)
+    if not (are_safe and any(folder.glob("model*.safetensors"))):
+        raise InputError(
+            "its weights aren't in model.safetensors, and other formats are pickles, which can run "
+            "code. If you trust them, load the model in a file of yours, and give module:name."
+        )
+    return folder
+
+
+def _json_in(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return {}
+
+
+def _first_sentence(error: Exception) -> str:
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(".") + "."

@@ -1,1 +1,0 @@
-"""`probe --encoders`: how well a linear readout of a frozen encoder finds the target."""
