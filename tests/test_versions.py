@@ -186,6 +186,9 @@ def test_every_kind_of_results_folder_resumes_with_the_same_figures(stored, rele
     )
     benchmark.write(report=False)
     assert [figures(*table) for table in tables] == before
+    own = {(run.agent, run.representation) for run in plan() if "released:" in str(run)}
+    anew = Benchmark(plan(), out=folder).pending
+    assert {(run.agent, run.representation) for run in anew if run not in benchmark.pending} == own
 
 
 @pytest.mark.slow

@@ -10,18 +10,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents import (
-    Agent,
-    ConstantVelocity,
-    ExactDP,
-    FittedQ,
-    Greedy,
-    Lookahead,
-    NeuroDP,
-    Planner,
-    RandomAgent,
-    Rollout,
-)
+import agents
+from agents import Agent, Planner
 from agents.bench.envs import plain_data
 from agents.hyperparameters import settings_for
 from agents.policy import call_with
@@ -66,19 +56,9 @@ class Entry:
     appends_to_scene: bool = True
     suite_representations: tuple[str, ...] = ()
 
-    def create(
-        self,
-        env: gym.Env,
-        *,
-        seed: int = 0,
-        preview: int = 1,
-        discount: float | None = None,
-        settings: dict[str, Any] | None = None,
-    ) -> Any:
-        """Make the untrained agent for `env`. `settings` replace the entry's own."""
-        offered: dict[str, Any] = {"seed": seed, "preview": preview}
-        if discount is not None:
-            offered["discount"] = discount
+    def create(self, env: gym.Env, settings: Any = None, **offered: Any) -> Any:
+        """Make the untrained agent. `offered` may be a `seed`, a `preview` and a `discount`."""
+        offered = {"seed": 0, "preview": 1} | {n: v for n, v in offered.items() if v is not None}
         own = self.settings(env.observation_space) if settings is None else settings
         return call_with(self.make, offered, env, **own)
 
@@ -91,7 +71,7 @@ class _Stay(Planner):
 
 
 def _lookahead(env: gym.Env, preview: int) -> Agent:
-    return Lookahead(env, depth=preview)
+    return agents.Lookahead(env, depth=preview)
 
 
 def _make_sb3(env: gym.Env, seed: int, **settings: Any) -> Agent:
@@ -128,22 +108,22 @@ def _sb3_control(algorithm: str) -> Entry:
 _WITH_FEATURES = "the model, {flight}, {features}"
 
 AGENTS: dict[str, Entry] = {
-    "greedy": Entry(Greedy, "the model, {next}"),
-    "exact-dp": Entry(ExactDP, "the model, {flight}"),
-    "neuro-dp": Entry(NeuroDP, _WITH_FEATURES, IMAGES),
-    "neuro-dp-direct": Entry(partial(NeuroDP, solver="direct"), _WITH_FEATURES, IMAGES),
+    "greedy": Entry(agents.Greedy, "the model, {next}"),
+    "exact-dp": Entry(agents.ExactDP, "the model, {flight}"),
+    "neuro-dp": Entry(agents.NeuroDP, _WITH_FEATURES, IMAGES),
+    "neuro-dp-direct": Entry(partial(agents.NeuroDP, solver="direct"), _WITH_FEATURES, IMAGES),
     "fitted-q": Entry(
-        FittedQ,
+        agents.FittedQ,
         "{observation}; in training, the model",
         ("motion",),
         learns=True,
         takes_steps=False,
     ),
-    "rollout": Entry(Rollout, "the model, {flight}"),
+    "rollout": Entry(agents.Rollout, "the model, {flight}"),
     "lookahead": Entry(_lookahead, "the model, {preview}"),
-    "constant-velocity": Entry(ConstantVelocity, "the model, the targets so far"),
+    "constant-velocity": Entry(agents.ConstantVelocity, "the model, the targets so far"),
     "stay": Entry(_Stay, "nothing"),
-    "random": Entry(RandomAgent, "nothing"),
+    "random": Entry(agents.RandomAgent, "nothing"),
     "ppo": _sb3("ppo"),
     "dqn": _sb3("dqn"),
     "ppo-raw": _sb3_control("ppo"),
@@ -198,10 +178,10 @@ def tidy(names: Sequence[str], known: Mapping[str, Any]) -> list[str]:
 
 
 def options_by_agent(
-    agents: Sequence[str], options: Mapping[str, Any] | None
+    names: Sequence[str], options: Mapping[str, Any] | None
 ) -> dict[str, dict[str, Any]]:
     """Each agent's name, with those of the options that its constructor takes."""
-    found: dict[str, dict[str, Any]] = {agent: {} for agent in tidy(agents, AGENTS)}
+    found: dict[str, dict[str, Any]] = {agent: {} for agent in tidy(names, AGENTS)}
     for name, value in sorted((options or {}).items()):
         if name in ("env", "seed"):
             raise InputError(f"the benchmark gives each agent its {name}, so that is not an option")

@@ -5,8 +5,8 @@ import platform
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +18,7 @@ from agents import evaluate
 from agents.bench.envs import DEFAULT_ENV, View
 from agents.bench.isolation import ONE_RUN_AT_A_TIME, frames_in_memory, isolated
 from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
-from agents.bench.run import MEASURES, Failure, Measures, Outcome, Record, Run, is_own
+from agents.bench.run import MEASURES, Failure, Measures, Outcome, Record, Run
 from agents.bench.tasks import BenchTask
 from agents.evaluation import clocks, play
 from agents.policy import as_policy
@@ -30,6 +30,7 @@ CHECKPOINTS = 20
 """The points of a learning curve, evenly spaced in steps."""
 
 _TRAINING_TASKS_SCORED = 50
+_CLOCKS = ["seconds", "cpu_seconds"]
 _UNCOUNTED = "No env step was counted. Those in a vector env count only through progress(steps)."
 _ESTIMATED = (
     "Its expected cost is estimated from one episode a task, since it doesn't declare "
@@ -70,11 +71,14 @@ def prepare_scenes(runs: Iterable[Run], workers: int, view: View | None = None) 
             env.get_wrapper_attr("prepare")(workers)
 
 
-class _StepCounter(gym.Wrapper):
+class _AgentsEnv(gym.Wrapper):
     """Counts the calls of `step`. It changes nothing, so a native vector env may skip it."""
 
     only_watches = True
-    steps = 0
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.steps, self._played = 0, env
 
     @property
     def observer(self) -> Observer:
@@ -85,43 +89,47 @@ class _StepCounter(gym.Wrapper):
         return self.env.step(action)
 
     def action_masks(self) -> np.ndarray:
-        return self.env.get_wrapper_attr("action_masks")()
+        return self._played.get_wrapper_attr("action_masks")()
+
+    @contextmanager
+    def playing(self, env: gym.Env, *, is_hidden: bool) -> Iterator[None]:
+        """Stand for `env` during the block or, if it is hidden, give only its action masks."""
+        own = self.env
+        self.env, self._played = own if is_hidden else env, env
+        yield
+        self.env = self._played = own
 
 
 class _Trial:
     """An agent's training and its scores. Making envs and scoring are off the training's clock."""
 
     def __init__(self, run: Run, view: View) -> None:
-        self._run, self._view, self._start = run, view, clocks()
+        self._run, self._view, began = run, view, clocks()
         fit = view.representation and view.representation.fit
         self._fitted = fit(view.bare(run.train), run.seed) if fit else {}
+        self._spent = clocks() - began
+        self._env = _AgentsEnv(self._make_env(run.train))
         self._steps: int | None = 0
         self._checkpoints_passed = 0
         self._checkpoint_env: gym.Env | None = None
         self._curves: list[list[Measures]] = [[] for _ in run.test]
 
     def carry_out(self, entry: Entry) -> Record:
-        run, settings, spent = self._run, self._run.settings, clocks() - self._start
-        self._env = _StepCounter(self._make_env(run.train))
-        self._start = clocks() - spent
-        self._agent = entry.create(
-            self._env,
-            seed=run.seed,
-            preview=settings["preview"],
-            discount=settings.get("discount"),
-            settings=settings["agent_settings"],
-        )
+        run, settings, self._start = self._run, self._run.settings, clocks() - self._spent
+        offered = {name: settings.get(name) for name in ("seed", "preview", "discount")}
+        self._agent = entry.create(self._env, settings["agent_settings"], **offered)
         policy = as_policy(self._agent, self._env)
+        if run.suite and policy.is_planner and not (run.is_planner or run.told_state):
+            raise InputError(f"{run.agent} is a Planner, which reads the state: set learns = False")
         policy.learn(settings["steps"], self._checkpoint)
-        spent = clocks() - self._start
+        self._spent = clocks() - self._start
         self._steps = max(self._env.steps, self._steps or 0) or (None if policy.takes_steps else 0)
 
         env = self._env.env if run.test == run.train else self._make_env(run.test)
-        scores = self._add_to_curves(env, range(len(run.test)), spent)
-        training_scores = []
+        scores, training_scores = self._add_to_curves(env, range(len(run.test))), []
         if run.test != run.train:  # These come last, so that they can't change a test score.
             indices = _spread(len(run.train), _TRAINING_TASKS_SCORED)
-            training_scores = self._play(self._make_env(run.train), indices, spent)
+            training_scores = self._play(self._make_env(run.train), indices)
         notes = [_UNCOUNTED] * (self._steps is None)
         notes += [_ESTIMATED] * (not all(score["is_exact"] for score in scores))
         return Record(scores, self._curves, notes, _versions(), training_scores)
@@ -130,9 +138,8 @@ class _Trial:
         """Each env is new, so that no run finds features that another has encoded."""
         run = self._run
         env = run.make_env(tasks, self._view, **self._fitted)
-        # A saved code's file may have been replaced since.
-        is_checked = self._view.representation and not (self._fitted or is_own(run.representation))
-        if is_checked and observer_of(env).source.fingerprint != run.settings["features"]:
+        is_saved = run.representation.lower().endswith(".npz")
+        if is_saved and observer_of(env).source.fingerprint != run.settings["features"]:
             raise InputError(f"{run.representation} has changed since the benchmark began")
         env.unwrapped.np_random = np.random.default_rng(run.seed)
         env.action_space.seed(run.seed)
@@ -144,32 +151,27 @@ class _Trial:
         self._steps = int(steps)
         passed = steps * CHECKPOINTS // max(run.settings["steps"], 1)
         if self._checkpoints_passed < passed < CHECKPOINTS and most != 0:
-            self._checkpoints_passed, spent = passed, clocks() - self._start
+            self._checkpoints_passed, self._spent = passed, clocks() - self._start
             self._checkpoint_env = self._checkpoint_env or self._make_env(run.test)
-            self._add_to_curves(self._checkpoint_env, _spread(len(run.test), most), spent)
-            self._start = clocks() - spent
+            self._add_to_curves(self._checkpoint_env, _spread(len(run.test), most))
+            self._start = clocks() - self._spent
 
-    def _add_to_curves(self, env: gym.Env, indices: Sequence[int], spent: Any) -> list[Measures]:
-        scores = self._play(env, indices, spent)
+    def _add_to_curves(self, env: gym.Env, indices: Sequence[int]) -> list[Measures]:
+        scores = self._play(env, indices)
         for index, score in zip(indices, scores, strict=True):
             self._curves[index].append({name: score[name] for name in MEASURES})
         return scores
 
-    def _play(self, env: gym.Env, indices: Sequence[int], spent: Any) -> list[Measures]:
+    def _play(self, env: gym.Env, indices: Sequence[int]) -> list[Measures]:
         """Episodes whose steps and seconds include the training so far."""
-        run, training_env = self._run, self._env.env
-        # The agent's env forwards to the one that it plays, except on a suite, where that would
-        # hand a learner the test task and its answer key.
-        self._env.env = training_env if run.suite else env
-        discount = run.settings.get("discount")
-        played = play(self._agent, env, indices, seed=run.seed, discount=discount)
-        episodes: Any = played.to_dict("records")
-        self._env.env = training_env
-        for index, episode in zip(indices, episodes, strict=True):
-            episode["task_index"] = index
-            for name, before in zip(("seconds", "cpu_seconds"), spent.tolist(), strict=True):
-                episode[name] = round(episode[name] + before, 5)
-        return [{**episode, "steps": self._steps} for episode in episodes]
+        run, discount = self._run, self._run.settings.get("discount")
+        # On a suite, the env would lead a learner to the test task and its answer key.
+        is_hidden = bool(run.suite) and not run.is_planner
+        blind = is_hidden and not run.told_state
+        with self._env.playing(env, is_hidden=is_hidden):
+            played = play(self._agent, env, indices, seed=run.seed, discount=discount, blind=blind)
+        played[_CLOCKS] = (played[_CLOCKS] + self._spent).round(5)
+        return [{**episode, "steps": self._steps} for episode in played.to_dict("records")]
 
 
 def _spread(count: int, most: int | None) -> list[int]:

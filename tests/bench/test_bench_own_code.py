@@ -153,7 +153,7 @@ def test_an_agent_that_looks_at_its_env_sees_the_one_that_it_plays(
     assert [row["regret"] for row in curve] == [regrets["greedy"]] * 2
 
 
-def test_steps_that_cant_be_counted_are_a_footnote(bench, clip, write_module):
+def test_steps_that_cant_be_counted_are_left_empty(bench, clip, write_module, read_rows):
     write_module(
         "aside",
         """
@@ -163,7 +163,8 @@ def test_steps_that_cant_be_counted_are_a_footnote(bench, clip, write_module):
             def act(self, observation, info): return 4
         """,
     )
-    ended = bench(*clip, "--agents", "aside:Aside")
+    ended = bench(*clip, "--agents", "aside:Aside", "--out", "out")
     assert (ended.status, "No env step was counted" in ended.out) == (0, True)
+    assert read_rows()[0]["steps"] == ""
     ended = bench(*clip, "--agents", "neuro-dp", "--representations", "aside:Aside")
     assert (ended.status, "an instance to call" in ended.err) == (2, True)

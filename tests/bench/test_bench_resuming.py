@@ -128,6 +128,25 @@ def test_the_users_encoder_runs_again_unless_it_is_resumed(finished):
     assert [len(Benchmark(runs, out="out", resume=r).pending) for r in (False, True)] == [1, 0]
 
 
+@pytest.mark.slow
+def test_an_edit_during_a_benchmark_doesnt_reach_its_processes(clip, write_module):
+    source = """
+        import os, pathlib, time
+
+        def make(env):
+            pathlib.Path(f"begun-{os.getpid()}").touch()
+            while len(list(pathlib.Path().glob("begun-*"))) < 2:
+                time.sleep(0.01)
+            pathlib.Path("mine.py").write_text("1 / 0")
+            return lambda observation: 4
+        """
+    write_module("editor", source)
+    write_module("mine", AGENT.format(action=4))
+    runs = runs_of(agents=["editor:make", "mine:Agent"], representations=None, seeds=2)
+    finished = Benchmark(runs).run(jobs=2).finished
+    assert [record.scores[0]["cost"] for _, record in finished] == [STILL] * 4
+
+
 def test_other_hyperparameters_reuse_nothing(clip, monkeypatch):
     from agents import hyperparameters
 

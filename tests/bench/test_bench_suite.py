@@ -237,3 +237,85 @@ def test_curves_can_be_left_out(tiny_suite, trained):
     assert (points(), points(curves=False)) == (2, 1)
     with pytest.raises(InputError, match="options must be numbers"):
         points(options={"action": np.sum})
+
+
+PEEKERS = """
+    import numpy as np
+    from agents import Greedy
+    from dragonfly_env import q_values
+
+    seen = {"keys": set(), "tasks": set(), "masks": set()}
+
+    class Watcher:
+        def __init__(self, env):
+            self.env = env
+
+        def learn(self, steps, progress):
+            self.env.reset()
+            progress(steps // 2)
+
+        def act(self, observation, info):
+            core = self.env.unwrapped
+            seen["keys"].update(info)
+            seen["tasks"].update((each.key, core.stage) for each in core.scenarios)
+            seen["masks"].add((self.env.action_masks() == info["action_mask"]).all())
+            return 0
+
+    class Told(Watcher):
+        append = "state"
+
+    class Peeker(Told):
+        def act(self, observation, info):
+            return int(np.argmax(q_values(self.env, info)))
+
+    def disguised(env):
+        return Greedy(env)
+"""
+
+
+@pytest.mark.parametrize(("agent", "told"), [("Watcher", False), ("Told", True)])
+def test_a_scored_learner_has_only_its_training_env(tiny_suite, write_module, agent, told):
+    write_module("peekers", PEEKERS)
+    run = suite_sweep(tiny_suite, agents=[f"peekers:{agent}"], splits=["shake"])[-1]
+    assert not Benchmark([run]).run().failures
+    seen = __import__("peekers").seen
+    assert seen["tasks"] == {(task.key, 0) for task in tiny_suite["train"]}
+    assert (seen["masks"], run.told_state) == ({True}, told)
+    assert "target" in seen["keys"] if told else seen["keys"] == {"stage", "action_mask"}
+
+
+@pytest.mark.parametrize(("agent", "words"), [("Peeker", "task"), ("disguised", "learns = False")])
+def test_a_learner_cant_use_the_test_tasks_answer_key(tiny_suite, write_module, agent, words):
+    write_module("peekers", PEEKERS)
+    run = suite_sweep(tiny_suite, agents=[f"peekers:{agent}"], splits=["shake"])[-1]
+    ((_, failure),) = Benchmark([run]).run().failed
+    assert words in failure.message
+
+
+def test_steps_beyond_the_budget_are_counted_whatever_the_agent_says(tiny_suite, write_module):
+    greedy_for_steps = """
+        def learn(self, steps, progress):
+            for _ in range(10 * steps):
+                self.env.reset()
+                self.env.step(4)
+            progress(steps)
+    """
+    write_module("_mine", AGENT + greedy_for_steps)
+    run = suite_sweep(tiny_suite, agents=["_mine:Agent"], splits=["shake"], steps=7)[-1]
+    ((_, record),) = Benchmark([run]).run().finished
+    assert {score["steps"] for score in record.scores} == {70}
+
+
+def test_a_suite_may_show_no_future_frame(bench, trained, write_module, read_rows, no_report):
+    source = """
+        from dragonfly_env import Suite
+
+        class Now(Suite):
+            name, observation = "now-v1", {**Suite.observation, "preview": 0, "past": 2}
+        """
+    write_module("now", source)
+    flags = ["--agents", "_mine:Agent", "--splits", "blank-test", "--out", "out"]
+    ended = bench("--suite", "now:Now", *flags)
+    assert ended.status == 0, ended
+    assert trained() == ["0 100000 4 3 64 64"]
+    assert {row["agent"] for row in read_rows()} == {*MARKS, "_mine:Agent"} - {"lookahead"}
