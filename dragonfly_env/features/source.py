@@ -155,13 +155,16 @@ class EncodedSource(FeatureSource):
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
         version = getattr(self.encoder, "version", None)
-        features = self.cache.get((frame_key(scenario, stage), state, version))
-        return self.gather([(scenario, stage, state)])[0] if features is None else features.copy()
+        if (features := self.cache.get((frame_key(scenario, stage), state, version))) is None:
+            return self._gather([(scenario, stage, state)], version)[0]
+        return features.copy()
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
+        return self._gather(places, getattr(self.encoder, "version", None))
+
+    def _gather(self, places: Sequence[Place], version: Hashable) -> np.ndarray:
         features = np.empty((len(places), *self.space.shape), np.float32)
         missing: dict[Any, list[int]] = {}
-        version = getattr(self.encoder, "version", None)
         for row, (scenario, stage, state) in enumerate(places):
             key = frame_key(scenario, stage), state, version
             if (cached := self.cache.get(key)) is None:
