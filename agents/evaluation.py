@@ -3,10 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -32,6 +32,8 @@ COLUMNS = (
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12
+_CERTAIN = np.ones(1)
+_ARRAYS = "actions", "positions", "regret_by_stage"
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ def evaluate(
     """
     if task_index is not None:
         options = {**(options or {}), "task_index": task_index}
-    return _Episode(as_policy(agent, env), env, seed, options, discount).result()
+    figures = _episode(as_policy(agent, env), env, seed, options, discount, with_luck=True)
+    figures |= {name: np.array(figures[name]) for name in _ARRAYS} | {"lost": bool(figures["lost"])}
+    return Result(**{each.name: figures[each.name] for each in fields(Result)})
 
 
 def play(
@@ -133,7 +137,7 @@ def play(
     if not isinstance(indices, Iterable):
         raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
     starts = ({"task_index": index, "random_start": False} for index in indices)
-    rows = [_Episode(policy, env, seed, start, discount).row() for start in starts]
+    rows = [_episode(policy, env, seed, start, discount, with_luck=False) for start in starts]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -142,169 +146,127 @@ def clocks() -> np.ndarray:
     return np.array([time.perf_counter(), time.process_time()])
 
 
-class _Path(NamedTuple):
-    """What was played. `spent` has the seconds and CPU seconds up to the last action."""
+def _episode(
+    policy: Policy, env: gym.Env, seed: Any, options: Any, discount: Any, *, with_luck: bool
+) -> dict[str, Any]:
+    """One episode's figures. The optimal and the greedy policy play it too, on the same draws."""
+    stack, agent = policy.stack, policy.agent
+    if discount is None:
+        discount = 1.0 if stack.core.model.horizon else getattr(agent, "discount", 1.0)
+    discount = stack.core.model.check_discount(discount)
+    observation, info = env.reset(seed=seed, options=options)
+    start = stack.core.fork()
+    scenario, model, place = start.scenario, start.model, (start.stage, start.state)
+    if model.horizon is None:
+        stages = 1 + math.ceil(math.log(_NEGLIGIBLE, max(discount, _NEGLIGIBLE)))
+    else:
+        stages = model.horizon - start.stage
+    weights = discount ** np.arange(stages)
+    least = float(model.optimal_values(start.stage, discount)[start.state])
+    optimum, greedy = (
+        _walk(planner.act, start.fork(), None, start.info, weights)[0]["cost"]
+        for planner in (ExactDP(start, discount=discount), Greedy(start))
+    )
 
-    cost: float
-    states: list[int]
-    actions: list[int]
-    positions: list[list[int]]
-    lost: bool
-    spent: np.ndarray
+    def expect(rule: Rule) -> float:
+        return float(Evaluator(model, rule, discount).cost_to_go(*place))
 
-
-class _Episode:
-    """Plays one episode, and has the optimal and the greedy policy play it on the same draws."""
-
-    def __init__(
-        self, policy: Policy, env: gym.Env, seed: int | None, options: Any, discount: float | None
-    ) -> None:
-        self._policy, stack = policy, policy.stack
-        if discount is None:
-            has_horizon = stack.core.model.horizon is not None
-            discount = 1.0 if has_horizon else getattr(policy.agent, "discount", 1.0)
-        self._discount = discount = stack.core.model.check_discount(discount)
-        observation, info = env.reset(seed=seed, options=options)
-        self._start = start = stack.core.fork()
-        self._model = model = start.model
-        if model.horizon is None:
-            stages = 1 + math.ceil(math.log(_NEGLIGIBLE, max(discount, _NEGLIGIBLE)))
-        else:
-            stages = model.horizon - start.stage
-        self._weights = discount ** np.arange(stages)
-        self._least = float(model.optimal_values(start.stage, discount)[start.state])
-        self._optimal, self._greedy = (
-            self._walk(planner.act, start.fork(), None, start.info).cost
-            for planner in (ExactDP(start, discount=discount), Greedy(start))
-        )
-
-        self._expected: float | None = None
-        sees_changes = stack.observation_changers and not policy.is_planner
-        # A planner may have been given the task under other rules, such as no slip.
-        own = (policy.is_planner and policy.agent.counterpart(start.scenario)) or start.scenario
-        self._rule = remembered(partial(policy.actions, own), model)
-        with policy.episode():
-            self._path = self._walk(policy.act, env, observation, info)
-            if policy.depends_on_state_only and not stack.action_changers and not sees_changes:
-                is_sure = model.is_deterministic
-                self._expected = self._path.cost if is_sure else self._expect(self._rule)
-
-    def result(self) -> Result:
-        """The scores of what was played."""
-        path, (by_stage, out_of_view) = self._path, self._break_down(expected=False)
-        return Result(
-            **self._compare(path.cost, self._optimal, self._greedy),
-            expected_cost=self._expected,
-            expected_optimal_cost=self._least,
-            actions=np.array(path.actions, np.int64),
-            positions=np.array(path.positions),
-            regret_by_stage=np.array(by_stage),
-            regret_out_of_view=out_of_view,
-            lost=path.lost,
-        )
-
-    def row(self) -> dict[str, Any]:
-        """The scores with luck taken out, under `COLUMNS`."""
-        path, start, is_sure = self._path, self._start, self._model.is_deterministic
-        by_stage, out_of_view = self._break_down(not is_sure and self._expected is not None)
-        cost, optimum, greedy = path.cost, self._optimal, self._greedy
-        if not is_sure:
-            optimum = self._least
-            greedy = self._expect(partial(Greedy(start).actions, start.scenario))
-            cost = optimum + sum(by_stage) if self._expected is None else self._expected
-            # Sums of the same costs in another order differ in their last digits.
-            cost = optimum if math.isclose(cost, optimum, rel_tol=1e-9) else cost
-        return {
-            **self._compare(cost, optimum, greedy),
-            "ratio_to_optimum": ratio(cost, optimum),
-            "seconds": path.spent[0],
-            "cpu_seconds": path.spent[1],
-            "actions": path.actions,
-            "positions": path.positions,
-            "regret_by_stage": by_stage,
-            "regret_out_of_view": out_of_view,
-            "is_exact": is_sure or self._expected is not None,
-            "lost": None if self._model.cost_limit is None else path.lost,
-            "told_state": self._policy.is_told_state,
-        }
-
-    def _compare(self, cost: float, optimum: float, greedy: float) -> dict[str, Any]:
-        unit = float(self._weights.sum() * self._model.cost_unit)
-        return {
-            "task_index": self._start.scenario.index,
-            "cost": cost,
-            "optimal_cost": optimum,
-            "greedy_cost": greedy,
-            "regret": cost - optimum,
-            "normalized_regret": (cost - optimum) / unit,
-            "ratio_to_greedy": ratio(cost, greedy),
-        }
-
-    def _expect(self, rule: Rule) -> float:
-        evaluator = Evaluator(self._model, rule, self._discount)
-        return float(evaluator.cost_to_go(self._start.stage, self._start.state))
-
-    def _walk(self, act: Callable[..., Any], env: gym.Env, observation: Any, info: Any) -> _Path:
-        """Play to the end. What happened is read from the core, whatever its wrappers pass on."""
-        core: Any = core_of(env)
-        costs, positions = [core.info["cost"]], [core.info["position"].tolist()]
-        states, actions, is_lost = [], [], False
-        began = ended = clocks()
-        for remaining in reversed(range(len(self._weights) - 1)):
-            stage, state = core.stage, core.state
-            action, ended = act(observation, info), clocks()
-            observation, _, terminated, truncated, info = env.step(action)
-            if core.stage != stage + 1:
-                raise InputError(
-                    f"one action took the env from stage {stage} to {core.stage}. An agent is "
-                    "scored on one action for each stage: give the env without the wrapper that "
-                    "skips frames or resets it, and repeat actions inside the agent."
-                )
-            states.append(state)
-            actions.append(core.last_action)
-            positions.append(core.info["position"].tolist())
-            if is_lost := core.info.get("lost", False):
-                # Stage by stage, so that the charge is discounted as other costs are.
-                costs += [core.model.cost_limit] * (1 + remaining)
-                break
-            costs.append(core.info["cost"])
-            if (terminated or truncated) and remaining:
-                raise InputError(
-                    f"a wrapper ended the episode {remaining} steps early, so it can't be compared "
-                    "with the optimum: evaluate on the env without a time limit"
-                )
-        cost = float(self._weights @ costs)
-        return _Path(cost, states, actions, positions, is_lost, ended - began)
-
-    def _break_down(self, expected: bool) -> tuple[list[float], float | None]:
-        """What each action added to the optimal cost-to-go, and the part with the target unseen."""
-        model, first, path = self._model, self._start.stage, self._path
-        span = self._policy.stack.observer.source.span
-        has_view = span is not None and isinstance(model, TrackingModel)
-        layers: Iterable[Any] = (
-            (first + step, np.array([state]), np.ones(1)) for step, state in enumerate(path.states)
-        )
-        if expected:
-            spread = Evaluator(model, self._rule).spread(first, self._start.state)
-            layers = islice(spread, len(self._weights) - 1)
-        by_stage, out_of_view = [], 0.0
-        for step, (stage, states, chances) in enumerate(layers):
-            if expected:
-                goes_on = ~model.is_lost(stage, states)
-                states, chances = states[goes_on], chances[goes_on]
-            actions = self._rule(stage, states) if expected else path.actions[step]
-            costs = model.optimal_action_costs(stage, states, self._discount)
-            added = costs[np.arange(len(states)), actions] - costs.min(axis=1)
-            regrets = self._weights[step + 1] * chances * added
-            by_stage.append(float(regrets.sum()))
-            if has_view:
-                out_of_view += float(regrets @ _chance_unseen(model, stage, states, span))
-        return by_stage, out_of_view if has_view else None
+    sees_changes = stack.observation_changers and not policy.is_planner
+    is_markov = policy.depends_on_state_only and not stack.action_changers and not sees_changes
+    # A planner may have been given the task under other rules, such as no slip.
+    own = (policy.is_planner and agent.counterpart(scenario)) or scenario
+    rule = remembered(partial(policy.actions, own), model)
+    with policy.episode():
+        played, choices = _walk(policy.act, env, observation, info, weights)
+        cost = expected = played["cost"]
+        if is_markov and not model.is_deterministic:
+            expected = expect(rule)
+            if not with_luck:
+                spread = islice(Evaluator(model, rule).spread(*place), stages - 1)
+                choices = (_choose(model, rule, *layer) for layer in spread)
+        by_stage, out_of_view = _break_down(model, choices, discount, stack.observer.source.span)
+    if not with_luck and not model.is_deterministic:
+        optimum, greedy = least, expect(partial(Greedy(start).actions, scenario))
+        cost = expected if is_markov else least + sum(by_stage)
+        # Sums of the same costs in another order differ in their last digits.
+        cost = least if math.isclose(cost, least, rel_tol=1e-9) else cost
+    return played | {
+        "task_index": scenario.index,
+        "cost": cost,
+        "optimal_cost": optimum,
+        "greedy_cost": greedy,
+        "regret": cost - optimum,
+        "normalized_regret": (cost - optimum) / float(weights.sum() * model.cost_unit),
+        "ratio_to_greedy": ratio(cost, greedy),
+        "ratio_to_optimum": ratio(cost, optimum),
+        "expected_cost": expected if is_markov else None,
+        "expected_optimal_cost": least,
+        "regret_by_stage": by_stage,
+        "regret_out_of_view": out_of_view,
+        "is_exact": bool(is_markov) or model.is_deterministic,
+        "told_state": policy.is_told_state,
+    }
 
 
-def _chance_unseen(model: Any, stage: int, states: np.ndarray, span: Any) -> np.ndarray:
-    """For each state, the chance that the target is outside the square of `span` regions."""
-    offsets = model.target_outcomes[stage] - model.positions[states][:, np.newaxis]
-    side = span * model.lattice.spacing
-    is_outside = ((offsets < -side / 2) | (offsets >= side / 2)).any(axis=-1)
-    return is_outside @ model.target_probabilities[stage]
+def _walk(
+    act: Callable[..., Any], env: gym.Env, observation: Any, info: Any, weights: np.ndarray
+) -> tuple[dict[str, Any], Iterable[Any]]:
+    """Play to the end. What happened is read from the core, whatever its wrappers pass on."""
+    core: Any = core_of(env)
+    costs, positions = [core.info["cost"]], [core.info["position"].tolist()]
+    actions, choices = [], []
+    began = ended = clocks()
+    for remaining in reversed(range(len(weights) - 1)):
+        stage, state = core.stage, core.state
+        action, ended = act(observation, info), clocks()
+        observation, _, terminated, truncated, info = env.step(action)
+        if core.stage != stage + 1:
+            raise InputError(
+                f"one action took the env from stage {stage} to {core.stage}. An agent is scored "
+                "on one action for each stage: give the env without the wrapper that skips frames "
+                "or resets it, and repeat actions inside the agent."
+            )
+        actions.append(core.last_action)
+        choices.append((stage, np.array([state]), _CERTAIN, np.array(actions[-1:])))
+        positions.append(core.info["position"].tolist())
+        if core.info.get("lost"):
+            # Stage by stage, so that the charge is discounted as other costs are.
+            costs += [core.model.cost_limit] * (1 + remaining)
+            break
+        costs.append(core.info["cost"])
+        if (terminated or truncated) and remaining:
+            raise InputError(
+                f"a wrapper ended the episode {remaining} steps early, so it can't be compared "
+                "with the optimum: evaluate on the env without a time limit"
+            )
+    played = dict(zip(("seconds", "cpu_seconds"), (ended - began).tolist(), strict=True))
+    played |= {"cost": float(weights @ costs), "actions": actions, "positions": positions}
+    return played | {"lost": core.info.get("lost")}, choices
+
+
+def _choose(model: Any, rule: Rule, stage: int, states: np.ndarray, chances: np.ndarray) -> Any:
+    goes_on = ~model.is_lost(stage, states)
+    return stage, states[goes_on], chances[goes_on], rule(stage, states[goes_on])
+
+
+def _break_down(
+    model: Any, choices: Iterable[Any], discount: float, span: Any
+) -> tuple[list[float], float | None]:
+    """What each action added to the optimal cost-to-go, and the part with the target unseen.
+
+    `choices` has each stage, some of its states, their chances and the action in each. `span` is
+    the side, in regions, of the square that the agent sees.
+    """
+    has_view = span is not None and isinstance(model, TrackingModel)
+    by_stage, out_of_view = [], 0.0
+    for step, (stage, states, chances, actions) in enumerate(choices, 1):
+        costs = model.optimal_action_costs(stage, states, discount)
+        added = costs[np.arange(len(states)), actions] - costs.min(axis=1)
+        regrets = discount**step * chances * added
+        by_stage.append(float(regrets.sum()))
+        if has_view:
+            offsets = model.target_outcomes[stage] - model.positions[states][:, np.newaxis]
+            reach = span * model.lattice.spacing / 2
+            is_unseen = ((offsets < -reach) | (offsets >= reach)).any(axis=-1)
+            out_of_view += float(regrets @ is_unseen @ model.target_probabilities[stage])
+    return by_stage, out_of_view if has_view else None

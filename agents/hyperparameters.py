@@ -1,7 +1,6 @@
 """The settings of Stable-Baselines3's learners, in RL Zoo's form. docs/agents.md describes them.
 
 `lin_3e-3` is a learning rate that falls linearly to 0, and `normalize` goes to `VecNormalize`.
-One key is Dragonfly's own: in training, a reward below `min_reward` is raised to it.
 """
 
 import copy
@@ -75,53 +74,28 @@ _A2C: Settings = {
 }
 _A2C_ON_IMAGES = {**_A2C, "gamma": 0.8, "gae_lambda": 0.5, "learning_rate": "lin_1e-3"}
 
-# benchmarks/reference/tuning/sb3.csv logs the runs behind PPO's and DQN's settings for the scene.
-_SCENE_EXTRACTOR = "agents.sb3:SceneExtractor"
+# These were tuned on the game, where the weights must decay.
 _ON_SCENES: Settings = {
-    "normalize": False,
-    "min_reward": -6.0,
-    "gamma": 0.7,
-    "learning_rate": "lin_1e-3",
-    "policy_kwargs": {
-        "features_extractor_class": _SCENE_EXTRACTOR,
-        "net_arch": [64, 64],
-        "optimizer_kwargs": {"fused": True, "eps": 1e-5},
-    },
-}
-_PPO_ON_SCENES = {**_PPO_ON_IMAGES, **_ON_SCENES, "n_timesteps": 150_000, "ent_coef": 0.02}
-_DQN_ON_SCENES = {
-    **_DQN,
-    **_ON_SCENES,
-    "buffer_size": 20_000,
-    "gradient_steps": 1,
-    "target_update_interval": 500,
-    "exploration_fraction": 0.2,
-    "exploration_final_eps": 0.1,
-}
-
-# SB3's own CNN on the game's raw frames. Each pixel is standardized, and the weights decay.
-_ON_RAW_FRAMES: Settings = {
     "n_timesteps": 400_000,
     "device": "auto",
     "gamma": 0.7,
     "normalize": {"norm_obs": True, "norm_reward": False},
     "policy_kwargs": {
-        "normalize_images": False,
         "optimizer_class": "torch.optim:AdamW",
         "optimizer_kwargs": {"fused": True, "eps": 1e-5, "weight_decay": 0.2},
     },
 }
-_PPO_CNN = {
+_PPO_ON_SCENES = {
     **_PPO_ON_IMAGES,
-    **_ON_RAW_FRAMES,
+    **_ON_SCENES,
     "n_epochs": 3,
     "ent_coef": 0.02,
     "vf_coef": 1.0,
     "learning_rate": "lin_6e-4",
 }
-_DQN_CNN = {
+_DQN_ON_SCENES = {
     **_DQN_ON_IMAGES,
-    **_ON_RAW_FRAMES,
+    **_ON_SCENES,
     "n_envs": 32,
     "buffer_size": 5000,
     "batch_size": 96,
@@ -144,14 +118,7 @@ TUNED: dict[str, dict[str, Settings]] = {
         "pixels": _DQN_ON_IMAGES,
         "scene": _DQN_ON_SCENES,
     },
-    "a2c": {
-        "state": _A2C,
-        "features": _A2C_ON_IMAGES,
-        "pixels": _A2C_ON_IMAGES,
-        "scene": {**_A2C_ON_IMAGES, **_ON_SCENES},
-    },
-    "ppo-cnn": {"scene": _PPO_CNN},
-    "dqn-cnn": {"scene": _DQN_CNN},
+    "a2c": {"state": _A2C} | dict.fromkeys(["features", "pixels", "scene"], _A2C_ON_IMAGES),
 }
 """By algorithm and kind of observation. MaskablePPO takes PPO's."""
 
@@ -160,6 +127,7 @@ _KINDS_OF_IDS = {
     "DragonflyTrack-v0": "state",
     "DragonflyTrackPixels-v0": "pixels",
     "DragonflyTrackScene-v0": "scene",
+    "DragonflyTrackGame-v0": "scene",
     "DragonflyTrackSparse-v0": "features",
     "DragonflyTrackOvercomplete-v0": "features",
 }
@@ -170,37 +138,34 @@ def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
     is_dict = isinstance(space, gym.spaces.Dict)
     shape = (space["region"] if isinstance(space, gym.spaces.Dict) else space).shape or ()
     if len(shape) == 3:
-        kind = "scene" if _has_channels_first(shape) else "pixels"
-        return _settings(algorithm, kind, "MultiInputPolicy" if is_dict else "CnnPolicy")
-    if is_dict:
-        return _settings(algorithm, "features", "MultiInputPolicy")
-    is_state = gym.spaces.flatdim(space) <= _LARGEST_STATE
-    return _settings(algorithm, "state" if is_state else "features", "MlpPolicy")
+        kind = "scene" if has_channels_first(shape) else "pixels"
+    else:
+        kind = "features" if is_dict or gym.spaces.flatdim(space) > _LARGEST_STATE else "state"
+    if algorithm.endswith("-cnn") and kind != "scene":
+        raise InputError(
+            f"{algorithm} runs only on the scene, as in DragonflyTrackGame-v0. Elsewhere, use "
+            f"{algorithm.removesuffix('-cnn')}."
+        )
+    return _settings(algorithm.removeprefix("maskable-").removesuffix("-cnn"), kind, is_dict)
 
 
 def zoo_config(algorithm: str) -> dict[str, Settings]:
     """The settings by env id, with the stage appended to regions, as the benchmark has it."""
     config = {}
     for env_id, kind in _KINDS_OF_IDS.items():
-        policy = {"state": "MlpPolicy", "scene": "CnnPolicy"}.get(kind, "MultiInputPolicy")
-        config[env_id] = settings = _settings(algorithm, kind, policy)
-        if kind == "scene":
-            clipping = {"min_reward": settings.pop("min_reward")}
-            settings["env_wrapper"] = [{"gymnasium.wrappers.ClipReward": clipping}]
-        if policy == "MultiInputPolicy":
+        is_region = kind in ("pixels", "features")
+        config[env_id] = settings = _settings(algorithm, kind, is_region)
+        settings.pop("device", None)  # RL Zoo passes its own.
+        import_classes(settings.get("policy_kwargs", {}))
+        if is_region:
             # Not through `env_kwargs`, which RL Zoo's `--env-kwargs` would replace.
             settings["env_wrapper"] = f"{__name__}._with_stage"
         if kind == "pixels":
             settings["vec_env_wrapper"] = "stable_baselines3.common.vec_env.VecTransposeImage"
-    if f"{algorithm}-cnn" in TUNED:
-        config["DragonflyTrackGame-v0"] = game = _settings(f"{algorithm}-cnn", "scene", "CnnPolicy")
-        del game["device"]  # RL Zoo passes its own.
-    for settings in config.values():
-        _import_classes(settings.get("policy_kwargs", {}))
     return config
 
 
-def _import_classes(policy_kwargs: Settings) -> None:
+def import_classes(policy_kwargs: Settings) -> None:
     """Replace `module:name` by the class. Settings hold text, so that results can store them."""
     for name in "features_extractor_class", "optimizer_class":
         if isinstance(policy_kwargs.get(name), str):
@@ -214,20 +179,16 @@ def _with_stage(env: gym.Env) -> gym.Env:
     return RegionObservation(env, env.get_wrapper_attr("source"), append="stage")
 
 
-def _settings(algorithm: str, kind: str, policy: str) -> Settings:
-    tuned = TUNED[algorithm.removeprefix("maskable-")]
-    if kind not in tuned:
-        raise InputError(
-            f"{algorithm} runs only on the scene, as in DragonflyTrackGame-v0. Elsewhere, use "
-            f"{algorithm.removesuffix('-cnn')}."
-        )
-    settings = copy.deepcopy({**_SHARED, **tuned[kind], "policy": policy})
-    if kind == "pixels":
+def _settings(algorithm: str, kind: str, is_dict: bool) -> Settings:
+    is_picture = kind in ("pixels", "scene")
+    policy = "MultiInputPolicy" if is_dict else "CnnPolicy" if is_picture else "MlpPolicy"
+    settings = copy.deepcopy({**_SHARED, **TUNED[algorithm][kind], "policy": policy})
+    if is_picture:
         # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
         settings.setdefault("policy_kwargs", {})["normalize_images"] = False
     return settings
 
 
-def _has_channels_first(shape: tuple[int, ...]) -> bool:
+def has_channels_first(shape: tuple[int, ...]) -> bool:
     """Whether an image is laid out like the scene. A region has its few channels last."""
     return shape[2] > 4 and (shape[1] == shape[2] or shape[0] < shape[2])

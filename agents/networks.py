@@ -47,10 +47,10 @@ class TrainedModel:
             self._wrappers.insert(0, envs)
             envs = envs.venv
         if not self._normalizer and env.observation_space == model.observation_space:
-            # The user's wrappers may have stacked the frames already.
-            self._wrappers *= envs is None or envs.observation_space == env.observation_space
+            # The env's own wrappers have stacked or transposed the frames, if that was needed.
+            self._wrappers = [wrapper for wrapper in self._wrappers if not _is_known(wrapper)]
         self.discount: float = model.gamma
-        stacks_frames = any(hasattr(wrapper, "stacked_obs") for wrapper in self._wrappers)
+        stacks_frames = any("stacked_obs" in vars(wrapper) for wrapper in self._wrappers)
         self.has_memory = stacks_frames or hasattr(model.policy, "lstm_actor")
         self._check_suits(env)
 
@@ -59,11 +59,11 @@ class TrainedModel:
         if self._agent is not self._model:
             return self._agent.prepare(observations)
         for wrapper in self._wrappers:
-            if hasattr(wrapper, "normalize_obs"):
+            if wrapper is self._normalizer:
                 observations = wrapper.normalize_obs(observations)
-            elif hasattr(wrapper, "transpose_observations"):
+            elif hasattr(type(wrapper), "transpose_observations"):
                 observations = wrapper.transpose_observations(observations)
-            elif hasattr(wrapper, "stacked_obs"):
+            elif "stacked_obs" in vars(wrapper):
                 observations = self._stack_frames(wrapper, observations, is_first)
         return observations
 
@@ -103,10 +103,15 @@ class TrainedModel:
                 f"this {name} has the actions {model.action_space}, and the env has "
                 f"{env.action_space}. Give an env with the controls that it was trained with."
             )
+        if unknown := [wrapper for wrapper in self._wrappers if not _is_known(wrapper)]:
+            raise InputError(
+                f"this {name} was trained under {names_of(unknown)}, which may change what it sees "
+                "or earns. Give a function that does the same and calls the model."
+            )
         if not all(_weights_are_finite(model.policy)):
             raise InputError(f"this {name} has weights that aren't finite: its training diverged")
         is_fresh = self._normalizer and model.num_timesteps and self._normalizer.ret_rms.count < 1
-        if is_fresh or (not self._normalizer and _saw_scaled_observations(model)):
+        if is_fresh or (not self._normalizer and _trace_of_normalizer(model)[1]):
             raise InputError(
                 f"this {name} seems to have been trained under VecNormalize, and lacks its "
                 f"statistics. {_HOW_TO_LOAD}"
@@ -128,7 +133,7 @@ class TrainedModel:
                 f"this model was trained under {changers}, which may change rewards, so its values "
                 "aren't estimates of this env's. Use policy_values, or train it without that."
             )
-        if not normalizer and _had_normalizer(self._model):
+        if not normalizer and _trace_of_normalizer(self._model)[0]:
             raise InputError(
                 "this model seems to have been trained under VecNormalize, whose scale of rewards "
                 f"its values need. {_HOW_TO_LOAD}"
@@ -140,6 +145,10 @@ class TrainedModel:
             )
         is_scaled = normalizer and normalizer.norm_reward
         return float(np.sqrt(normalizer.ret_rms.var + normalizer.epsilon)) if is_scaled else 1.0
+
+
+def _is_known(wrapper: Any) -> bool:
+    return wrapper.step_wait.__module__.startswith("stable_baselines3.")
 
 
 def _read_torch(policy: Any, observations: Any, masks: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -184,31 +193,24 @@ def _reward_changers(envs: Any) -> str:
     return " and ".join(kind.__name__ for kind in kinds if envs.env_is_wrapped(kind, 0)[0])
 
 
-def _had_normalizer(model: Any) -> bool:
-    """Whether a saved model shows a trace of `VecNormalize`.
+def _trace_of_normalizer(model: Any) -> tuple[bool, bool]:
+    """Whether a saved model may have had a `VecNormalize`, and one that scaled its observations.
 
     An on-policy model keeps a raw observation only under one. An off-policy model always does:
     under one it is its last observation, and otherwise the one before.
     """
     raw, last = model._last_original_obs, model._last_obs
+    space = model.observation_space
+    is_bytes = all(part.dtype == np.uint8 for part in getattr(space, "spaces", {0: space}).values())
     if raw is None or hasattr(model, "rollout_buffer"):
-        return raw is not None
-    is_same = last is not None and np.array_equal(_flat(raw), _flat(last))
-    return is_same or _saw_scaled_observations(model)
-
-
-def _saw_scaled_observations(model: Any) -> bool:
-    """Whether that trace says that observations were scaled, or leaves it open."""
-    raw, last, space = model._last_original_obs, model._last_obs, model.observation_space
-    if raw is None or space.dtype == np.uint8:
-        return False
-    if hasattr(model, "rollout_buffer") or _flat(raw).dtype == np.uint8:
-        return True
-    if last is None or np.array_equal(_flat(raw), _flat(last)):
-        return False
+        return raw is not None, raw is not None and not is_bytes
+    if _flat(raw).dtype == np.uint8 and not is_bytes:
+        return True, True
+    if last is None or np.array_equal(raw := _flat(raw), last := _flat(last)):
+        return last is not None, False
     # A step leaves some number as it was, or sets it to 0. Standardizing does neither.
-    raw, last = _flat(raw), _flat(last)
-    return raw.shape != last.shape or not ((last == raw) ^ (last == 0)).any()
+    is_step = is_bytes or (raw.shape == last.shape and ((last == raw) ^ (last == 0)).any())
+    return not is_step, not is_step
 
 
 def _flat(batch: Any) -> np.ndarray:

@@ -1,8 +1,12 @@
 """Offline data sets of the game, in Minari's format, with the true Q-values of every state."""
 
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +27,7 @@ FORMAT_VERSION = 1
 NOISE = {"random": (1.0,), "medium": (0.15,), "expert": (0.02,), "mixed": (1.0, 0.15, 0.02)}
 """Each quality's chance of a random action. Where there are several, each episode draws one."""
 
+_DRAFT_PREFIX, _ABANDONED_SECONDS = ".recording-", 600
 _PLACE = ("task_index", "task_key", "stage", "state")
 
 _Episode = dict[str, np.ndarray]
@@ -77,27 +82,31 @@ def record_dataset(
         quality = one_of("quality", "medium" if quality is None else quality, NOISE)
         policy = Lookahead(env, depth=stack.core.scenario.preview)
     noises = NOISE[quality] if quality else (0.0,)
-    ask = as_policy(policy, env, role="policy")
-    survey(ask, stack.core.scenario)
+    behavior = as_policy(policy, env, role="policy")
+    survey(behavior, stack.core.scenario)
 
-    behavior = f"Lookahead with noise ({quality})" if quality else "a given policy"
-    metadata = {
+    name = f"Lookahead with noise ({quality})" if quality else "a given policy"
+    metadata: dict[str, Any] = {
         "dataset_id": dataset_id,
         "minari_version": minari.__version__,
         "dragonfly_version": FORMAT_VERSION,
-        "algorithm_name": behavior,
-        "description": f"{steps:,} steps of {behavior} on {split}, with seed {seed}.",
+        "algorithm_name": name,
+        "description": f"{steps:,} steps of {name} on {split}, with seed {seed}.",
         "requirements": ["dragonfly-env"],
     }
-    root = minari.storage.get_dataset_path()
-    # Minari doesn't list hidden folders, so it never sees one that a killed process left behind.
-    with writing(folder), tempfile.TemporaryDirectory(prefix=".recording-", dir=root) as scratch:
-        draft = Path(scratch, "dataset")
-        _write(draft / "data", env, _play(env, ask, noises, steps, seed), metadata)
-        namespace = dataset_id.rpartition("/")[0]
-        if namespace and namespace not in minari.namespace.list_local_namespaces():
-            minari.namespace.create_namespace(namespace)
-        draft.rename(_free_folder(dataset_id))
+    root = minari.storage.get_dataset_path().absolute()
+    # The episodes go to a file with no name, which can't outlast this process, however it ends.
+    with writing(folder), tempfile.TemporaryFile(dir=root, buffering=0) as recording:
+        _remove_abandoned(root)
+        metadata |= _write(recording, _play(env, behavior, noises, steps, seed))
+        # Minari doesn't list a hidden folder, so it sees the data set only once it is whole.
+        with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=root) as scratch:
+            draft = Path(scratch, "dataset")
+            _assemble(draft / "data", env, recording, metadata)
+            namespace = dataset_id.rpartition("/")[0]
+            if namespace and namespace not in minari.namespace.list_local_namespaces():
+                minari.namespace.create_namespace(namespace)
+            draft.rename(_free_folder(dataset_id))
     return minari.load_dataset(dataset_id)
 
 
@@ -121,13 +130,13 @@ def _free_folder(dataset_id: str) -> Path:
 
 
 def _play(
-    env: gym.Env, ask: Policy, noises: Sequence[float], steps: int, seed: int
+    env: gym.Env, policy: Policy, noises: Sequence[float], steps: int, seed: int
 ) -> Iterator[_Episode]:
     core, rng = stack_of(env).core, np.random.default_rng(seed)
     uniform = np.full(core.model.n_actions, 1 / core.model.n_actions)
 
     def behavior(noise: float) -> np.ndarray:
-        said = ask.ask(core.scenario, np.array([core.stage]), np.array([core.state]))
+        said = policy.ask(core.scenario, np.array([core.stage]), np.array([core.state]))
         return (1 - noise) * said.probabilities[0] + noise * uniform
 
     rows: list[tuple[Any, ...]] = []
@@ -160,25 +169,77 @@ def _as_arrays(env: gym.Env, rows: Sequence[Any], outcomes: Sequence[Any]) -> _E
     return {path: np.array(column) for path, column in columns.items()}
 
 
-def _write(
-    path: Path, env: gym.Env, episodes: Iterable[_Episode], metadata: dict[str, Any]
-) -> None:
-    """Minari's own writer compresses only with JPEG, so the episodes are written here."""
+class _GuardedFile:
+    """A file that keeps a failure to write in `error`. HDF5 crashes if it is told of one."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, data: Any) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            self.error = error
+
+    def truncate(self, size: int) -> None:
+        try:
+            self._file.truncate(size)
+        except OSError as error:
+            self.error = error
+
+
+def _write(file: Any, episodes: Iterable[_Episode]) -> dict[str, int]:
+    """Write the episodes, and count them. Minari's own writer compresses only with JPEG."""
     import h5py
+
+    guarded, lengths = _GuardedFile(file), []
+
+    def add(episode: _Episode) -> None:
+        group, rewards = hdf5.create_group(f"episode_{len(lengths)}"), episode["rewards"]
+        group.attrs.update(id=len(lengths), total_steps=len(rewards), rewards_sum=rewards.sum())
+        scenes = episode.pop("observations")
+        # In one chunk, gzip finds each frame again in the scenes that follow.
+        group.create_dataset("observations", data=scenes, chunks=scenes.shape, compression=4)
+        group.update(episode)
+        lengths.append(len(rewards))
+
+    # h5py loses a Ctrl-C that lands in its callbacks, and only the main thread ever gets one.
+    with ThreadPoolExecutor(1) as thread:
+        hdf5 = thread.submit(h5py.File, guarded, "w", track_order=True).result()
+        try:
+            for episode in episodes:
+                thread.submit(add, episode).result()
+                if guarded.error:
+                    break
+        finally:
+            thread.submit(hdf5.close).result()
+    if guarded.error:
+        raise guarded.error
+    return {"total_episodes": len(lengths), "total_steps": sum(lengths)}
+
+
+def _assemble(path: Path, env: gym.Env, recording: Any, metadata: dict[str, Any]) -> None:
     from minari.dataset.minari_storage import MinariStorage
 
     path.parent.mkdir()
     spaces = env.observation_space, env.action_space
     storage = MinariStorage.new(path, *spaces, env.spec, "hdf5", jpeg_encoding=False)
-    totals = {"total_episodes": 0, "total_steps": 0}
-    with h5py.File(path / "main_data.hdf5", "w", track_order=True) as file:
-        for number, episode in enumerate(episodes):
-            group, rewards = file.create_group(f"episode_{number}"), episode["rewards"]
-            group.attrs.update(id=number, total_steps=len(rewards), rewards_sum=rewards.sum())
-            scenes = episode.pop("observations")
-            # In one chunk, gzip finds each frame again in the scenes that follow.
-            group.create_dataset("observations", data=scenes, chunks=scenes.shape, compression=4)
-            group.update(episode)
-            totals["total_episodes"] += 1
-            totals["total_steps"] += len(rewards)
-    storage.update_metadata({**metadata, **totals, "dataset_size": storage.get_size()})
+    recording.seek(0)
+    with (path / "main_data.hdf5").open("wb") as file:
+        shutil.copyfileobj(recording, file)
+    storage.update_metadata({**metadata, "dataset_size": storage.get_size()})
+
+
+def _remove_abandoned(root: Path) -> None:
+    """Remove the drafts of processes that were killed, which nothing has written to for long."""
+    for draft in root.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError):
+            written = max(path.stat().st_mtime for path in (draft, *draft.rglob("*")))
+            if time.time() - written > _ABANDONED_SECONDS:
+                shutil.rmtree(draft)

@@ -46,7 +46,8 @@ class Evaluator:
         """The expected cost from each of `states` to the end, this stage's included."""
         model, layers = self.model, []
         if model.horizon is None:
-            return self.system.solve(np.array(model.cost(0, self._every), float))[states]
+            costs = np.array(model.cost(0, np.arange(model.n_states)), float)
+            return self.system.solve(costs)[states]
         now, reached = stage, states
         while len(new := self._unknown(now, reached)):
             if (is_over := model.is_lost(now, new) | model.is_last(now)).any():
@@ -69,12 +70,10 @@ class Evaluator:
         states, chances = np.array([state]), np.ones(1)
         for stage in count(first):
             yield stage, states, chances
-            if (goes_on := ~self.model.is_lost(stage, states)).any():
-                successors, flow = self._outcomes(stage, states[goes_on])
-                totals = np.bincount(successors.ravel(), (chances[goes_on, None] * flow).ravel())
-                states, chances = np.flatnonzero(totals), totals[totals > 0]
-            else:
-                states, chances = states[:0], chances[:0]
+            goes_on = ~self.model.is_lost(stage, states)
+            successors, flow = self._outcomes(stage, states[goes_on])
+            totals = np.bincount(successors.ravel(), (chances[goes_on, None] * flow).ravel())
+            states, chances = np.flatnonzero(totals), totals[totals > 0]
 
     @cached_property
     def system(self) -> Any:
@@ -82,22 +81,19 @@ class Evaluator:
         from scipy.sparse import csc_array, eye_array
         from scipy.sparse.linalg import splu
 
-        (successors, flow), size = self._outcomes(0, self._every), self.model.n_states
-        pairs = np.repeat(self._every, successors.shape[1]), successors.ravel()
+        successors, flow = self._outcomes(0, np.arange(size := self.model.n_states))
+        pairs = np.repeat(np.arange(size), successors.shape[1]), successors.ravel()
         transitions = csc_array((flow.ravel(), pairs), shape=(size, size))
         return splu(eye_array(size, format="csc") - self._discount * transitions)
-
-    @property
-    def _every(self) -> np.ndarray:
-        return np.arange(self.model.n_states)
 
     def _outcomes(self, stage: int, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of `states`, a row of the next states and a row of their chances."""
         model, choice = self.model, self.rule(stage, states)
         if choice.ndim == 1:
             return model.successors[states, choice], model.probabilities[states, choice]
-        chances = (choice[..., np.newaxis] * model.probabilities[states]).reshape(len(states), -1)
-        return model.successors[states].reshape(chances.shape), chances
+        chances = choice[..., np.newaxis] * model.probabilities[states]
+        shape = len(states), model.successors[0].size
+        return model.successors[states].reshape(shape), chances.reshape(shape)
 
     def _unknown(self, stage: int, states: Any) -> np.ndarray:
         is_asked = np.zeros(self.model.n_states, bool)

@@ -93,18 +93,6 @@ def _sb3(algorithm: str, also: str = "") -> Entry:
     )
 
 
-def _sb3_control(algorithm: str) -> Entry:
-    """The same learner on the scene, without the input stage that finds motion."""
-
-    def settings(space: gym.Space[Any]) -> dict[str, Any]:
-        tuned = settings_for(algorithm, space)
-        if "features_extractor_class" not in tuned.get("policy_kwargs", {}):
-            raise InputError(f"{algorithm}-raw runs only on the scene. Elsewhere, use {algorithm}.")
-        return {**tuned, "motion": False}
-
-    return replace(_sb3(algorithm), representations=("scene",), settings=settings)
-
-
 _WITH_FEATURES = "the model, {flight}, {features}"
 
 AGENTS: dict[str, Entry] = {
@@ -126,8 +114,6 @@ AGENTS: dict[str, Entry] = {
     "random": Entry(agents.RandomAgent, "nothing"),
     "ppo": _sb3("ppo"),
     "dqn": _sb3("dqn"),
-    "ppo-raw": _sb3_control("ppo"),
-    "dqn-raw": _sb3_control("dqn"),
     "ppo-cnn": replace(_sb3("ppo-cnn"), representations=("scene",)),
     "dqn-cnn": replace(_sb3("dqn-cnn"), representations=("scene",)),
     "a2c": _sb3("a2c"),

@@ -1,7 +1,9 @@
 """Stable-Baselines3's learners as agents."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,14 +15,11 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import is_vectorized_observation
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from agents.hyperparameters import Settings, settings_for
-from agents.sb3.scene import SceneExtractor, VecExtracted
-from agents.sb3.settings import resolve
+from agents.hyperparameters import Settings, import_classes, settings_for
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning
-from dragonfly_env.features import SceneSource, observer_of
 from dragonfly_env.utils.cache import GIB
-from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
+from dragonfly_env.utils.errors import InputError, one_of, whole_number
 
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
 ALGORITHMS |= {"ppo-cnn": PPO, "dqn-cnn": DQN}
@@ -38,14 +37,9 @@ class SB3Agent:
     Args:
         env: any Dragonfly env. Training is quickest on a `DragonflyTrack-v0` that is bare, or in
             one of Dragonfly's observation wrappers.
-        algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`. On the scene, these read it
-            through `SceneExtractor`. `"ppo-cnn"` and `"dqn-cnn"` are SB3's own `CnnPolicy` on the
-            raw frames, tuned for the game. They use a GPU if there is one.
-        motion: False replaces the scene's features extractor, `SceneExtractor`, with an
-            experimental control: small gray frames from which the background isn't removed.
-        overrides: settings in place of the tuned ones, in RL Zoo's form, or a `device`. Given
-            `policy_kwargs` keep the tuned `normalize_images` and `features_extractor_class`, unless
-            they set them.
+        algorithm: `"ppo"`, `"dqn"`, `"a2c"` or `"maskable-ppo"`. `"ppo-cnn"` and `"dqn-cnn"` are
+            the first two for the scene alone. There they use a GPU if there is one.
+        overrides: SB3's keywords, or those of `agents.hyperparameters`, in place of the tuned ones.
 
     Attributes:
         model: SB3's own object. It takes observations as `prepare` gives them.
@@ -54,22 +48,15 @@ class SB3Agent:
     depends_on_state_only = True
 
     def __init__(
-        self,
-        env: gym.Env,
-        *,
-        algorithm: str = "ppo",
-        seed: int = 0,
-        motion: bool = True,
-        **overrides: Any,
+        self, env: gym.Env, *, algorithm: str = "ppo", seed: int = 0, **overrides: Any
     ) -> None:
         one_of("algorithm", algorithm, ALGORITHMS)
-        settings = resolve(settings_for(algorithm, env.observation_space), overrides)
+        settings = _resolve(settings_for(algorithm, env.observation_space), overrides)
         self._space = env.observation_space
         self._default_steps = settings.pop("n_timesteps")
-        self._envs = NativeVecEnv(env, settings.pop("n_envs"), settings.pop("min_reward", None))
-        self._extracted = _extract_per_step(env, self._envs, settings, motion)
+        self._envs = NativeVecEnv(env, settings.pop("n_envs"))
         normalize = {"gamma": settings["gamma"], **settings.pop("normalize")}
-        self._normalizer = VecNormalize(self._extracted or self._envs, **normalize)
+        self._normalizer = VecNormalize(self._envs, **normalize)
         if "buffer_size" in settings:
             capacity = _replay_capacity(self._normalizer)
             settings["buffer_size"] = min(settings["buffer_size"], capacity)
@@ -102,10 +89,7 @@ class SB3Agent:
 
     def prepare(self, observations: Any) -> Any:
         """Convert a batch of the env's observations to what `model` was trained on."""
-        observations = self._envs.convert(observations)
-        if self._extracted:
-            observations = self._extracted._extract_batch(observations)
-        return self._normalizer.normalize_obs(observations)
+        return self._normalizer.normalize_obs(self._envs.convert(observations))
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
         """Return the policy's action. Only MaskablePPO reads `info`, for the action mask."""
@@ -147,21 +131,26 @@ class _Budget(BaseCallback):
         return self.num_timesteps < self._steps or self.n_calls % rollout == 0
 
 
-def _extract_per_step(
-    env: gym.Env, envs: VecEnv, settings: Settings, motion: bool
-) -> VecExtracted | None:
-    """Move `SceneExtractor`, if `settings` name it, out of the policy and into the envs."""
-    policy = settings["policy_kwargs"]
-    if policy.get("features_extractor_class") is not SceneExtractor:
-        if not flag("motion", motion):
-            raise InputError("motion=False is only for the scene, with its default extractor")
-        return None
-    del policy["features_extractor_class"]
-    settings["policy"] = "MlpPolicy"
-    source = observer_of(env).source
-    options = {"motion": motion, "color": isinstance(source, SceneSource) and source.color}
-    options.update(policy.pop("features_extractor_kwargs", None) or {})
-    return VecExtracted(envs, SceneExtractor(envs.observation_space, **options))
+def _resolve(tuned: Settings, overrides: Settings) -> Settings:
+    """SB3's keywords, from the `tuned` settings with `overrides` in their place."""
+    settings = {**tuned, **copy.deepcopy(overrides)}
+    if isinstance(normalize := settings["normalize"], bool):
+        settings["normalize"] = {"norm_obs": normalize, "norm_reward": normalize}
+    for name in "normalize", "policy_kwargs":
+        if not isinstance(settings.setdefault(name, {}), dict):
+            raise InputError(f"{name} must be a dict, not {settings[name]!r}")
+    import_classes(policy := settings["policy_kwargs"])
+    if "normalize_images" not in overrides.get("policy_kwargs", {}):
+        # SB3 must divide a picture by 255 only if VecNormalize hasn't standardized it.
+        policy["normalize_images"] = not settings["normalize"].get("norm_obs", True)
+    for name, text in settings.items():
+        if isinstance(text, str) and text.startswith("lin_"):
+            settings[name] = partial(_fall_linearly, float(text.removeprefix("lin_")))
+    return settings
+
+
+def _fall_linearly(first: float, remaining: float) -> float:
+    return first * max(remaining, 0)
 
 
 def _replay_capacity(envs: VecEnv) -> int:

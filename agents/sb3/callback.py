@@ -27,6 +27,8 @@ class RegretCallback(BaseCallback):
         self.episodes: list[tuple[int, float]] = []
 
     def _on_step(self) -> bool:
+        if self.parent is not None:
+            raise InputError("RegretCallback must see every step: don't put it in another callback")
         for info, is_done in zip(self.locals["infos"], self.locals["dones"], strict=True):
             if "episode_regret" not in info:
                 raise InputError("RegretCallback needs each env wrapped in wrappers.RegretInfo")
@@ -41,7 +43,8 @@ class DiagnosisCallback(BaseCallback):
     """Logs the figures of `diagnose` during training, as `diagnosis/bias` and so on.
 
     It measures when training starts, between rollouts once `every` more env steps have passed, and
-    when training ends. The churn is that since the measurement before.
+    when training ends. Inside another callback, such as `EveryNTimesteps`, it measures at the start
+    and whenever that one calls it. The churn is that since the measurement before.
 
     Args:
         env: one env with the tasks to measure on, and the observations that the model trains on.
@@ -77,6 +80,8 @@ class DiagnosisCallback(BaseCallback):
             self._measure()
 
     def _on_step(self) -> bool:
+        if self.parent is not None:  # A parent passes on no event but its own.
+            self._measure()
         return True
 
     def _on_training_end(self) -> None:

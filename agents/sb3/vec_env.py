@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from agents.hyperparameters import _has_channels_first
+from agents.hyperparameters import has_channels_first
 from dragonfly_env.envs import TrackEnv
 from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.vector import VectorTrackEnv
@@ -23,12 +23,11 @@ class NativeVecEnv(VecEnv):
     It gives what a `DummyVecEnv` would, with two differences. The infos hold only what a learner
     needs after a time limit. Images suit SB3's CNN: channels come first, and small ones are
     enlarged. An env that the native vector env can't serve, such as the chase, is copied instead.
-    A reward below `min_reward` is raised to it.
     """
 
-    def __init__(self, env: gym.Env, n_envs: int, min_reward: float | None = None) -> None:
-        self._min_reward = min_reward
+    def __init__(self, env: gym.Env, n_envs: int) -> None:
         self._envs: Any = _vectorize(env, n_envs)
+        self.envs = getattr(self._envs, "envs", [env] * n_envs)
         self._actions = np.zeros(n_envs, np.int64)
         # VecNormalize changes the space that it is given.
         space = copy.deepcopy(env.observation_space)
@@ -36,8 +35,8 @@ class NativeVecEnv(VecEnv):
         self._zoom, self._channel_axis = 0, -1
         picture: Any = parts.get("region", space)
         if len(shape := picture.shape or ()) == 3:
-            self._channel_axis = -3 if _has_channels_first(shape) else -1
-            sides = shape[1:] if _has_channels_first(shape) else shape[:2]
+            self._channel_axis = -3 if has_channels_first(shape) else -1
+            sides = shape[1:] if has_channels_first(shape) else shape[:2]
             self._zoom = math.ceil(_SMALLEST_CNN_INPUT / min(sides))
             bounds = self.convert(picture.low), self.convert(picture.high)
             image = gym.spaces.Box(*bounds, dtype=picture.dtype)
@@ -65,8 +64,6 @@ class NativeVecEnv(VecEnv):
 
     def step_wait(self) -> Any:
         observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
-        if self._min_reward is not None:
-            rewards = np.maximum(rewards, self._min_reward)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for env in np.flatnonzero(truncated & ~terminated):
             last = self.convert(info["final_obs"][env])
@@ -77,17 +74,11 @@ class NativeVecEnv(VecEnv):
         self._envs.close()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        if isinstance(self._envs, SyncVectorEnv):
-            envs = self._envs.envs
-            return [envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
-        return [getattr(self._envs, attr_name) for _ in self._get_indices(indices)]
+        return [self.envs[i].get_wrapper_attr(attr_name) for i in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        if isinstance(self._envs, SyncVectorEnv):
-            for index in self._get_indices(indices):
-                self._envs.envs[index].set_wrapper_attr(attr_name, value)
-        else:
-            setattr(self._envs, attr_name, value)
+        for index in self._get_indices(indices):
+            self.envs[index].set_wrapper_attr(attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
         if isinstance(self._envs, SyncVectorEnv):

@@ -11,12 +11,12 @@ from agents import evaluate
 from agents.bench import Benchmark, clip_tasks, sweep
 from agents.hyperparameters import settings_for
 from agents.representations import represent
-from agents.sb3 import SB3Agent, SceneExtractor
+from agents.sb3 import SB3Agent
 from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states, load_task
 from dragonfly_env.features import observer_of
-from dragonfly_env.wrappers import PixelObservation, SceneObservation
+from dragonfly_env.wrappers import PixelObservation
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -74,7 +74,7 @@ def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, repr
     assert after.isfinite().all()
     assert not after.equal(before)
     has_cnn = any(isinstance(layer, torch.nn.Conv2d) for layer in agent.model.policy.modules())
-    assert has_cnn == (representation in ("pixels", "raw"))
+    assert has_cnn == (representation in ("pixels", "scene", "raw"))
     states = next(batch for batch in labeled_states(env) if batch.stage == 2)
     scenario = env.unwrapped.scenario
     one_by_one = [
@@ -84,7 +84,9 @@ def test_each_algorithm_trains_on_each_kind_of_observation(clip, algorithm, repr
     assert agent.predict(states.observations)[0].tolist() == one_by_one
 
 
-def test_the_cnn_agents_take_only_the_scene(clip):
+def test_the_cnn_agents_are_the_plain_ones_and_take_only_the_scene(clip):
+    space = make("raw").observation_space
+    assert settings_for("ppo", space) == settings_for("ppo-cnn", space)
     with pytest.raises(InputError, match="Elsewhere, use dqn"):
         SB3Agent(make("pixels"), algorithm="dqn-cnn")
 
@@ -122,7 +124,7 @@ def test_a_benchmark_run_is_plain_training_whatever_its_checkpoints(clip):
 def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
     config = importlib.import_module(f"agents.sb3.zoo.{algorithm}").hyperparams
     ids = {name for name in gym.registry if name.startswith("DragonflyTrack")}
-    assert set(config) == ids - ({"DragonflyTrackGame-v0"} if algorithm == "a2c" else set())
+    assert set(config) == ids
     for env_id, settings in config.items():
         own = {name: settings[name] for name in settings.keys() - {"vec_env_wrapper"}}
         # RL Zoo's --env-kwargs replaces the settings' own, so none may be needed.
@@ -131,15 +133,9 @@ def test_rl_zoo_gets_the_same_settings_for_each_id(algorithm):
             env = pkgutil.resolve_name(own.pop("env_wrapper"))(env)
             expected, _ = gym.make(env_id, task=1, append="stage").reset()
             np.testing.assert_equal(env.reset()[0], expected)
-        is_game = "Game" in env_id
-        expected = settings_for(algorithm + "-cnn" * is_game, env.observation_space)
-        if is_game:
-            del expected["device"]
+        expected = settings_for(algorithm, env.observation_space)
+        if expected.pop("device", None):
             expected["policy_kwargs"]["optimizer_class"] = torch.optim.AdamW
-        if "Scene" in env_id:
-            expected["policy_kwargs"]["features_extractor_class"] = SceneExtractor
-            clipping = {"min_reward": expected.pop("min_reward")}
-            expected["env_wrapper"] = [{"gymnasium.wrappers.ClipReward": clipping}]
         assert own == expected
 
 
@@ -154,13 +150,6 @@ def test_a_rollout_that_ends_with_the_budget_is_trained_on(clip):
 
 def layers(agent):
     return {type(layer) for layer in agent.model.policy.modules()}
-
-
-def test_a_replay_buffer_of_scenes_holds_their_maps_and_fits_in_memory(make_env):
-    env = SceneObservation(make_env(preview=5))
-    buffer = SB3Agent(env, algorithm="dqn", buffer_size=1_000_000).model.replay_buffer
-    assert buffer.observations.shape[2:] == (6 * 16 * 16,)
-    assert MAX_REPLAY_BYTES * 0.99 < 2 * buffer.observations.nbytes <= MAX_REPLAY_BYTES
 
 
 def test_it_trains_on_what_a_subclass_shows_even_if_that_isnt_square(make_env):
@@ -183,25 +172,19 @@ def test_it_trains_on_what_a_subclass_shows_even_if_that_isnt_square(make_env):
 
 
 @pytest.mark.parametrize("append", [None, "stage"])
-@pytest.mark.parametrize("given", [{"net_arch": [8]}, "dict(net_arch=[8], activation_fn=nn.ELU)"])
-def test_policy_kwargs_keep_the_cnn(make_env, append, given):
-    agent = SB3Agent(PixelObservation(make_env(), append=append), policy_kwargs=given)
+@pytest.mark.parametrize("normalize", [True, False])
+def test_overrides_keep_the_cnn(make_env, append, normalize):
+    env = PixelObservation(make_env(), append=append)
+    agent = SB3Agent(env, policy_kwargs={"net_arch": [8]}, normalize=normalize)
     assert torch.nn.Conv2d in layers(agent)
-    assert (torch.nn.ELU in layers(agent)) == isinstance(given, str)
     assert agent.model.policy.net_arch == [8]
+    assert agent.model.policy.normalize_images != normalize
 
 
-def test_overrides_are_read_as_rl_zoo_writes_them(make_env):
-    normalize = "{'norm_obs': False, 'norm_reward': True}"
-    zoo = {"clip_range": "lin_0.2", "learning_rate": "1e-3", "normalize": normalize}
-    model = SB3Agent(make_env(), n_timesteps=1e3, **zoo).model
-    assert (model.clip_range(0.5), model.lr_schedule(0.5)) == (0.1, 1e-3)
-    assert not model.get_vec_normalize_env().norm_obs
-    dqn = SB3Agent(make_env(), algorithm="dqn", train_freq=[4, "step"], buffer_size=1e3).model
-    assert (dqn.train_freq.frequency, dqn.buffer_size) == (4, 1000)
-    for bad in ({"clip_range": "lin_x"}, {"policy_kwargs": "print(1)"}, {"frame_stack": 4}):
-        with pytest.raises(InputError, match=next(iter(bad))):
-            SB3Agent(make_env(), **bad)
+def test_a_schedule_falls_linearly_and_other_text_is_refused(make_env):
+    assert SB3Agent(make_env(), clip_range="lin_0.2").model.clip_range(0.5) == 0.1
+    with pytest.raises(InputError, match="policy_kwargs must be a dict"):
+        SB3Agent(make_env(), policy_kwargs="dict(net_arch=[8])")
 
 
 @pytest.mark.parametrize("algorithm", ["a2c", "maskable-ppo"])

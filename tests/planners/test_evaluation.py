@@ -1,10 +1,11 @@
+import json
 from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents import ConstantVelocity, ExactDP, Greedy, RandomAgent, evaluate
+from agents import ConstantVelocity, ExactDP, Greedy, RandomAgent, evaluate, play
 from dragonfly_env import Action, InputError, Task
 from dragonfly_env.wrappers import PixelObservation, RegretInfo, SceneObservation
 
@@ -148,3 +149,64 @@ def test_constant_velocity_knows_the_past_and_no_future_target():
         played = [evaluate(ConstantVelocity(e, depth=depth), e).actions for e in (steady, turning)]
         assert played[0][:3].tolist() == played[1][:3].tolist()
         assert played[0][3] != played[1][3]
+
+
+def test_play_gives_a_row_for_each_episode(make_env):
+    env = make_env(0, 1, 2, random_start=True)
+    table = play(STAY, env, [2, 0])
+    assert table.task_index.tolist() == [2, 0]
+    for row in table.to_dict("records"):
+        result = evaluate(STAY, env, task_index=row["task_index"], options={"random_start": False})
+        assert row["cost"] == result.cost == row["optimal_cost"] + sum(row["regret_by_stage"])
+        assert (row["lost"], row["regret_out_of_view"]) == (None, None)
+        assert json.loads(json.dumps(row)) == row
+    assert play(STAY, env, []).columns.equals(table.columns)
+
+
+@pytest.mark.parametrize("lose_at", [None, 1.8, 0.7])
+def test_play_takes_the_luck_out_of_a_stochastic_env(make_env, lose_at):
+    env = PixelObservation(make_env(slip=0.3, lose_at=lose_at))
+    exact = play(Greedy(env), env).iloc[0]
+    assert exact.is_exact
+    assert exact.cost == exact.greedy_cost == evaluate(Greedy(env), env).expected_cost
+    assert exact.regret == pytest.approx(sum(exact.regret_by_stage), abs=1e-6)
+    assert play(ExactDP(env), env).regret[0] == 0
+    sampled = play(SimpleNamespace(act=Greedy(env).act), env).iloc[0]
+    assert not sampled.is_exact
+    assert sampled.cost == pytest.approx(exact.optimal_cost + sum(sampled.regret_by_stage))
+
+
+def test_only_a_planner_is_told_the_state_in_blind_play(make_env):
+    env, keys = RegretInfo(make_env(slip=0.1)), set()
+    curious = SimpleNamespace(
+        act=lambda _, info: keys.update(info) or 4, depends_on_state_only=True
+    )
+    assert not play(curious, env, blind=True).told_state[0]
+    assert keys == {"stage", "action_mask"}
+    with pytest.raises(InputError, match=r"read info\['target'\]"):
+        play(SimpleNamespace(act=lambda _, info: info["target"]), env, blind=True)
+    assert play(ExactDP(env), env, blind=True)[["told_state", "regret"]].values.tolist() == [[1, 0]]
+    assert [play(agent, env).told_state[0] for agent in (STAY, lambda _: 4)] == [True, False]
+
+
+def test_wrappers_that_skip_frames_or_scramble_the_scene_are_refused(make_env):
+    scene = SceneObservation(make_env(preview=2), size=8)
+    with pytest.raises(InputError, match="from stage 0 to 2"):
+        evaluate(STAY, gym.wrappers.MaxAndSkipObservation(scene, skip=2))
+    with pytest.raises(InputError, match="scrambles"):
+        evaluate(STAY, gym.wrappers.ResizeObservation(scene, (4, 4)))
+    space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+    last = gym.wrappers.TransformObservation(scene, lambda seen: np.moveaxis(seen, 0, -1), space)
+    for env in (last, PixelObservation(make_env())):
+        resized = gym.wrappers.ResizeObservation(env, (4, 4))
+        assert evaluate(STAY, resized).cost == evaluate(STAY, scene).cost
+
+
+@pytest.mark.slow
+def test_tensors_in_place_of_arrays_change_no_score(make_env):
+    pytest.importorskip("array_api_compat")
+    env = make_env(slip=0.2)
+    tensors = gym.wrappers.NumpyToTorch(env)
+    for agent in (lambda seen: (seen[3] > 0) * 1, ExactDP(env)):
+        plain, converted = (evaluate(agent, each) for each in (env, tensors))
+        assert (converted.cost, converted.expected_cost) == (plain.cost, plain.expected_cost)

@@ -1,5 +1,10 @@
+import os
+import signal
 import sys
+import time
 import tracemalloc
+from itertools import islice
+from subprocess import PIPE, STDOUT, Popen
 
 import gymnasium as gym
 import numpy as np
@@ -98,12 +103,12 @@ def test_an_id_is_never_overwritten_even_if_it_is_taken_meanwhile(root):
 
 
 def test_memory_does_not_grow_with_the_steps():
-    record("warm-v0", policy=stay, steps=400)
+    record("warm-v0", policy=stay, steps=600)
     tracemalloc.start()
-    record(policy=stay, steps=400)
+    record(policy=stay, steps=600)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 250 * 6 * 64 * 64  # Far fewer scenes than were recorded.
+    assert peak < 300 * 6 * 64 * 64  # A policy is asked about 256 scenes at once.
 
 
 @pytest.mark.parametrize(
@@ -128,3 +133,57 @@ def test_the_error_without_minari_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(ImportError, match=r"dragonfly-env\[offline\]"):
         record()
+
+
+RECORDER = """
+import resource, sys
+import numpy as np
+from agents import record_dataset
+
+def policy(scenes):
+    if len(scenes) == 1:
+        print(flush=True)
+    return np.full(len(scenes), 4)
+
+for limit in map(int, sys.argv[1:]):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
+    try:
+        record_dataset("dragonfly/big-v0", split="blank-validation", steps=10**6, policy=policy)
+    except (OSError, KeyboardInterrupt) as error:
+        print(type(error).__name__, flush=True)
+"""
+
+
+def recorder(*limits):
+    """A process that starts a recording under each limit on a file's size, and prints each step."""
+    pytest.importorskip("resource")
+    command = [sys.executable, "-c", RECORDER, *map(str, limits)]
+    return Popen(command, stdout=PIPE, stderr=STDOUT, text=True)
+
+
+def test_a_full_disk_stops_it_at_once_and_leaves_nothing(root):
+    with recorder(0, 100_000, 300_000, 1_000_000) as process:
+        printed = process.stdout.read()
+    assert (process.returncode, printed.split()) == (0, ["WriteError"] * 4)
+    assert printed.count("\n") < 3000
+    assert list(root.iterdir()) == []
+
+
+def test_ctrl_c_always_stops_it_and_even_a_kill_leaves_nothing(root):
+    with recorder(*[-1] * 16) as process:
+        for steps in range(16):
+            assert not any(process.stdout.readline().strip() for _ in range(10 + steps))
+            process.send_signal(signal.SIGINT if steps < 15 else signal.SIGKILL)
+            later = filter(str.strip, islice(process.stdout, 500))
+            assert next(later, "") == ("KeyboardInterrupt\n" if steps < 15 else "")
+    assert list(root.iterdir()) == []
+
+
+def test_an_abandoned_draft_is_removed_and_a_relative_folder_works(root, monkeypatch):
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "sets")
+    for name, age in (("old", 3600), ("live", 0)):
+        (draft := root / "sets" / f".recording-{name}").mkdir(parents=True)
+        os.utime(draft, (time.time() - age,) * 2)
+    assert record().total_steps == 40
+    assert sorted(os.listdir("sets")) == [".recording-live", "dragonfly"]  # noqa: PTH208

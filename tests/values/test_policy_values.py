@@ -233,3 +233,22 @@ def test_wrappers_are_refused_unless_they_change_nothing(make_env):
 def test_a_task_too_large_for_its_tables_is_refused_at_once():
     with pytest.raises(InputError, match="exceed the limit"):
         policy_values(gym.make("DragonflyChase-v0", size=20, horizon=10**6), stay)
+
+
+@pytest.mark.parametrize("stages", [2, 8])
+def test_a_policy_that_only_rarely_samples_is_refused(make_env, stages):
+    env = make_env(stages=stages)
+    for rng in map(np.random.default_rng, range(20)):
+        with pytest.raises(InputError, match="return its probabilities"):
+            policy_values(env, lambda x, rng=rng: stay(x) - (rng.random(len(x)) < 0.02))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_probabilities_need_sum_to_one_only_within_their_own_rounding(make_env, dtype):
+    env = make_env()
+    exact = soft_policy(env)
+    for convert in (lambda half: half, lambda half: half.float().numpy()):
+        found = policy_values(env, lambda x, to=convert: to(torch.tensor(exact(x)).to(dtype)))
+        assert found.value == pytest.approx(policy_values(env, exact).value, rel=0.01)
+    with pytest.raises(InputError, match="sum to 1"):
+        policy_values(env, lambda seen: 0.995 * exact(seen))
