@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dragonfly_env.footage.datasets.dataset import read_dataset
-from dragonfly_env.footage.datasets.difficulty import measure
+from dragonfly_env.footage.dataset import Dataset
+from dragonfly_env.footage.episodes import measure
 
 SOURCE = "github.com/DroneDetectionThesis/Drone-detection-dataset (Data/Video_V, commit 442d0c6)"
 
@@ -43,7 +43,7 @@ def manifest(folder: Path) -> dict[str, Any]:
     paths += folder.glob("V_DRONE_040*")
     splits: dict[str, dict[str, Any]] = {split: {} for split in RUNS}
     for first_frame in sorted({frame for frames in FIRST_FRAMES.values() for frame in frames}):
-        for clip, tasks in read_dataset(folder, first_frame=first_frame).clips:
+        for clip, tasks in Dataset(folder, first_frame=first_frame).clips:
             split = _split_of(clip.name)
             if not split or first_frame not in FIRST_FRAMES[split]:
                 continue
@@ -51,7 +51,7 @@ def manifest(folder: Path) -> dict[str, Any]:
                 stages, height, width = task.footage.shape
                 difficulty = measure(task.targets, task.region_size, width, height)
                 if difficulty.can_be_followed and difficulty.planning_matters:
-                    empty = {"object": clip.pairing.reading.selected, "tasks": []}
+                    empty = {"object": clip.reading.selected, "tasks": []}
                     rows = splits[split].setdefault(clip.name, empty)["tasks"]
                     first, second = task.frame_numbers[:2].tolist()
                     if not any(row[:3] == [first, second - first, stages] for row in rows):

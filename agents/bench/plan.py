@@ -212,6 +212,10 @@ def _check_tasks(train: Any, test: Any) -> None:
             fault = "a test task must be new" if place >= len(train) else "it would count twice"
             raise InputError(f"{named.name} is the same task as {seen[named.task]}: {fault}")
         seen[named.task] = named.name
+    if test:
+        from dragonfly_env.footage.sharing import check_unseen
+
+        check_unseen([named.task for named in train], [named.task for named in test])
 
 
 def _check_memory(run: Run) -> None:

@@ -1,55 +1,38 @@
 """`dragonfly-track inspect`: what was read from a video and its track, or from a folder of them."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
-from agents.cli.options import (
-    OptionalTrack,
-    OptionalVideo,
-    TaskOptions,
-    make_folder,
-    with_task_options,
-)
+from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import protect_inputs
 from dragonfly_env import InputError, Task
-from dragonfly_env.utils.files import WriteError, check_replaceable, user_path, write_bytes
+from dragonfly_env.utils.files import check_replaceable, user_path
 
 if TYPE_CHECKING:
-    from dragonfly_env.footage.pairing import Pairing
+    from dragonfly_env.footage.episodes import Difficulty
 
-Facts = Iterator[tuple[str, str]]
+_OUT = typer.Option(metavar="PATH", help="The contact sheet's folder, or its .jpg or .png file.")
+_FOLDER = typer.Argument(metavar="[FOLDER]", help="A folder of clips with their tracks.")
+_STAGES = typer.Option(metavar="N", help="For a folder: the most frames in a task. Default: 30.")
+_TRACKS = typer.Option(metavar="DIR", help="For a folder: the tracks, if they are kept apart.")
+# Past this many values in a task's table, solving it would take longer than loading it.
+_MOST_VALUES = 5_000_000
 
 
 @with_task_options
 def inspect(
     video: OptionalVideo = None,
     track: OptionalTrack = None,
-    out: Annotated[
-        Path,
-        typer.Option(metavar="PATH", help="The contact sheet's folder, or its .jpg or .png file."),
-    ] = Path(),
-    folder: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="[FOLDER]",
-            help="A folder of clips with tracks, in place of --video and --track.",
-            show_default=False,
-        ),
-    ] = None,
-    stages: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="For a folder: the most frames in a task. Default: 30."),
-    ] = None,
+    out: Annotated[Path, _OUT] = Path(),
+    folder: Annotated[Path | None, _FOLDER] = None,
+    stages: Annotated[int | None, _STAGES] = None,
+    tracks: Annotated[Path | None, _TRACKS] = None,
     *,
-    tracks: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="For a folder: the tracks, if they are kept apart."),
-    ] = None,
     task_options: TaskOptions,
 ) -> None:
     """Show what is read from a video and its track, or a folder of them, and save a contact sheet.
@@ -65,49 +48,110 @@ def inspect(
         raise InputError("give either --video with --track, or one folder of clips")
     if track is None:
         options = task_options | ({} if stages is None else {"stages": stages})
-        _inspect_folder(given, tracks, out, options)
-    elif stages is not None:
-        raise InputError("--stages is for a folder of clips. For one video, give --stop-frame.")
-    elif tracks is not None:
-        raise InputError("--tracks is for a folder of clips. For one video, give only --track.")
+        sheet = _inspect_folder(given, tracks, out, options)
+    elif stages is not None or tracks is not None:
+        flag = "--stages" if tracks is None else "--tracks"
+        raise InputError(f"{flag} is for a folder of clips, and not for one --video and --track")
     else:
-        _inspect_clip(given, track, out, task_options)
+        sheet = _inspect_clip(user_path("--video", given), track, out, task_options)
+    show("Saved", f"{sheet}: check that each close-up has the target at its center.")
 
 
-def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> None:
-    from agents.cli.contact_sheet import contact_sheet
-    from dragonfly_env.footage.pairing import pair
+def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> Path:
+    import gymnasium as gym
 
-    video = user_path("--video", video)
+    from agents import Greedy, evaluate
+    from agents.cli.pictures import save_task_sheet
+    from dragonfly_env.footage.jumps import step_lengths
+    from dragonfly_env.footage.pairing import LabeledClip, choose_stride
+    from dragonfly_env.footage.tracks.track import listing
+
     sheet = _sheet_path(out, video, [video, track])
-    pairing = pair(video, track, **options)
-    for facts in (_files(pairing), _motion(pairing), _difficulty(pairing.task)):
-        for label, text in facts:
-            show(label, text)
-    for note in pairing.task.notes:
-        show("Warning" if note in pairing.warnings else "Note", note)
-    _save(contact_sheet(pairing), sheet)
+    clip = LabeledClip(video, track, **options)
+    source, reading, task = clip.source, clip.reading, clip.whole_task()
+    rate = f"{source.fps:.4g} frames/s" if source.fps else "an unknown rate"
+    show(
+        "Video", f"{source.path}: {source.count} frames of {source.width}×{source.height} at {rate}"
+    )
+    show("Track", f"{reading.path}: {reading.track.is_labeled.sum()} positions")
+    show("Format", reading.format)
+    objects = f"{reading.selected!r}, of {len(reading.objects)}: {listing(reading.objects)}"
+    show("Object", objects if reading.selected else "one, with no name")
+    (width, height), numbers, lattice = clip.size, task.frame_numbers, task.lattice
+    stride, stages = numbers[1] - numbers[0], f"{len(numbers)} stages of {width}×{height}"
+    show("Frames", f"{numbers[0]} to {numbers[-1]} with a stride of {stride}: {stages}")
+    gaps = clip.describe_gaps(numbers)
+    show("Gaps", f"interpolated in frames {gaps}" if gaps else "none")
+    grid = f"a lattice of {lattice.columns}×{lattice.rows}"
+    show("Region", f"{task.region_size} px, on {grid}, starting at {task.start}")
+    steps = step_lengths(task.targets) / task.region_size
+    median, high, most = np.percentile(steps, [50, 90, 100])
+    show("Speed", f"median {median:.2f} regions a step, 90th percentile {high:.2f}, top {most:.2f}")
+    if (auto := choose_stride(clip.points, task.region_size)) != stride:
+        show("", f"--frame-stride auto would pick {auto}.")
+    if (clip.points <= (width / 2, height / 2)).all():
+        advice = "If it was made on a smaller copy of the video, give --scale."
+        show("Extent", f"The track never leaves the top left quarter. {advice}")
+    try:
+        env = gym.make("DragonflyTrack-v0", task=task)
+        result = evaluate(Greedy(env), env)
+        costs = f"costs {result.cost:.0f} px² against the optimal {result.optimal_cost:.0f}"
+        show("Greedy", f"{costs}: planning saves {result.regret / max(result.cost, 1):.1%}")
+    except (InputError, MemoryError) as error:
+        show("Greedy", f"can't be compared with the optimum: {error}")
+    for note in task.notes:
+        show("Note", note)
+    save_task_sheet(task, clip.source, clip.options.downscale, sheet)
+    return sheet
 
 
-def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskOptions) -> None:
-    from agents.cli.contact_sheet import _dataset_sheet
-    from agents.cli.dataset_facts import dataset_facts
-    from dragonfly_env.footage.datasets.dataset import dataset_folder, read_dataset, tracks_folder
-    from dragonfly_env.footage.datasets.finding import find_clips
+def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskOptions) -> Path:
+    from agents.cli.pictures import save_clips_sheet
+    from dragonfly_env.footage.dataset import Dataset
+    from dragonfly_env.footage.folders import find_clips
 
-    folder = dataset_folder(folder)
-    clips = find_clips(folder, tracks_folder(tracks))
-    inputs = [path for clip in clips for path in (clip.video, *clip.tracks) if path]
-    sheet = _sheet_path(out, folder, inputs)
-    dataset = read_dataset(folder, tracks=tracks, **options)
-    for label, text in dataset_facts(dataset):
-        show(label, text)
-    _save(_dataset_sheet(dataset), sheet)
+    inputs = [
+        path for own in find_clips(folder, tracks) for path in (own.video, *own.tracks) if path
+    ]
+    sheet = _sheet_path(out, user_path("folder", folder), inputs)
+    dataset, solved = Dataset(folder, tracks=tracks, **options), []
+    for index, (clip, tasks) in enumerate(dataset.clips):
+        solved += (own := _solve(tasks))
+        first, second = tasks[0].frame_numbers[:2]
+        parts = [f"{_count(len(tasks), 'task')} of {_span([len(t.targets) for t in tasks])} stages"]
+        parts += [f"stride {second - first}", f"region {tasks[0].region_size} px"]
+        if own:
+            ratios = _span([each.greedy / each.optimal for each in own], ".2f")
+            parts.append(f"greedy costs {ratios} times the optimum")
+        if len(clip.reading.objects) > 1:
+            parts.append(
+                f"follows {clip.reading.selected!r} of {len(clip.reading.objects)} objects"
+            )
+        show("" if index else "Clips", f"{clip.name}: {', '.join(parts)}")
+    show("Folder", str(dataset.folder))
+    show("Format", "; ".join(dict.fromkeys(clip.reading.format for clip, _ in dataset.clips)))
+    clips = _count(len({clip.source.path for clip, _ in dataset.clips}), "clip")
+    stages = sum(len(task.targets) for task in dataset.tasks)
+    show(
+        "Tasks", f"{_count(len(dataset.tasks), 'task')} from {clips}, with {stages:,} stages in all"
+    )
+    if solved:
+        median = np.median([own.greedy / own.optimal for own in solved])
+        hard = f"{sum(own.planning_matters for own in solved)} of {_count(len(solved), 'task')}"
+        show("Greedy", f"costs a median of {median:.2f} times the optimum, and over 1.2 on {hard}")
+        show(
+            "Lookahead",
+            f"follows the target in {sum(own.can_be_followed for own in solved)} of them",
+        )
+    for line in dataset.summary().splitlines():
+        show("", line)
+    save_clips_sheet([tasks[0] for _, tasks in dataset.clips], sheet)
+    return sheet
 
 
 def _sheet_path(out: Path, subject: Path, inputs: list[Path]) -> Path:
     """The file that `--out` means. It is refused before any work if it would harm an input."""
-    from dragonfly_env.footage.datasets.finding import IMAGE_FOLDERS
+    from dragonfly_env.video.images import IMAGE_FOLDERS
 
     sheet = user_path("--out", out)
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
@@ -120,92 +164,18 @@ def _sheet_path(out: Path, subject: Path, inputs: list[Path]) -> Path:
     return sheet
 
 
-def _save(picture: np.ndarray, path: Path) -> None:
-    import cv2
+def _solve(tasks: list[Task]) -> list["Difficulty"]:
+    """The difficulty of those tasks that are quick to solve and cost anything."""
+    from dragonfly_env.footage.episodes import measure
 
-    is_encoded, content = cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
-    if not is_encoded:
-        raise WriteError(path, "OpenCV can't encode the picture")
-    make_folder(path.parent)
-    write_bytes(path, content.tobytes())
-    show("Saved", f"{path}: check that each close-up has the target at its center.")
+    small = (task for task in tasks if len(task.targets) * len(task.lattice) <= _MOST_VALUES)
+    found = (measure(task.targets, task.region_size, *task.footage.shape[:0:-1]) for task in small)
+    return [own for own in found if own.optimal]
 
 
-def _files(pairing: "Pairing") -> Facts:
-    from dragonfly_env.footage.timing import describe_gaps
-    from dragonfly_env.footage.tracks.reading import listing
-
-    source, reading, task = pairing.clip.source, pairing.reading, pairing.task
-    rate = f"{source.fps:.4g} frames/s" if source.fps else "an unknown rate"
-    yield (
-        "Video",
-        f"{source.path}: {source.count} frames of {source.width}×{source.height} at {rate}",
-    )
-    yield "Track", f"{reading.path}: {reading.track.is_labeled.sum()} positions"
-    yield "Format", reading.format
-    objects = f"{reading.selected!r}, of {len(reading.objects)}: {listing(reading.objects)}"
-    yield "Object", objects if reading.selected else "one, with no name"
-    (stages, height, width), numbers = task.footage.shape, task.frame_numbers
-    yield (
-        "Frames",
-        f"{numbers[0]} to {numbers[-1]} with a stride of {numbers[1] - numbers[0]}: "
-        f"{stages} stages of {width}×{height}",
-    )
-    yield (
-        "Gaps",
-        f"interpolated in frames {describe_gaps(pairing.gaps)}" if pairing.gaps else "none",
-    )
-    yield (
-        "Region",
-        f"{task.region_size} px, on a lattice of {task.lattice.columns}×{task.lattice.rows}, "
-        f"starting at {task.start}",
-    )
+def _span(values: Sequence[float], spec: str = "") -> str:
+    return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
 
 
-def _motion(pairing: "Pairing") -> Facts:
-    from dragonfly_env.footage.choices import choose_stride, find_jumps, step_lengths
-
-    task = pairing.task
-    steps = step_lengths(task.targets) / task.region_size
-    yield (
-        "Speed",
-        f"regions a step: median {np.median(steps):.2f}, 90th percentile "
-        f"{np.percentile(steps, 90):.2f}, most {steps.max():.2f}. "
-        f"{(steps <= 1).sum()} of {len(steps)} steps are at most one region.",
-    )
-    stride = choose_stride(pairing.points, task.region_size)
-    if stride != task.frame_numbers[1] - task.frame_numbers[0]:
-        yield "", f"--frame-stride auto would pick {stride}."
-    lengths, jumps = step_lengths(pairing.points), find_jumps(pairing.points, task.region_size)
-    named = ", ".join(f"{lengths[i]:.0f} px into frame {pairing.frames[i + 1]}" for i in jumps[:8])
-    more = f" and {len(jumps) - 8} more" if len(jumps) > 8 else ""
-    advice = "A cut, or a wrong label? --first-frame and --stop-frame can leave it out."
-    yield "Jumps", f"{named}{more}. {advice}" if named else "none that look like a cut"
-    _, height, width = task.footage.shape
-    if (pairing.points <= (width / 2, height / 2)).all():
-        yield (
-            "Extent",
-            "The track never leaves the top left quarter. If it was made on a smaller copy of "
-            "the video, give --scale.",
-        )
-
-
-def _difficulty(task: Task) -> Facts:
-    import gymnasium as gym
-
-    from agents import Greedy, evaluate
-
-    try:
-        env = gym.make("DragonflyTrack-v0", task=task)
-        result = evaluate(Greedy(env), env)
-    except (InputError, MemoryError) as error:
-        yield "Greedy", f"can't be compared with the optimum: {error}"
-        return
-    if result.regret:
-        yield (
-            "Greedy",
-            f"costs {result.cost:.0f} px² against the optimal {result.optimal_cost:.0f}: planning "
-            f"saves {result.regret / result.cost:.1%}",
-        )
-    else:
-        yield "Greedy", f"is already optimal, at {result.cost:.0f} px²"
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -17,19 +17,14 @@ from typing import Annotated, Any
 import typer
 
 from dragonfly_env.footage import load_task
-from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.files import user_path
 
 TaskOptions = dict[str, Any]
 """The keywords of `load_task` that the user gave as flags. Those left out are absent."""
 
-_PANEL = "Footage"
 
-
-def _flag(metavar: str, description: str, **settings: Any) -> Any:
-    return typer.Option(
-        metavar=metavar, help=description, show_default=False, rich_help_panel=_PANEL, **settings
-    )
+def _flag(metavar: str, description: str, *names: str, **settings: Any) -> Any:
+    settings |= {"show_default": False, "rich_help_panel": "Footage"}
+    return typer.Option(*names, metavar=metavar, help=description, **settings)
 
 
 def _stride(text: str) -> int | str:
@@ -48,9 +43,7 @@ def _scale(text: str) -> float | tuple[float, ...]:
     except ValueError:
         factors = ()
     if len(factors) not in (1, 2):
-        raise typer.BadParameter(
-            f"give one factor (0.5) or one for each axis (640x480), not {text!r}"
-        )
+        raise typer.BadParameter(f"give one factor (0.5), or two (640x480), not {text!r}")
     return factors[0] if len(factors) == 1 else factors
 
 
@@ -81,34 +74,23 @@ OptionalVideo = Annotated[Path | None, _VIDEO]
 OptionalTrack = Annotated[Path | None, _TRACK]
 
 _FLAGS: dict[str, tuple[type, Any]] = {
-    "region_size": (
-        int,
-        _flag("PIXELS", "The tracker's side and step. Default: the target's size."),
-    ),
+    "region_size": (int, _flag("PIXELS", "The tracker's side and step. Default: the target's.")),
     "frame_stride": (str, _flag("N|auto", "Keep every Nth frame. Default: 1.", parser=_stride)),
     "first_frame": (int, _flag("N", "The video's first frame to keep, counted from 0.")),
     "stop_frame": (int, _flag("N", "Keep the frames before this one.")),
     "select": (str, _flag("NAME", "The object or body part, where the track has several.")),
     "format": (str, _flag("NAME", "The track's format. Default: detected from its content.")),
-    "columns": (
-        str,
-        _flag("ROLE=COLUMN,...", "Which column is which, by name or number: x=east,y=north."),
-    ),
+    "columns": (str, _flag("ROLE=COLUMN,...", "Which column is which, as in x=east,y=north.")),
     "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_origin)),
-    "missing": (
-        str,
-        _flag("N|X,Y|WORD", "The value that means 'not seen' in the track.", parser=_missing),
-    ),
+    "missing": (str, _flag("N|X,Y|WORD", "The value that means 'not seen'.", parser=_missing)),
     "y_axis": (str, _flag("down|up", "The direction in which the track's y grows.")),
     "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
-    "scale": (
-        str,
-        _flag("FACTOR", "Turns coordinates into pixels: 0.5, or 640x480.", parser=_scale),
-    ),
+    "scale": (str, _flag("FACTOR", "The pixels in one unit: 0.5, or 640x480.", parser=_scale)),
     "min_confidence": (float, _flag("P", "Treat less confident points as missing.")),
     "max_gap": (int, _flag("FRAMES", "The longest gap to interpolate. Default: half a second.")),
     "downscale": (float, _flag("FACTOR", "Shrink the frames and the track: 2 halves each side.")),
     "max_bytes": (int, _flag("BYTES", "The most memory that frames may take. Default: 4 GiB.")),
+    "allow_jumps": (bool, _flag("", "Accept leaps of the target as real motion.", "--allow-jumps")),
 }
 
 
@@ -131,11 +113,3 @@ def with_task_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-def make_folder(folder: Path) -> None:
-    """Make the folder that `--out` names, or refuse it."""
-    try:
-        user_path("--out", folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--out: {folder} can't be used as a folder ({error.strerror})") from error

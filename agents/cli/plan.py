@@ -1,7 +1,6 @@
 """`dragonfly-track plan`: the five-control tracker's path through a clip, as a table and videos."""
 
 from collections.abc import Iterator
-from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,70 +8,42 @@ import gymnasium as gym
 import numpy as np
 import typer
 
-from agents import Agent, Greedy, Result, evaluate
+from agents import Greedy, Result, evaluate
 from agents.bench.registry import AGENTS, Entry, find_agent
 from agents.cli.lists import files_named_by
 from agents.cli.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import lock_folder, protect_inputs, replace_together
 from agents.policy import as_policy
-from agents.representations import Representation, find_representation
+from agents.representations import find_representation
 from agents.spreadsheet import write_csv
 from dragonfly_env import Action, InputError, Task
+from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.files import check_replaceable, user_path
 
 if TYPE_CHECKING:
-    from dragonfly_env.footage.pairing import Pairing
+    from dragonfly_env.footage.pairing import LabeledClip
 
-_TABLE, _PATH_VIDEO, _REGION_VIDEO = _OUTPUTS = ("path.csv", "path.webm", "region.webm")
 _PLANNERS = ", ".join(name for name, entry in AGENTS.items() if not entry.learns)
 _AGENT = typer.Option(metavar="NAME", help=f"The planner: {_PLANNERS}, or module:Class.")
 _OUT = typer.Option(metavar="DIR", help="The folder to write to.")
+_DEPTH = typer.Option(min=1, help="How many future targets the lookahead agent knows.")
+_FEATURES = typer.Option(help="The features that neuro-dp sees.")
+_VIDEOS = typer.Option(metavar="both|path|region|none", help="Which of the videos to write.")
 _OFTEN_OUTSIDE = 0.2
-
-
-class AgentName(str, Enum):
-    """The usual values of `--agent`, which takes any planner that `bench` knows."""
-
-    EXACT_DP = "exact-dp"
-    GREEDY = "greedy"
-    LOOKAHEAD = "lookahead"
-    ROLLOUT = "rollout"
-    NEURO_DP = "neuro-dp"
-
-    def __str__(self) -> str:
-        return str(self.value)
-
-
-class Videos(str, Enum):
-    """What `--videos` takes."""
-
-    BOTH = "both"
-    PATH = "path"
-    REGION = "region"
-    NONE = "none"
 
 
 @with_task_options
 def plan(
     video: Video,
     track: OptionalTrack = None,
-    out: Annotated[Path, _OUT] = ...,  # type: ignore[assignment]  # Typer's mark for "required".
-    agent: Annotated[str, _AGENT] = AgentName.EXACT_DP,
-    depth: Annotated[
-        int, typer.Option(min=1, help="How many future targets the lookahead agent knows.")
-    ] = 3,
-    representation: Annotated[
-        str, typer.Option(help="The features that neuro-dp sees.")
-    ] = "overcomplete",
-    videos: Annotated[
-        Videos,
-        typer.Option(
-            case_sensitive=False, help="Which videos to write: path.webm and region.webm."
-        ),
-    ] = Videos.BOTH,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")] = False,
     *,
+    out: Annotated[Path, _OUT],
+    agent: Annotated[str, _AGENT] = "exact-dp",
+    depth: Annotated[int, _DEPTH] = 3,
+    representation: Annotated[str, _FEATURES] = "overcomplete",
+    videos: Annotated[str, _VIDEOS] = "both",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")] = False,
     task_options: TaskOptions,
 ) -> None:
     """Find the optimal path of the env's tracker through a clip. Write path.csv and two videos.
@@ -83,33 +54,37 @@ def plan(
 
     Example: dragonfly-track plan --video clip.mp4 --track boxes.txt --out planned
     """
-    from dragonfly_env.footage.pairing import pair
+    from dragonfly_env.footage.pairing import LabeledClip
 
+    videos = one_of("--videos", videos.lower(), ("both", "path", "region", "none"))
     out = user_path("--out", out)
-    files = [out / name for name in _OUTPUTS]
+    files = [out / name for name in ("path.csv", "path.webm", "region.webm")]
     protect_inputs(files, [video, track, *files_named_by([representation])])
     _check_free(files, overwrite)
-    name = str(agent) if ":" in agent else str(agent).lower().replace("_", "-")
+    name = agent if ":" in agent else agent.lower().replace("_", "-")
     entry = _find_planner(name)
     features = find_representation(representation if entry.representations else "state")
-    pairing = pair(video, track, **task_options)
-    task = pairing.task
+    clip = LabeledClip(video, track, **task_options)
+    task = clip.whole_task()
     for note in task.notes:
-        show("Warning" if note in pairing.warnings else "Note", note)
+        show("Note", note)
 
     with lock_folder(out):
         _check_free(files, overwrite)  # Another plan may have finished meanwhile.
-        result = evaluate(*_learn(entry, features, task, depth))
-        show(
-            "Cost",
-            f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages. "
-            f"The optimum is {result.optimal_cost:.0f}, and greedy costs {result.greedy_cost:.0f}.",
+        env = features(gym.make("DragonflyTrack-v0", task=task, preview=features.preview or 1))
+        planner = entry.create(env, preview=depth)
+        as_policy(planner, env).learn(0, lambda steps: None)
+        result = evaluate(planner, env)
+        others = (
+            f"The optimum is {result.optimal_cost:.0f}, and greedy costs {result.greedy_cost:.0f}"
         )
+        show("Cost", f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages. {others}.")
         for warning in _warnings(task, result.positions):
             show("Warning", warning)
         with replace_together(out) as staged:
-            _write_table(staged / _TABLE, pairing, result)
-            _write_videos(staged, videos, task, name, result.positions)
+            _write_table(staged / "path.csv", clip, task, result)
+            if videos != "none":
+                _write_videos(staged, videos, task, name, result.positions)
             written = [file.name for file in staged.iterdir()]
     for file in files:
         if file.name in written:
@@ -136,31 +111,15 @@ def _warnings(task: Task, path: np.ndarray) -> Iterator[str]:
             "picture. Try another --region-size or a smaller --frame-stride."
         )
     if (path == path[0]).all():
-        cause = (
-            "no second position fits in the picture"
-            if len(task.lattice) == 1
-            else f"its only moves are jumps of {task.region_size} pixels"
-        )
+        cause = f"its only moves are jumps of {task.region_size} pixels"
+        if len(task.lattice) == 1:
+            cause = "no second position fits in the picture"
         yield f"The square never moves: {cause}. Try a smaller --region-size."
-
-
-def _write_videos(folder: Path, videos: Videos, task: Task, name: str, path: np.ndarray) -> None:
-    from agents.cli.videos import paths_view, region_view, write_videos
-
-    views = {}
-    if videos in (Videos.BOTH, Videos.PATH):
-        env = gym.make("DragonflyTrack-v0", task=task)
-        paths = {name: path, "greedy": evaluate(Greedy(env), env).positions}
-        views[folder / _PATH_VIDEO] = paths_view(task, paths)
-    if videos in (Videos.BOTH, Videos.REGION):
-        views[folder / _REGION_VIDEO] = region_view(task, path)
-    if views:
-        write_videos(task, views, folder)
 
 
 def _find_planner(name: str) -> Entry:
     # Only the path is wanted here, and the direct solver is the quick way to it.
-    entry = find_agent("neuro-dp-direct" if name == AgentName.NEURO_DP else name)
+    entry = find_agent("neuro-dp-direct" if name == "neuro-dp" else name)
     if entry.learns:
         raise InputError(
             f"{name} has to be trained, and plan takes only planners: {_PLANNERS}, or a subclass "
@@ -169,21 +128,26 @@ def _find_planner(name: str) -> Entry:
     return entry
 
 
-def _learn(entry: Entry, features: Representation, task: Task, depth: int) -> tuple[Agent, gym.Env]:
-    env = features(gym.make("DragonflyTrack-v0", task=task, preview=features.preview or 1))
-    agent = entry.create(env, preview=depth)
-    as_policy(agent, env).learn(0, lambda steps: None)
-    return agent, env
+def _write_videos(folder: Path, videos: str, task: Task, name: str, path: np.ndarray) -> None:
+    from agents.cli.pictures import paths_view, region_view, write_videos
+
+    views = {}
+    if videos != "region":
+        env = gym.make("DragonflyTrack-v0", task=task)
+        greedy = evaluate(Greedy(env), env).positions
+        views["path.webm"] = paths_view(task, {name: path, "greedy": greedy})
+    if videos != "path":
+        views["region.webm"] = region_view(task, path)
+    write_videos(task, views, folder)
 
 
-def _write_table(file: Path, pairing: "Pairing", result: Result) -> None:
-    task, clip = pairing.task, pairing.clip
+def _write_table(file: Path, clip: "LabeledClip", task: Task, result: Result) -> None:
     numbers, actions = task.frame_numbers, result.actions.tolist()
     times: Any = [None] * len(numbers)
     if clip.source.times is not None:
         times = clip.source.times[numbers].round(6)
-    elif clip.fps:
-        times = (numbers / clip.fps).round(6)
+    elif clip.source.fps:
+        times = (numbers / clip.source.fps).round(6)
     columns: dict[str, Any] = {
         "frame": numbers,
         "time": times,
@@ -195,9 +159,8 @@ def _write_table(file: Path, pairing: "Pairing", result: Result) -> None:
         "move": [*(Action(action).name.lower() for action in actions), None],
         "cost": np.square(result.positions - task.targets).sum(axis=1),
     }
-    if clip.downscale != 1:
-        _, height, width = clip.shape
-        zoom = clip.source.width / width, clip.source.height / height
+    if clip.options.downscale != 1:
+        zoom = np.divide((clip.source.width, clip.source.height), clip.size)
         columns["source_x"], columns["source_y"] = (result.positions * zoom).round(2).T
     rows = zip(*columns.values(), strict=True)
     write_csv(file, list(columns), (dict(zip(columns, row, strict=True)) for row in rows))

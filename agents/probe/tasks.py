@@ -65,17 +65,6 @@ def in_turns(groups: Sequence[Sequence[Any]]) -> list[Any]:
     return [item for item in chain(*zip_longest(*groups)) if item is not None]
 
 
-def check_unseen(train: Sequence[Task], test: Sequence[Task]) -> None:
-    """Refuse test tasks that share a task or a clip with the training tasks."""
-    clips = {task.clip for task in train} & {task.clip for task in test} - {None}
-    if clips or set(train) & set(test):
-        shared = f"the clip {min(map(str, clips))}" if clips else "a task"
-        raise InputError(
-            f"train and test share {shared}, and the scores are of unseen tasks. "
-            "split_by_clip(tasks) makes two lists that share none."
-        )
-
-
 def draw_frames(tasks: Sequence[Task], rng: np.random.Generator) -> list[tuple[int, int]]:
     """The frames that show their target, each a task's index and a stage. The tasks take turns."""
     by_task = []

@@ -1,8 +1,9 @@
-"""From a user's video and track file to a task."""
+"""From a user's video and track file to a task, and from a folder of them to many."""
 
 import os
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 from dragonfly_env.frames import Footage
 from dragonfly_env.task import Task
@@ -13,7 +14,7 @@ class GapWarning(UserWarning):
 
 
 class FootageWarning(UserWarning):
-    """A video and its track were loaded, but may have been misread. The message says what to do."""
+    """`load_tasks` left out some clips, or gave several one name. The message says why."""
 
 
 def load_task(
@@ -36,6 +37,7 @@ def load_task(
     columns: Mapping[str, str | int | None] | str | None = None,
     origin: tuple[float, float] | None = None,
     missing: float | tuple[float, float] | str | None = None,
+    allow_jumps: bool = False,
 ) -> Task:
     """Make a task from your own video and its track. `task.notes` lists what was chosen for you.
 
@@ -60,31 +62,70 @@ def load_task(
         max_bytes: the most memory that the frames may take, if they are ever needed.
         columns: which column of a table holds what, by name or by number from 0, as in
             `{"frame": 0, "x": "east", "y": "north"}` or `"frame=0,x=east,y=north"`. The roles are
-            `frame`, `id`, `confidence`, `visible` and a position: `x, y` (with `w, h` or `x2, y2`,
-            a box's top left corner) or `cx, cy, w, h`. The header supplies those left out.
+            `frame`, `id`, `confidence`, `visible`, `hidden` and a position: `x, y` (with `w, h` or
+            `x2, y2`, a box's top left corner) or `cx, cy, w, h`. The header supplies the rest.
         origin: the video's pixel `(x, y)` at which the track's (0, 0) lies, for a track that was
             made on a crop. It is applied after `scale`.
         missing: what the track holds where the target wasn't seen: a position such as `(0, 0)`,
             one number for both x and y, or a word. Empty cells, NaN, infinities and (-1, -1)
             always count as not seen.
+        allow_jumps: accept a target that leaps over a tenth of the frame between two frames. By
+            default that is refused, since it usually means a cut, a lost target or two objects.
 
     Warns:
         GapWarning: if positions were interpolated.
-        FootageWarning: if the files leave a doubt, such as the track's unit or lost video frames.
     """
     options = dict(locals())
     # The readers bring OpenCV, which `import dragonfly_env` must not wait for.
-    from dragonfly_env.footage.pairing import pair
-    from dragonfly_env.footage.timing import describe_gaps
+    from dragonfly_env.footage.pairing import LabeledClip
 
-    pairing = pair(**options)
-    for doubt in pairing.warnings:
-        warnings.warn(doubt, FootageWarning, stacklevel=2)
-    if pairing.gaps:
-        warnings.warn(
-            f"{track} has no position in frames {describe_gaps(pairing.gaps)}, so they were "
-            "interpolated.",
-            GapWarning,
-            stacklevel=2,
-        )
-    return pairing.task
+    clip = LabeledClip(**options)
+    task = clip.whole_task()
+    if gaps := clip.describe_gaps(task.frame_numbers):
+        message = f"{track} has no position in frames {gaps}, so they were interpolated."
+        warnings.warn(message, GapWarning, stacklevel=2)
+    return task
+
+
+def load_tasks(
+    folder: str | os.PathLike[str],
+    stages: int = 30,
+    *,
+    tracks: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+    region_size: int | None = None,
+    frame_stride: int | str = "auto",
+    **options: Any,
+) -> list[Task]:
+    """Tasks from every clip in a folder and the folders below it.
+
+    Each clip is split at its cuts and long gaps, and then into episodes. `task.clip` names the
+    clip that a task came from, and `task.notes` say what was chosen for it. Frames are read when
+    they are first needed. A clip that is in the folder twice is used once, and clips that share
+    footage have one `task.clip`, so a split by it has no leak.
+
+    Args:
+        folder: holds videos with a track beside each, whose name starts with the video's, or
+            image sequences as OTB, GOT-10k, LaSOT and VOT lay them out.
+        stages: the most frames in one task.
+        tracks: the folder of the track files, where a data set keeps them apart from the videos, as
+            UAV123, VisDrone and TrackingNet do. They are paired by name.
+        strict: raise `InputError` at the first clip that can't be used, and don't skip it.
+        region_size: the region's side in pixels, for all clips. By default each clip gets its own,
+            near the size of its target.
+        frame_stride: keep every so many frames of all clips. By default each clip gets a stride at
+            which the target can be followed and, if possible, planning ahead beats greedy play.
+        options: any other option of `load_task`, which then holds for all clips. A gap longer than
+            `max_gap` splits a clip. Without `select`, a track file with several objects gives the
+            one that is labeled in the most frames.
+
+    Warns:
+        FootageWarning: once, with every clip that was skipped, is a copy or shares footage.
+    """
+    from dragonfly_env.footage.dataset import Dataset
+
+    options |= {"region_size": region_size, "frame_stride": frame_stride}
+    dataset = Dataset(folder, stages=stages, tracks=tracks, strict=strict, **options)
+    if summary := dataset.summary():
+        warnings.warn(summary, FootageWarning, stacklevel=2)
+    return dataset.tasks

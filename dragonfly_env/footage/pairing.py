@@ -1,204 +1,213 @@
-"""Match a track to its video, and make the task together with a record of what was read."""
+"""A video with its track, from which one task or many are cut."""
 
+import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.choices import choose_region_size, choose_stride
-from dragonfly_env.footage.coordinates import check_scale, to_pixels
-from dragonfly_env.footage.doubts import doubt_zeros, meets_lost_frames
-from dragonfly_env.footage.timing import Gap, align, check_gaps, describe_gaps, find_gaps
+from dragonfly_env.footage.coordinates import check_pair, to_pixels
+from dragonfly_env.footage.jumps import Motion, step_lengths
+from dragonfly_env.footage.loading import load_task
+from dragonfly_env.footage.timing import align, describe_spans
 from dragonfly_env.footage.tracks import Reading, Track, read_track
-from dragonfly_env.frames import Footage
 from dragonfly_env.task import Task
-from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
-from dragonfly_env.utils.files import ending_with, existing_path
+from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, whole_number
+from dragonfly_env.utils.files import ending_with, user_path
 from dragonfly_env.video import Clip, open_video
-from dragonfly_env.video.source import Source
 
-_GAP_AT_UNKNOWN_RATE = 15
-_MAX_OFFSET = 10**9
-_WITHOUT_A_TRACK = (
+WITHOUT_A_TRACK = (
     "Dragonfly doesn't track objects itself. Label the target in a few keyframes (a table with "
     "the columns frame, x and y), and give max_gap=, the most frames between two of them, to join "
     "them with straight lines. Or fly the built-in dragonfly over your video, which needs no "
     "track: Task.builtin(0, background=video)."
 )
+_GAP_AT_UNKNOWN_RATE = 15
+_TILE_SIZE = 10
 
 
-@dataclass(frozen=True)
-class Pairing:
-    """A task, and what it was made from.
+def check_options(given: dict[str, Any]) -> SimpleNamespace:
+    """All the options of `load_task`, with the `given` ones checked."""
+    defaults = load_task.__kwdefaults__ or {}
+    if unknown := sorted(given.keys() - defaults.keys()):
+        raise TypeError(f"load_tasks() got an unexpected keyword argument {unknown[0]!r}")
+    options = defaults | given
+    least = {"region_size": 1, "first_frame": 0, "stop_frame": 2, "max_gap": 0}
+    for name, minimum in least.items():
+        if options[name] is not None:
+            options[name] = whole_number(name, options[name], minimum)
+    found = SimpleNamespace(**options)
+    if found.frame_offset is not None:
+        found.frame_offset = whole_number("frame_offset", found.frame_offset, -(10**9), 10**9)
+    if not (isinstance(found.frame_stride, str) and found.frame_stride == "auto"):
+        found.frame_stride = whole_number("frame_stride, unless 'auto',", found.frame_stride, 1)
+    if found.min_confidence is not None:
+        found.min_confidence = real_number("min_confidence", found.min_confidence)
+    found.scale, found.origin = check_pair("scale", found.scale), check_pair("origin", found.origin)
+    found.downscale = real_number("downscale", found.downscale, 1)
+    found.max_bytes = int(real_number("max_bytes", found.max_bytes, 1))
+    found.allow_jumps = flag("allow_jumps", found.allow_jumps)
+    one_of("y_axis", found.y_axis, ("down", "up", None))
+    return found
+
+
+class LabeledClip:
+    """A video and a track, read with the options of `load_task`, whatever cuts and gaps they have.
+
+    Args:
+        name: the `task.clip` of its tasks. A clip that has one, as in a data set, needs no
+            `select`, and follows the object with the most positions.
 
     Attributes:
-        clip: the task's footage.
-        frames: the source's frames from the first to the last that is labeled, before any stride.
-        points: the target in each of `frames`, in the task's pixels.
-        gaps: the runs of frames whose positions were interpolated.
-        warnings: what may be wrong and can't be told from the files. Each is also in `task.notes`.
+        frames: the video's frames from the first to the last that is labeled.
+        points: the target in each of `frames`, in a task's whole pixels, with gaps interpolated.
+        size: the width and height of a task's frames.
+        motion: the frames that are labeled, and the steps between them.
     """
 
-    task: Task
-    reading: Reading
-    clip: Clip
-    frames: range
-    points: np.ndarray
-    gaps: list[Gap]
-    warnings: tuple[str, ...] = ()
+    def __init__(
+        self,
+        video: str | os.PathLike[str],
+        track: str | os.PathLike[str] | None,
+        name: str | None = None,
+        **given: Any,
+    ) -> None:
+        self.name, self.options = name, (options := check_options(given))
+        # Surveying a video is slow, so everything that can be refused without it comes first.
+        self.reading = reading = _read(track, options, longest=name is not None)
+        with ending_with(reading.caution):
+            rows = _usable_rows(reading, options)
+        self.source = source = open_video(video).source
+        with ending_with(reading.caution):
+            labeled, rows = align(rows, reading.path, source, options)
+            pixels = to_pixels(rows, reading, source, options)
+        self.frames = frames = range(labeled[0], labeled[-1] + 1)
+        self._notes = [*source.notes, *filter(None, [source.damage]), *pixels.notes]
+        if frames != range(source.count)[options.first_frame : options.stop_frame]:
+            span = f"{frames[0]}–{frames[-1]}"
+            self._notes.append(f"Unlabeled ends were trimmed, which leaves frames {span}.")
+        self.size = Clip(source, range(0), downscale=options.downscale).shape[:0:-1]
+        shrink = np.divide(self.size, (source.width, source.height))
+        points = np.column_stack([np.interp(frames, labeled, axis) for axis in pixels.points.T])
+        self.points = np.floor(points * shrink + 0.5).astype(np.int64)
+        self._sizes = None if pixels.sizes is None else pixels.sizes * shrink
+        self.motion = Motion(rows, labeled, self.points[labeled - labeled[0]], self.size)
+        usual = int(source.fps / 2 + 0.5) if source.fps else _GAP_AT_UNKNOWN_RATE
+        self.max_gap: int = usual if options.max_gap is None else options.max_gap
+
+    def task(self, frames: range, region_size: int, *notes: str) -> Task:
+        """The task of these frames of the video."""
+        options = self.options
+        clip = Clip(self.source, frames, downscale=options.downscale, max_bytes=options.max_bytes)
+        clip.clip_name = self.name
+        if gaps := self.describe_gaps(clip.frame_numbers):
+            notes += (f"Missing positions were interpolated in frames {gaps}.",)
+        targets = self.points[clip.frame_numbers - self.frames[0]]
+        return Task(clip, targets, region_size=region_size, notes=[*self._notes, *notes])
+
+    def whole_task(self) -> Task:
+        """The one task that `load_task` makes, which must cross no jump and no long gap."""
+        options, path, notes = self.options, self.reading.path, []
+        with ending_with(self.reading.caution):
+            self.motion.check(path, options)
+        region_size, stride = options.region_size, options.frame_stride
+        if region_size is None:
+            region_size, reason = choose_region_size(self._sizes, *self.size)
+            notes.append(f"region_size is {region_size}: {reason}.")
+        if stride == "auto":
+            stride = choose_stride(self.points, region_size)
+            notes.append(
+                f"frame_stride is {stride}, chosen to keep 90% of steps within one region."
+            )
+        if len(kept := self.frames[::stride]) < 2:
+            count = len(self.frames)
+            raise InputError(f"frame_stride {stride} keeps 1 of {count} frames, and a task needs 2")
+        if long := [(a, b) for a, b in self._gaps(kept) if b - a >= self.max_gap]:
+            raise InputError(
+                f"{path} has no position in frames {describe_spans(long)}, and max_gap is "
+                f"{self.max_gap}. Keep what comes before (stop_frame={long[0][0]}) or after "
+                f"(first_frame={long[-1][1] + 1}), or draw a straight line across "
+                f"(max_gap={max(last + 1 - first for first, last in long)})."
+            )
+        return self.task(kept, region_size, *notes)
+
+    def describe_gaps(self, kept: np.ndarray) -> str:
+        """The gaps in which any of the `kept` frames falls, such as `3, 142–145`, or ""."""
+        return describe_spans(self._gaps(kept))
+
+    def _gaps(self, kept: np.ndarray | range) -> list[tuple[int, int]]:
+        labeled = self.motion.frames
+        after = np.searchsorted(labeled, kept)
+        after = np.unique(after[labeled[after] != kept])
+        return list(zip(labeled[after - 1] + 1, labeled[after] - 1, strict=True))
 
 
-def pair(
-    video: str | os.PathLike[str],
-    track: str | os.PathLike[str] | None = None,
-    *,
-    region_size: int | None = None,
-    frame_stride: int | str = 1,
-    first_frame: int | None = None,
-    stop_frame: int | None = None,
-    select: str | int | None = None,
-    format: str | None = None,
-    y_axis: str | None = None,
-    frame_offset: int | None = None,
-    scale: Any = None,
-    min_confidence: float | None = None,
-    max_gap: int | None = None,
-    downscale: float = 1.0,
-    max_bytes: int = Footage.max_bytes,
-    columns: Mapping[str, str | int | None] | str | None = None,
-    origin: tuple[float, float] | None = None,
-    missing: float | tuple[float, float] | str | None = None,
-) -> Pairing:
-    """Do the work of `load_task`, which explains the options, but return any warnings."""
-    settled = {"select": select, "scale": scale, "frame_offset": frame_offset}
-    # Surveying a video is slow, so everything that can be refused without it comes first.
-    region_size = _optional("region_size", region_size, 1)
-    first_frame = _optional("first_frame", first_frame, 0) or 0
-    stop_frame = _optional("stop_frame", stop_frame, first_frame + 2)
-    frame_offset = _optional("frame_offset", frame_offset, -_MAX_OFFSET, _MAX_OFFSET)
-    max_gap = _optional("max_gap", max_gap, 0)
-    stride = _check_stride(frame_stride)
-    scale = None if scale is None else check_scale(scale)
-    downscale = real_number("downscale", downscale, 1)
-    max_bytes = int(real_number("max_bytes", max_bytes, 1))
-    one_of("y_axis", y_axis, ("down", "up", None))
-    corner = None if origin is None else _check_origin(origin)
-    reading = read_track(
-        _existing_track(track), format=format, select=select, columns=columns, missing=missing
-    )
-    rows, path = _confident(reading, min_confidence), reading.path
-    if reading.track.is_labeled.sum() == 1:
-        whose = f" for {reading.selected!r}" if reading.selected else ""
-        raise InputError(
-            f"{path} has only one position{whose}, and a task needs at least 2. {_WITHOUT_A_TRACK}"
-        )
+def choose_region_size(sizes: np.ndarray | None, width: int, height: int) -> tuple[int, str]:
+    """A region size that is a multiple of a sparse code's tile, and the reason for it.
 
-    source = open_video(video).source
-    caution = rows.advice if rows.is_guess else ""
-    with ending_with(caution):
-        labeled, rows = align(rows, path, source, frame_offset)
-    wanted = range(source.count)[first_frame:stop_frame]
-    is_wanted = (labeled >= wanted.start) & (labeled < wanted.stop)
-    if is_wanted.sum() < 2:
-        raise InputError(_too_few(reading, labeled, source))
-    rows = doubt_zeros(rows, labeled, is_wanted, path, scale)
-    if meets_lost_frames(reading.track, source, frame_offset, stop_frame):
-        rows = rows.doubting(source.damage)
-    labeled = labeled[is_wanted]
-    with ending_with(caution):
-        rows = to_pixels(rows.take(is_wanted), path, source, scale, y_axis, corner)
-    doubts = tuple(doubt for doubt, option in rows.doubts if settled.get(option) is None)
-    frames = range(labeled[0], labeled[-1] + 1)
-    notes = [*source.notes, *filter(None, [source.damage]), *rows.notes]
-    notes += [doubt for doubt in doubts if doubt not in notes]
-    if frames != wanted:
-        notes.append(f"Unlabeled ends were trimmed, which leaves frames {frames[0]}–{frames[-1]}.")
-
-    _, height, width = Clip(source, range(0), downscale=downscale).shape
-    shrink = np.array([width / source.width, height / source.height])
-    points = np.column_stack([np.interp(frames, labeled, axis) for axis in rows.points.T]) * shrink
-    if region_size is None:
-        sizes = None if rows.sizes is None else rows.sizes * shrink
-        region_size, reason = choose_region_size(sizes, width, height)
-        notes.append(f"region_size is {region_size}: {reason}.")
-    if stride is None:
-        stride = choose_stride(points, region_size)
-        notes.append(f"frame_stride is {stride}, chosen to keep 90% of steps within one region.")
-    if stride >= len(frames):
-        raise InputError(
-            f"frame_stride {stride} keeps 1 of {len(frames)} frames, and a task needs at least 2"
-        )
-
-    gaps = find_gaps(labeled, frames[::stride])
-    if max_gap is None:
-        max_gap = int(source.fps / 2 + 0.5) if source.fps else _GAP_AT_UNKNOWN_RATE
-    check_gaps(gaps, max_gap, path)
-    if gaps:
-        notes.append(f"Missing positions were interpolated in frames {describe_gaps(gaps)}.")
-    clip = Clip(source, frames[::stride], downscale=downscale, max_bytes=max_bytes)
-    task = Task(clip, points[::stride], region_size=region_size, notes=notes)
-    return Pairing(task, reading, clip, frames, points, gaps, doubts)
+    `sizes` holds the width and height of each of the target's boxes, or is None without boxes.
+    """
+    sides = np.empty(0) if sizes is None else sizes.max(axis=1)
+    sides = sides[sides > 0]
+    if len(sides):
+        tiles = math.ceil(round(np.percentile(sides, 95) / _TILE_SIZE, 6))
+        reason = "the 95th percentile of the boxes' longer side, rounded up to whole tiles"
+    else:
+        tiles = round(math.sqrt(width * height) / 10 / _TILE_SIZE)
+        reason = "about a tenth of the frame"
+    side = max(tiles, 1) * _TILE_SIZE
+    return (side, reason) if side <= min(width, height) else (min(width, height), "all that fits")
 
 
-def _existing_track(track: str | os.PathLike[str] | None) -> os.PathLike[str]:
+def choose_stride(points: np.ndarray, region_size: int) -> int:
+    """The largest stride at which 90% of steps are at most one region, with two steps or more."""
+    chosen = 1
+    for stride in range(1, (len(points) - 1) // 2 + 1):
+        share = np.mean(step_lengths(points[::stride]) <= region_size)
+        if share >= 0.9:
+            chosen = stride
+        elif share < 0.5:
+            # From here on, steps are short only where the target has come back round.
+            break
+    return chosen
+
+
+def _read(track: Any, options: SimpleNamespace, *, longest: bool) -> Reading:
     if track is None:
         raise InputError(
-            f"a video needs a track, which says where the target is. {_WITHOUT_A_TRACK}"
+            f"a video needs a track, which says where the target is. {WITHOUT_A_TRACK}"
         )
-    try:
-        return existing_path("track", track)
-    except InputError as error:
-        if isinstance(error.__cause__, FileNotFoundError):
-            raise InputError(f"{error} If you have no track yet: {_WITHOUT_A_TRACK}") from error
-        raise
+    if not os.path.lexists(path := user_path("track", track)):
+        advice = f"Check the path. If you have no track yet: {WITHOUT_A_TRACK}"
+        raise InputError(f"track {path} doesn't exist. {advice}")
+    given = {name: getattr(options, name) for name in ("format", "select", "columns", "missing")}
+    return read_track(path, longest=longest, **given)
 
 
-def _check_origin(origin: Any) -> np.ndarray:
-    values = origin.tolist() if isinstance(origin, np.ndarray) else origin
-    if not isinstance(values, tuple | list) or len(values) != 2:
-        raise InputError(f"origin must be a position (x, y) in the video's pixels, not {origin!r}")
-    return np.array([real_number("origin", value, -1e6, 1e6) for value in values])
-
-
-def _optional(name: str, value: Any, minimum: int, maximum: int | None = None) -> int | None:
-    return None if value is None else whole_number(name, value, minimum, maximum)
-
-
-def _check_stride(stride: Any) -> int | None:
-    if isinstance(stride, str) and stride == "auto":
-        return None
-    return whole_number("frame_stride, unless it is 'auto',", stride, 1)
-
-
-def _confident(reading: Reading, min_confidence: float | None) -> Track:
-    track = reading.track
+def _usable_rows(reading: Reading, options: SimpleNamespace) -> Track:
+    """The track without its unsure positions, once the options answer all its questions."""
+    track, path, least = reading.track, reading.path, options.min_confidence
+    whose = f" for {reading.selected!r}" if reading.selected else ""
     if not track.is_labeled.any():
-        whose = f" for {reading.selected!r}" if reading.selected else ""
-        problem = f"{reading.path}, read as {reading.format}, has no position{whose}."
+        problem = f"{path}, read as {reading.format}, has no position{whose}."
         raise InputError(" ".join([problem, *track.notes]))
-    if min_confidence is None:
-        return track
-    min_confidence = real_number("min_confidence", min_confidence)
-    if track.confidence is None:
-        raise InputError(f"{reading.path} gives no confidences. Leave min_confidence= out.")
-    is_doubtful = track.is_labeled & (track.confidence < min_confidence)
-    if (is_doubtful == track.is_labeled).all():
+    if track.is_labeled.sum() == 1:
         raise InputError(
-            f"min_confidence {min_confidence:g} drops every position in {reading.path}, where the "
-            f"highest confidence is {np.nanmax(track.confidence):.6g}"
+            f"{path} has only one position{whose}, and a task needs 2. {WITHOUT_A_TRACK}"
         )
-    note = (
-        f"Positions with a confidence below {min_confidence:g} were dropped: {is_doubtful.sum()}."
-    )
-    return track.without(is_doubtful).noting(note)
-
-
-def _too_few(reading: Reading, labeled: np.ndarray, source: Source) -> str:
-    span = f" (frames {labeled[0]}–{labeled[-1]})" if len(labeled) else ""
-    return (
-        f"a task needs at least 2 labeled frames in the selected range. {reading.path} labels "
-        f"{len(labeled)} of the {source.count} frames of {source.path}{span}. Check first_frame, "
-        "stop_frame and frame_offset."
-    )
+    for option, refusal in track.questions.items():
+        if getattr(options, option) is None:
+            raise InputError(f"{path} {refusal}")
+    if least is None:
+        return track
+    if track.confidence is None:
+        raise InputError(f"{path} gives no confidences. Leave min_confidence= out.")
+    is_unsure = track.is_labeled & (track.confidence < least)
+    if (is_unsure == track.is_labeled).all():
+        raise InputError(
+            f"min_confidence {least:g} drops every position in {path}, where the highest "
+            f"confidence is {np.nanmax(track.confidence):.6g}"
+        )
+    note = f"Positions with a confidence below {least:g} were dropped: {is_unsure.sum()}."
+    return track.without(is_unsure).noting(note)

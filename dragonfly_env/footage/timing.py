@@ -1,16 +1,16 @@
-"""Which of a video's frames a track's rows belong to, and which of them a task keeps."""
+"""Which of a video's frames a track's rows belong to."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from dragonfly_env.footage.tracks import Track
+from dragonfly_env.footage.tracks.cells import time_of
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.video.source import Source
-
-Gap = tuple[int, int]
-"""The first and the last of a run of frames with no position."""
 
 _FROM_1 = "It seems to count from 1, for which that is -1."
 _ROWS_ARE_FRAMES = (
@@ -19,66 +19,114 @@ _ROWS_ARE_FRAMES = (
 )
 
 
-def align(track: Track, path: Path, source: Source, offset: int | None) -> tuple[np.ndarray, Track]:
-    """The video's frames that have a position, in order, and the track's rows for them."""
-    # A track that spans the video as it stands was made on just these frames.
-    is_whole = track.frames is not None and np.array_equal(
-        [track.frames.min(), track.frames.max()], [0, source.count - 1]
-    )
-    if offset is None and track.default_offset and not is_whole:
-        implied, reason = track.default_offset
-        track = track.noting(f"frame_offset is {implied}: {reason}.")
-        if track.frames is None:
-            offset = implied
-        else:
-            track = replace(track, frames=track.frames + implied)
-    if track.frames is None:
-        track = _settle_blank_rows(track, path, source, offset)
-    frames = np.arange(len(track.points)) if track.frames is None else track.frames
-    if track.images and source.names and offset is None:
-        frames = _find_images(track, path, source)
-    first, last = int(frames.min()), int(frames.max())
-    if offset is None:
-        offset = 0
-        if track.may_count_from_1 and (first, last) == (1, source.count):
-            offset = -1
-            track = track.noting("The track counts frames from 1, so frame_offset is -1.")
-        elif track.frames is None or track.is_complete:
-            if (first, last + 1) != (0, source.count):
-                hint = _ROWS_ARE_FRAMES if track.frames is None else ""
-                raise _mismatch(f"{path} has {last + 1 - first} frames", source, hint)
-        elif first < 0 or last >= source.count:
-            span = f"frames {first} to {last}, counted from 0 ({last + 1} frames)"
-            seems_from_1 = track.may_count_from_1 and first > 0 and last == source.count
-            raise _mismatch(f"{path} labels {span},", source, _FROM_1 if seems_from_1 else "")
-        elif track.may_count_from_1 and first == 1:
-            track = track.noting(
-                "The track starts at frame 1, taken as the video's second. If it counts from 1, "
-                "give frame_offset=-1."
-            )
-    frames = frames + offset
+def align(
+    track: Track, path: Path, source: Source, options: SimpleNamespace
+) -> tuple[np.ndarray, Track]:
+    """The wanted frames of the video that have a position, in order, and the track's rows there."""
+    track, frames = _number_rows(track, path, source, options.frame_offset)
     is_inside = (frames >= 0) & (frames < source.count)
     if outside := int((track.is_labeled & ~is_inside).sum()):
         track = track.noting(f"Labeled rows that fall outside the video were left out: {outside}.")
     rows = np.flatnonzero(track.is_labeled & is_inside)
     rows = rows[np.argsort(frames[rows], kind="stable")]
-    is_repeat = np.diff(frames[rows], prepend=-1) == 0
-    moves = np.diff(track.points[rows], axis=0, prepend=0).any(axis=1)
-    if (is_repeat & moves).any():
+    labeled, is_repeat = frames[rows], np.diff(frames[rows], prepend=-1) == 0
+    if (clashes := is_repeat & np.diff(track.points[rows], axis=0, prepend=0).any(axis=1)).any():
         raise InputError(
-            f"{path} gives more than one position for frame {frames[rows][is_repeat & moves][0]} "
-            "of the video. Delete the extra rows or, if they are other objects, name the column "
-            "that tells them apart, as in columns={'id': 'animal'}"
+            f"{path} gives more than one position for frame {labeled[clashes][0]} of the video. "
+            "Delete the extra rows or, if they are other objects, add a column named id that "
+            "tells them apart, or name the one that does, as in columns={'id': 'animal'}"
         )
-    return frames[rows[~is_repeat]], track.take(rows[~is_repeat])
+    wanted = range(source.count)[options.first_frame : options.stop_frame]
+    is_wanted = ~is_repeat & (labeled >= wanted.start) & (labeled < wanted.stop)
+    if is_wanted.sum() < 2:
+        span = f" (frames {labeled[0]}–{labeled[-1]})" if len(labeled) else ""
+        raise InputError(
+            f"a task needs at least 2 labeled frames in the selected range. {path} labels "
+            f"{(~is_repeat).sum()} of the {source.count} frames of {source.path}{span}. Check "
+            "first_frame, stop_frame and frame_offset."
+        )
+    # A track that ends with the video, or goes by its images' names, fits the frames that are left.
+    is_by_name = track.images and source.names and options.frame_offset is None
+    end = frames.max() + 1
+    is_past_loss = source.first_lost and min(end, options.stop_frame or end) > source.first_lost
+    if is_past_loss and end != source.count and not is_by_name:
+        raise InputError(
+            f"{path} reaches past frames that the video has lost. {source.damage} If the track "
+            f"counts only the frames that are left, make it end at frame {source.count - 1}."
+        )
+    return labeled[is_wanted], track.take(rows[is_wanted])
+
+
+def describe_spans(spans: list[tuple[int, int]]) -> str:
+    """Runs of frames, such as `3, 142–145`, and only the first of many."""
+    named = [f"{first}–{last}" if last > first else f"{first}" for first, last in spans[:8]]
+    return ", ".join(named) + (f" and {len(spans) - 8:,} more" if len(spans) > 8 else "")
+
+
+def _number_rows(
+    track: Track, path: Path, source: Source, offset: int | None
+) -> tuple[Track, np.ndarray]:
+    """The track, and the video's frame for each of its rows."""
+    frames, count = track.frames, source.count
+    # A track that spans the video as it stands was made on just these frames.
+    is_whole = frames is not None and (frames.min(), frames.max()) == (0, count - 1)
+    if offset is None and track.default_offset and not is_whole:
+        implied, reason = track.default_offset
+        track = track.noting(f"frame_offset is {implied}: {reason}.")
+        offset, frames = (implied, None) if frames is None else (None, frames + implied)
+    if frames is None:
+        track = _settle_blank_rows(track, path, source, offset)
+        frames = np.arange(len(track.points))
+        if (len(frames) != count or offset) and "frame" not in track.roles:
+            _ask_about_clocks(track, path, count)
+    if offset is not None:
+        return track, frames + offset
+    if track.images and source.names:
+        frames = _find_images(track, path, source)
+    first, last = int(frames.min()), int(frames.max())
+    if track.may_count_from_1 and (first, last) == (1, count):
+        return track.noting("The track counts frames from 1, so frame_offset is -1."), frames - 1
+    if (track.frames is None or track.is_complete) and (first, last + 1) != (0, count):
+        hint = _ROWS_ARE_FRAMES if track.frames is None else ""
+        raise _mismatch(f"{path} has {last + 1 - first} frames", source, hint)
+    if first < 0 or last >= count:
+        span = f"frames {first} to {last}, counted from 0 ({last + 1} frames)"
+        seems_from_1 = track.may_count_from_1 and first > 0 and last == count
+        raise _mismatch(f"{path} labels {span},", source, _FROM_1 if seems_from_1 else "")
+    if track.may_count_from_1 and first == 1:
+        track = track.noting(
+            "The track starts at frame 1, taken as the video's second. If it counts from 1, "
+            "give frame_offset=-1."
+        )
+    return track, frames
+
+
+def _ask_about_clocks(track: Track, path: Path, count: int) -> None:
+    """Rows that don't match the video one to one may skip frames, if a column rises with them."""
+    for name, cells in track.unused_columns().items():
+        times = [time for time in map(time_of, cells) if time]
+        if 2 * len(times) <= len(cells) or not all(a < b for a, b in pairwise(times)):
+            continue
+        if times[0] in ([0], [1]) and times[-1] == [times[0][0] + len(cells) - 1]:
+            continue
+        mend = (
+            "If it is the time, add a column named frame, with the time multiplied by the frame "
+            f"rate. If each row is the next frame, give {track.option('frame', None)} and "
+            "frame_offset=, the video frame of the first row."
+        )
+        if all(cell.isdecimal() for cell in cells) and times[-1] <= [count]:
+            mend = (
+                f"If it is the frame, give {track.option('frame', name)}, and if not, None for it."
+            )
+        raise InputError(
+            f"{path} has {len(cells)} rows for {count} frames, and none of its columns is named "
+            f"frame, but column {name!r} rises from {cells[0][:40]} to {cells[-1][:40]}. {mend}"
+        )
 
 
 def _mismatch(claim: str, source: Source, hint: str) -> InputError:
     counts = f"{claim} and {source.path} has {source.count}."
-    advice = (
-        "If they belong together, give frame_offset=: the video frame on which the track's frame "
-        "0 falls."
-    )
+    advice = "If they belong together, give frame_offset=: the video frame of the track's frame 0."
     return InputError(" ".join(filter(None, [counts, source.damage, advice, hint])))
 
 
@@ -108,26 +156,3 @@ def _find_images(track: Track, path: Path, source: Source) -> np.ndarray:
                 "the images' names instead, give frame_offset=0."
             )
     return np.array([places[Path(image).stem] for image in track.images])
-
-
-def find_gaps(labeled: np.ndarray, kept: range) -> list[Gap]:
-    """The gaps between `labeled` frames in which one of the `kept` frames falls."""
-    after = np.unique(np.searchsorted(labeled, np.setdiff1d(kept, labeled)))
-    return list(zip((labeled[after - 1] + 1).tolist(), (labeled[after] - 1).tolist(), strict=True))
-
-
-def describe_gaps(gaps: list[Gap]) -> str:
-    """Such as `3, 142–145`, and only the first of many."""
-    spans = [f"{first}–{last}" if last > first else f"{first}" for first, last in gaps[:8]]
-    return ", ".join(spans) + (f" and {len(gaps) - 8:,} more gaps" if len(gaps) > 8 else "")
-
-
-def check_gaps(gaps: list[Gap], max_gap: int, path: Path) -> None:
-    """Refuse gaps that are too long to interpolate."""
-    if long := [(first, last) for first, last in gaps if last - first >= max_gap]:
-        longest = max(last + 1 - first for first, last in long)
-        raise InputError(
-            f"{path} has no position in frames {describe_gaps(long)}, and max_gap is {max_gap}. "
-            f"Keep what comes before (stop_frame={long[0][0]}) or after "
-            f"(first_frame={long[-1][1] + 1}), or draw a straight line across (max_gap={longest})."
-        )

@@ -32,16 +32,16 @@ def checked_folder(data: str | os.PathLike[str]) -> Path:
 
 def real_tasks(folder: Path, split: str) -> list[Task]:
     """The tasks of `"real-train"` or `"real"`."""
-    from dragonfly_env.footage.datasets.labeled_clip import LabeledClip
+    from dragonfly_env.footage.pairing import LabeledClip
 
     tasks = []
     for name, entry in progress(_manifest()[split].items(), f"Reading the clips of {split}"):
         video, labels = f"{name}.mp4", f"{name}_LABELS.mat"
         _check(folder, [video, labels])
-        clip = LabeledClip(name, folder / video, folder / labels, select=entry["object"])
+        clip = LabeledClip(folder / video, folder / labels, name, select=entry["object"])
         for first_frame, stride, stages, region_size in entry["tasks"]:
-            start = clip.pairing.frames.index(first_frame)
-            tasks.append(clip.task(range(start, start + stride * stages, stride), region_size))
+            frames = range(first_frame, first_frame + stride * stages, stride)
+            tasks.append(clip.task(frames, region_size))
     return tasks
 
 

@@ -1,4 +1,4 @@
-"""What OpenCV doesn't report of a video file, read from the container itself."""
+"""What OpenCV doesn't report of a video file: a mirrored picture, and frames that were lost."""
 
 import re
 import struct
@@ -11,10 +11,13 @@ import numpy as np
 Matrix = tuple[int, int, int, int]
 """The signs a, b, c, d that show a stored pixel (x, y) at (a·x + c·y, b·x + d·y)."""
 
-UPRIGHT: Matrix = (1, 0, 0, 1)
-
+_UPRIGHT: Matrix = (1, 0, 0, 1)
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _VIDEO_CHUNK = re.compile(rb"\d\dd[bc]")
+# With more uneven steps than this share, the rate varies.
+_MOST_UNEVEN = 0.05
+# A decoder holds back at most this many frames to reorder them.
+_REORDER_DEPTH = 16
 
 
 def display_matrix(path: Path) -> Matrix:
@@ -28,12 +31,12 @@ def display_matrix(path: Path) -> Matrix:
                 # A track's header ends with a 3×3 matrix and a size, which is 0 for sound.
                 stream.seek(stop - 44)
                 a, b, _, c, d, *_, width, _ = np.sign(
-                    struct.unpack(">11i", stream.read(44))
+                    np.frombuffer(stream.read(44), ">i4")
                 ).tolist()
                 if width:
                     is_right_angle = (a and d and not (b or c)) or (b and c and not (a or d))
-                    return (a, b, c, d) if is_right_angle else UPRIGHT
-    return UPRIGHT
+                    return (a, b, c, d) if is_right_angle else _UPRIGHT
+    return _UPRIGHT
 
 
 def _boxes(stream: BinaryIO, start: int, stop: int, name: bytes) -> Iterator[tuple[int, int]]:
@@ -47,12 +50,6 @@ def _boxes(stream: BinaryIO, start: int, stop: int, name: bytes) -> Iterator[tup
         if kind == name:
             yield start + header, start + size
         start += size
-
-
-def is_mirror(matrix: Matrix) -> bool:
-    """Whether `matrix` mirrors the picture."""
-    a, b, c, d = matrix
-    return a * d < b * c
 
 
 def displayed(frame: np.ndarray, matrix: Matrix) -> np.ndarray:
@@ -74,3 +71,23 @@ def frames_before_break(path: Path) -> int | None:
             frames += bool(size and _VIDEO_CHUNK.fullmatch(name))
             stream.seek(4 if name in (b"RIFF", b"LIST") else size + size % 2, 1)
     return None
+
+
+def find_loss(milliseconds: np.ndarray) -> tuple[int, int] | None:
+    """Where a steady run of timestamps first skips frames, and how many it skips in all."""
+    # The frames that are flushed from a decoder at the end may have no time, which reads as 0.
+    times = milliseconds[: len(np.trim_zeros(milliseconds, "b"))]
+    ordered = np.sort(times)
+    steps = np.diff(ordered)
+    if len(steps) < 3 or not np.median(steps) > 0:
+        return None
+    skipped = np.rint(steps / np.median(steps)) - 1
+    if np.count_nonzero(skipped) > max(1, _MOST_UNEVEN * len(steps)):
+        return None
+    # A late frame that the next one makes up for is no loss.
+    lasting = np.minimum.accumulate(skipped.cumsum()[::-1])[::-1]
+    if lasting[-1] < 1:
+        return None
+    first = int((lasting > 0).argmax()) + 1
+    misplaced = np.flatnonzero(times[:first] != ordered[:first])
+    return int(misplaced[misplaced >= first - _REORDER_DEPTH].min(initial=first)), int(lasting[-1])

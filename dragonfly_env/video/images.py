@@ -18,13 +18,13 @@ SUFFIXES = frozenset(
 )
 
 # Where OTB, LaSOT, MOTChallenge and VOT keep a sequence's images.
-_SUBFOLDERS = ("img", "img1", "color")
+IMAGE_FOLDERS = ("img", "img1", "color")
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
 def list_images(folder: Path) -> list[Path]:
     """The images of `folder`, in natural order: 2 before 10."""
-    for place in (folder, *(folder / name for name in _SUBFOLDERS)):
+    for place in (folder, *(folder / name for name in IMAGE_FOLDERS)):
         images = [
             file
             for file in (place.iterdir() if place.is_dir() else ())
@@ -65,10 +65,8 @@ class Images(Source):
         if others and size > 1 and 2 * size >= len(files):
             strays = [file.name for file in files if _pattern(file) != pattern]
             files = [file for file in files if _pattern(file) == pattern]
-            self.notes += (
-                f"Images outside the series {pattern} were left out: {', '.join(strays[:3])}"
-                f"{', …' if len(strays) > 3 else '.'}",
-            )
+            named = ", ".join(strays[:3]) + (", …" if len(strays) > 3 else ".")
+            self.notes += (f"Images outside the series {pattern} were left out: {named}",)
         [(stem, copies)] = Counter(file.stem for file in files).most_common(1)
         if copies > 1:
             raise InputError(f"{path} holds image {stem} in {copies} formats. Keep one.")
@@ -83,7 +81,8 @@ class Images(Source):
             self.first_lost = int((steps > 1).argmax()) + 1
             self.damage = (
                 f"The images' numbers skip some after {self.names[self.first_lost - 1]}. Frames "
-                "are counted by their place in the folder, and not by those numbers."
+                "are counted by their place in the folder, so restore those images, or keep what "
+                f"comes before with stop_frame={self.first_lost} and frame_offset=0."
             )
         first = _decode_image(self.files[0])
         self._layout = (first.shape[:2], first.dtype)

@@ -13,7 +13,6 @@ from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import opencv_path
 from dragonfly_env.video import containers, source
 from dragonfly_env.video.source import Frames, Source
-from dragonfly_env.video.timestamps import find_loss
 
 # FFmpeg "decodes" a text file, by drawing it.
 _TEXT_CODEC = int.from_bytes(b"ansi", "little")
@@ -34,13 +33,13 @@ _MOST_FRAMES_RETRIED = 300
 class Movie(Source):
     """Whatever OpenCV decodes, turned and mirrored as a player shows it."""
 
-    _is_skimmed = False
-    _breaks_off = False
-    _decodes_packets = False
+    _is_skimmed = _breaks_off = _decodes_packets = False
 
     def survey(self) -> None:
-        self._matrix = containers.display_matrix(self.path)
-        key = f"video survey {_SURVEY_VERSION}, OpenCV {cv2.__version__}, {self.digest}"
+        self._matrix = a, b, c, d = containers.display_matrix(self.path)
+        self._is_mirrored = a * d < b * c
+        decoder = f"OpenCV {cv2.__version__}{'' if _has_ffmpeg() else ' without FFmpeg'}"
+        key = f"video survey {_SURVEY_VERSION}, {decoder}, {self.digest}"
         if (stored := disk_cache.get(key)) is None:
             self._measure()
             facts = {name: value for name, value in vars(self).items() if name in _MEASURED}
@@ -48,12 +47,12 @@ class Movie(Source):
         else:
             for name, value in json.loads(stored.tobytes()).items():
                 setattr(self, name, tuple(value) if isinstance(value, list) else value)
-        if containers.is_mirror(self._matrix):
+        if self._is_mirrored:
             self.notes += (
                 "The video is mirrored as its metadata asks, which is how a player shows it. Some "
                 "tracking tools ignore that, so check the track with `dragonfly-track inspect`.",
             )
-        if self._decodes_packets or containers.is_mirror(self._matrix):
+        if self._decodes_packets or self._is_mirrored:
             self.decoding = "deep or mirrored"
         times = (np.array(self._milliseconds) - self._milliseconds[0]) / 1000
         # Some containers give no times, and others round them to a millisecond.
@@ -81,13 +80,11 @@ class Movie(Source):
 
     def _measure(self) -> None:
         with self._capture() as capture:
-            self._promised, fps = (
-                capture.get(cv2.CAP_PROP_FRAME_COUNT),
-                capture.get(cv2.CAP_PROP_FPS),
-            )
+            self._promised, fps = map(capture.get, (cv2.CAP_PROP_FRAME_COUNT, cv2.CAP_PROP_FPS))
             is_big_endian = capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) in _BIG_ENDIAN
             area = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
-            milliseconds = self._skim() if self._promised * area > source._LARGE_PIXELS else ()
+            is_large = self._promised * area > source.LARGE_PIXELS
+            milliseconds = self._skim() if is_large and _has_ffmpeg() else ()
             self._is_skimmed = bool(milliseconds)
             if not milliseconds:
                 milliseconds = tuple(_grab_all(capture))
@@ -97,7 +94,7 @@ class Movie(Source):
             raise InputError(f"no frame of {self.path} decodes. Convert it to H.264 in an MP4.")
         self._milliseconds, self.count = milliseconds, len(milliseconds)
         self.fps = fps if 0 < fps < float("inf") else None
-        self._decodes_packets = is_big_endian and self._needs_low_bytes()
+        self._decodes_packets = is_big_endian and _has_ffmpeg() and self._needs_low_bytes()
         self.survey_pixels()
 
     def _skim(self) -> tuple[float, ...]:
@@ -111,7 +108,7 @@ class Movie(Source):
         steps = np.diff(times)
         if len(steps) < _FRAMES_CHECKED or not steps.min() > np.median(steps) / 4:
             return ()
-        if len(times) != self._promised and find_loss(np.array(times)):
+        if len(times) != self._promised and containers.find_loss(np.array(times)):
             return ()
         with self._capture() as capture:
             if list(islice(_grab_all(capture), _FRAMES_CHECKED)) != times[:_FRAMES_CHECKED]:
@@ -132,14 +129,14 @@ class Movie(Source):
         frame = _decode_packet(capture) if self._decodes_packets else capture.retrieve()[1]
         if frame is None:
             return None
-        if self._decodes_packets or containers.is_mirror(self._matrix):
+        if self._decodes_packets or self._is_mirrored or not _has_ffmpeg():
             frame = containers.displayed(frame, self._matrix)
         return frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
 
     def _find_damage(self) -> None:
         """Explain why the header's count of frames is not the number that decode."""
         short = round(self._promised) - self.count
-        loss = find_loss(np.array(self._milliseconds))
+        loss = containers.find_loss(np.array(self._milliseconds))
         # An AVI file's frames have no times of their own, so a loss leaves no hole in them.
         place = containers.frames_before_break(self.path) if short > 0 else None
         if place is not None and place < self.count:
@@ -166,17 +163,18 @@ class Movie(Source):
     def _capture(self, *, packets: bool = False) -> Iterator[cv2.VideoCapture]:
         """Open the file to give frames, or with `packets` to give them undecoded."""
         settings = [cv2.CAP_PROP_FORMAT, -1] if packets else []
+        backend = cv2.CAP_FFMPEG if _has_ffmpeg() else cv2.CAP_ANY
         if isinstance(name := opencv_path(self.path), str):
-            capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG, settings)
+            capture = cv2.VideoCapture(name, backend, settings)
         else:
             # OpenCV 4.10 takes a name that isn't UTF-8 in no form, so it gets the open file's.
             with self.path.open("rb") as stream:
-                capture = cv2.VideoCapture(f"/dev/fd/{stream.fileno()}", cv2.CAP_FFMPEG, settings)
+                capture = cv2.VideoCapture(f"/dev/fd/{stream.fileno()}", backend, settings)
         try:
             if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
                 raise InputError(self._why_unreadable())
             # OpenCV takes a mirror for a turn, and would turn a packet as if it were a picture.
-            is_turned = not (packets or containers.is_mirror(self._matrix))
+            is_turned = _has_ffmpeg() and not (packets or self._is_mirrored)
             capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(is_turned))
             if capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) == _GRAY_16_BITS:
                 capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
@@ -200,6 +198,11 @@ class Movie(Source):
         )
 
 
+def _has_ffmpeg() -> bool:
+    """OpenCV's wheels for Intel Macs lack it since 4.13, and decode with AVFoundation."""
+    return cv2.videoio_registry.hasBackend(cv2.CAP_FFMPEG)
+
+
 def _grab_all(capture: cv2.VideoCapture) -> Iterator[float]:
     """Step through the remaining frames, and yield each one's time in milliseconds."""
     while capture.grab():
@@ -212,9 +215,8 @@ def _decode_packet(capture: cv2.VideoCapture) -> np.ndarray | None:
     if packet is None:
         return None
     content = packet.tobytes()
-    height, width = (
-        int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH)
-    )
+    height = int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+    width = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
     if content.startswith(b"\x89PNG"):
         frame = cv2.imdecode(packet, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
         return frame if frame is not None and frame.shape[:2] == (height, width) else None

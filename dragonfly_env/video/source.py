@@ -18,7 +18,7 @@ Stamp = tuple[int, int, int]
 # Deep frames that would span less of the gray scale, as a thermal camera's do, are stretched.
 _LEAST_CONTRAST = 1 / 8
 # Footage with more pixels is not decoded just to be opened, so that a refusal of its size is quick.
-_LARGE_PIXELS = 2**28
+LARGE_PIXELS = 2**28
 
 
 def stamp(file: Path) -> Stamp:
@@ -39,6 +39,7 @@ class Source(ABC):
         damage: a sentence on the frames that seem to be missing, if any do.
         first_lost: the frame at which some seem to be missing, so that later ones are misnumbered.
         digest: a hash of the files' content.
+        checksums: one for each file, by which two folders find images in common.
         decoding: names a way of decoding whose pixels differ from the usual way's.
     """
 
@@ -58,7 +59,7 @@ class Source(ABC):
         self.path = path
         self.files = tuple(files)
         self._stamps = [stamp(file) for file in files]
-        self.digest, self._checksums = self._hash()
+        self.digest, self.checksums = self._hash()
         self.survey()
 
     @abstractmethod
@@ -89,15 +90,11 @@ class Source(ABC):
         self.height, self.width = first.shape[:2]
         if first.dtype == np.uint8:
             self.levels = (0, 255)
-        elif self.count * self.height * self.width > _LARGE_PIXELS:
-            self.notes += (
-                f"The {first.dtype} values are scaled to 0 to 255, alike in all frames.",
-            )
+        elif self.count * self.height * self.width > LARGE_PIXELS:
+            self.notes += (f"The {first.dtype} values of all frames are scaled to 0 to 255.",)
         else:
             low, high = self.levels
-            self.notes += (
-                f"The {first.dtype} values {low:g} to {high:g} were scaled to 0 to 255.",
-            )
+            self.notes += (f"The {first.dtype} values {low:g} to {high:g} became 0 to 255.",)
 
     @cached_property
     def levels(self) -> tuple[float, float]:
@@ -135,7 +132,6 @@ class Source(ABC):
         return np.rint(scaled).astype(np.uint8, order="C")
 
     def _hash(self) -> tuple[str, tuple[int, ...]]:
-        """The digest, and a checksum of each file, by which two folders find shared images."""
         state, checksums = hashlib.sha256(), []
         for file in self.files:
             with file.open("rb") as stream:

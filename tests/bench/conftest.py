@@ -15,8 +15,8 @@ from agents.cli import main
 
 CHECKOUT = Path(__file__).parents[2]
 
-# The target darts three regions at a time, so greedy falls behind an agent that leaves early.
-FLIGHT = [(15, 15)] * 3 + [(45, 15)] * 4 + [(45, 45)] * 4
+# The target darts faster than a tracker moves, so greedy falls behind an agent that leaves early.
+FLIGHT = [(15, 15)] * 4 + [(35, 15), (55, 15)] + [(55, 35)] * 5
 
 
 @dataclass

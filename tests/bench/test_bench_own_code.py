@@ -108,7 +108,9 @@ def test_frames_are_made_once_even_if_the_cache_is_too_small(clip, write_module,
                 return 4
         """
     write_module("restless", source)
-    *train, test = clip_tasks("clip.npy", "track.txt", region_size=10, starts=[0, 1, 2])
+    train = clip_tasks("clip.npy", "track.txt", region_size=10, starts=[0, 1])
+    np.save("other.npy", 255 - np.load("clip.npy"))
+    [test] = clip_tasks("other.npy", "track.txt", region_size=10)
     kind, streams = type(test.task.footage), []
     stream = kind.stream
     monkeypatch.setattr(kind, "stream", lambda *a, **k: streams.append(1) or stream(*a, **k))

@@ -82,7 +82,7 @@ def test_edited_footage_reuses_and_overwrites_nothing(finished, edited):
         frames[5, 5, 5] ^= 1
         np.save("clip.npy", frames)
     else:
-        Path("track.txt").write_text(Path("track.txt").read_text().replace("45,45", "45,46"))
+        Path("track.txt").write_text(Path("track.txt").read_text().replace("55,35", "55,36"))
     assert pending() == 1
     Benchmark(runs_of(), out="out", resume=True).run()
     assert (len(list(Path("out/runs").iterdir())), finished.read_bytes()) == (2, before)
@@ -102,7 +102,7 @@ def weighted(bench, clip, write_module, read_rows, no_report):
 
 
 # The costs of standing still at (15, 15), and of going left to (5, 15).
-STILL, LEFT = 4 * 900 + 4 * 1800, 2 * 100 + 4 * 1600 + 4 * 2500
+STILL, LEFT = 400 + 1600 + 5 * 2000, 3 * 100 + 900 + 2500 + 5 * 2900
 
 
 def test_the_users_code_runs_again_unless_it_is_resumed(weighted):

@@ -39,6 +39,8 @@ def parse(*flags):
 
 def test_every_option_of_load_task_is_a_flag_of_the_same_name():
     names = list(inspect.signature(load_task).parameters)[2:]
+    names.remove("allow_jumps")
+    assert parse("--allow-jumps") == {"allow_jumps": True}
     texts = dict.fromkeys(names, "2") | {"origin": "2,2"}
     parsed = parse(*(f"--{name.replace('_', '-')}={text}" for name, text in texts.items()))
     assert parsed.pop("origin") == (2, 2)

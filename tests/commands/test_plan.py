@@ -127,7 +127,7 @@ def test_an_interrupted_plan_changes_nothing(command, ball, monkeypatch):
 
     command("plan", *ball, "--out=a", "--videos=region")
     before = snapshot("a")
-    monkeypatch.setattr("agents.cli.videos._even_bgr", interrupt)
+    monkeypatch.setattr("agents.cli.pictures._even_bgr", interrupt)
     assert command("plan", *ball, "--out=a", "--overwrite", "--agent=greedy")[0] != 0
     assert snapshot("a") == before
 
@@ -135,8 +135,8 @@ def test_an_interrupted_plan_changes_nothing(command, ball, monkeypatch):
 @pytest.mark.slow
 def test_the_next_plan_clears_what_a_killed_one_left(command, ball):
     script = (
-        "import os, agents.cli, agents.cli.videos as videos;"
-        "videos._check_whole = lambda *_: os._exit(9); agents.cli.main()"
+        "import os, agents.cli, agents.cli.pictures as pictures;"
+        "pictures._check_whole = lambda *_: os._exit(9); agents.cli.main()"
     )
     root = {"PYTHONPATH": str(Path(__file__).parents[2])}
     flags = ["plan", *ball, "--out=a", "--videos=region"]
@@ -169,7 +169,7 @@ def test_it_warns_of_a_square_that_misses_the_target_or_never_moves(command, bal
     def output(points, size):
         np.savetxt("t.csv", np.repeat(points, 12, axis=0), "%d", ",")
         flags = ["--track=t.csv", f"--region-size={size}", "--videos=none", "--overwrite"]
-        return command("plan", *ball, *flags, "--out=a")[1]
+        return command("plan", *ball, *flags, "--out=a", "--allow-jumps")[1]
 
     assert "Warning" not in output([(30, 30), (50, 30)], 20)
     # The square can't reach past x = 140, where the target spends half of the clip.

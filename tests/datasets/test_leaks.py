@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
+from agents.bench import clip_tasks, sweep
 from agents.cli import main
 from agents.probe import split_by_clip
-from dragonfly_env import FootageWarning, load_tasks
+from dragonfly_env import FootageWarning, InputError, load_tasks
 
 PLAIN = {"frame_stride": 1, "region_size": 10}
 
@@ -53,7 +54,7 @@ def test_a_sequence_that_ships_three_times_is_used_once(tmp_path):
     tasks, lines = load(tmp_path, strict=True)
     assert [task.clip for task in tasks] == ["MOT17-02-DPM", "MOT17-04-DPM", "MOT17-05-DPM"]
     assert len(lines) == 7
-    assert "MOT17-04-SDP: a copy of MOT17-04-DPM" in lines
+    assert "MOT17-04-SDP: a copy of MOT17-04-DPM, so it was left out" in lines
     train, test = split_by_clip(tasks)
     assert (len(set(train) - set(test)), len(set(test) - set(train))) == (2, 1)
 
@@ -65,7 +66,7 @@ def test_a_copied_file_and_a_linked_folder_are_copies(tmp_path):
     (tmp_path / "latest").symlink_to(tmp_path / "day1")
     tasks, lines = load(tmp_path)
     assert [task.clip for task in tasks] == ["day1/bee", "day1/moth"]
-    assert lines[1:] == [
+    assert [line.partition(",")[0] for line in lines[1:]] == [
         "day1/bee copy: a copy of day1/bee",
         "latest/bee: a copy of day1/bee",
         "latest/bee copy: a copy of day1/bee",
@@ -80,7 +81,7 @@ def test_one_video_with_two_targets_is_one_clip(tmp_path):
     tasks, lines = load(tmp_path)
     found = [(task.clip, task.targets[0, 1]) for task in tasks]
     assert found == [("jogging-1", 20), ("jogging-1", 40), ("walking", 40)]
-    assert lines[1].startswith("jogging-2: It shares footage with jogging-1")
+    assert lines[1].startswith("jogging-2: it shares footage with jogging-1")
     assert sorted(map(len, split_by_clip(tasks))) == [1, 2]
 
 
@@ -119,7 +120,9 @@ def test_a_download_number_at_a_tracks_end_goes_to_the_video_that_has_it(tmp_pat
     found = [(task.clip, task.targets[0, 1]) for task in load_tasks(tmp_path)]
     assert found == [("bee", 20), ("bee (2)", 21), ("bee (3)", 22)]
     (tmp_path / "bee (3).npy").unlink()
-    assert "bee_labels (3).csv was used, and may belong to another" in load(tmp_path)[1][1]
+    tasks, lines = load(tmp_path)
+    assert len(tasks) == 2
+    assert lines[1].startswith("bee_labels (3).csv: it is a track, and no video has its name")
 
 
 @pytest.mark.slow
@@ -146,3 +149,43 @@ def test_bench_takes_a_folder_with_copies_and_names_each_task_apart(tmp_path, ca
     printed = capsys.readouterr()
     assert "a copy: a copy of a" in printed.out
     assert "2/2  greedy, clips/a@0#2" in printed.err
+
+
+def recording(path, seed=0, *, shrink=1, start=0):
+    """Saves a small dot's flight before a fixed camera, and returns the video with its track."""
+    path.parent.mkdir(exist_ok=True)
+    scenery = cv2.resize(pictures(0)[0] // 2, (320, 240))
+    points = np.array([(40 + 5 * i, 60 + 40 * seed + i) for i in range(start, 40)])
+    size = (320 // shrink, 240 // shrink)
+    writer = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"MJPG"), 30, size, False)
+    for point in points:
+        frame = cv2.circle(scenery.copy(), point, 4, 255, cv2.FILLED)
+        writer.write(cv2.resize(frame, size, interpolation=cv2.INTER_AREA))
+    writer.release()
+    np.savetxt(path.with_suffix(".csv"), points / shrink, "%g", ",", header="x,y", comments="")
+    return path, path.with_suffix(".csv")
+
+
+@pytest.mark.parametrize(
+    "copy", [{}, {"shrink": 2}, {"start": 7}, {"shrink": 4, "start": 13}], ids=str
+)
+def test_a_copy_of_a_training_clip_is_no_test_clip(copy, tmp_path):
+    train = clip_tasks(*recording(tmp_path / "bee.avi"), stop_frame=30)
+    test = clip_tasks(*recording(tmp_path / "new.avi", **copy), first_frame=5)
+    for sides in ((train, test), (test, train)):
+        with pytest.raises(InputError, match=r"\.avi, and a training task is from its copy"):
+            sweep(sides[0], test_tasks=sides[1], agents=["greedy"])
+
+
+def test_another_recording_by_the_same_fixed_camera_is_a_test_clip(tmp_path):
+    train, test = (clip_tasks(*recording(tmp_path / f"{seed}.avi", seed)) for seed in range(2))
+    assert sweep(train, test_tasks=test, agents=["greedy"])
+
+
+def test_bench_compares_its_two_folders(tmp_path, capsys):
+    recording(tmp_path / "train/bee.avi")
+    recording(tmp_path / "test/moth.avi", shrink=2)
+    flags = ["--clips", str(tmp_path / "train"), "--test-clips", str(tmp_path / "test")]
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", *flags, "--agents", "greedy", "--frame-stride=1", "--region-size=10"])
+    assert "its copy" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import pytest
 
 from agents import Greedy, Lookahead, evaluate
 from dragonfly_env import FootageWarning, InputError, Task, load_task, load_tasks
-from dragonfly_env.footage.datasets.difficulty import measure
+from dragonfly_env.footage.episodes import measure
 
 
 def costs(task):
@@ -76,6 +76,14 @@ def test_a_cut_is_found_inside_a_short_gap_and_a_dart_is_no_cut(add_clip):
     centers[40:, 1] += 150
     centers[40:48] = np.nan
     assert spans(load_tasks(add_clip("a", centers), 80, frame_stride=1)) == [(0, 39), (48, 79)]
+
+
+def test_junk_between_two_jumps_is_no_episode_and_real_jumps_may_be_kept(add_clip):
+    centers = np.c_[20.0 + np.arange(60), np.full(60, 50)]
+    centers[20:40] = 290, 200
+    folder = add_clip("a", centers)
+    assert spans(load_tasks(folder, frame_stride=1)) == [(0, 19), (40, 59)]
+    assert spans(load_tasks(folder, 60, frame_stride=1, allow_jumps=True)) == [(0, 59)]
 
 
 def test_keyframes_ask_for_max_gap(add_clip):

@@ -1,4 +1,3 @@
-import inspect
 import subprocess
 import sys
 import tracemalloc
@@ -10,7 +9,6 @@ from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError, load_task
 from dragonfly_env.footage import GapWarning
-from dragonfly_env.footage.pairing import pair
 
 with_gaps = pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
 
@@ -144,7 +142,7 @@ def test_a_target_may_leave_the_frame(load):
 
 @pytest.mark.parametrize(
     ("text", "region_size"),
-    [("50,20,31,12\n" * 39 + "50,20,70,70\n", 40), ("50,20,12,30\n" * 40, 30), (flight(40), 10)],
+    [("50,20,31,12\n" * 39 + "30,0,70,52\n", 40), ("50,20,12,30\n" * 40, 30), (flight(40), 10)],
     ids=["one large box", "tall boxes", "points"],
 )
 def test_the_default_region_fits_the_target(text, region_size, load):
@@ -213,13 +211,6 @@ def test_loading_and_streaming_hold_few_frames(save, blank_video, load):
     tracemalloc.stop()
     assert count == 40
     assert peak < 5 * 1000 * 1000
-
-
-def test_pair_takes_the_options_of_load_task():
-    def defaults(function):
-        return {name: p.default for name, p in inspect.signature(function).parameters.items()}
-
-    assert defaults(pair) == defaults(load_task)
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage import GapWarning
 from dragonfly_env.footage.tracks import read_track
 
 CLIPS = {"drone_045": 323, "drone_027": 307, "bird_025": 319, "bird_004": 315, "bird_001": 305}
@@ -23,19 +22,22 @@ def centers(boxes):
 @pytest.mark.slow
 def test_a_clip_with_boxes(name, data):
     video, track = data / f"clips/{name}.mp4", data / f"clips/{name}.txt"
-    task = load_task(video, track)
+    jumps = {"allow_jumps": True, "max_gap": 4} if name in ("bird_001", "bird_004") else {}
+    task = load_task(video, track, **jumps)
     expected = np.floor(centers(np.loadtxt(track, delimiter=",")) + 0.5)
     is_known = ~np.isnan(expected[:, 0])
     assert task.footage.shape == (CLIPS[name], 512, 640)
     assert_array_equal(task.targets[is_known], expected[is_known])
 
 
+@pytest.mark.parametrize(("name", "stop", "first"), [("bird_004", 142, 146), ("bird_001", 54, 54)])
 @pytest.mark.slow
-def test_the_gap_in_bird_004_is_crossed_in_a_straight_line(data):
-    with pytest.warns(GapWarning, match="frames 142–145"):
-        task = load_task(data / "clips/bird_004.mp4", data / "clips/bird_004.txt")
-    line = np.linspace(task.targets[141], task.targets[146], 6)
-    assert_allclose(task.targets[141:147], line, atol=1)
+def test_a_real_clip_is_not_played_across_a_jump(name, stop, first, data):
+    files = data / f"clips/{name}.mp4", data / f"clips/{name}.txt"
+    with pytest.raises(InputError, match=rf"stop_frame={stop}\).*first_frame={first}\)"):
+        load_task(*files)
+    assert load_task(*files, stop_frame=stop).frame_numbers[-1] == stop - 1
+    assert load_task(*files, first_frame=first).frame_numbers[0] == first
 
 
 @pytest.mark.parametrize("suffix", ["csv", "h5"])
@@ -79,7 +81,7 @@ def test_dltdv(data):
     path = data / "tracks/dltdv_xypts.csv"
     track = read_track(path, select="pt3_cam1").track
     assert_array_equal(track.points, np.loadtxt(path, delimiter=",", skiprows=1)[:, 4:])
-    assert track.y_axis is None
+    assert list(track.questions) == ["y_axis"]
 
 
 def test_sleap(data):
@@ -95,7 +97,7 @@ def test_trackmate(data):
     track = read_track(path, select=1).track
     assert track.frames.tolist() == [int(row["FRAME"]) for row in rows]
     assert track.points.tolist() == [[float(r["POSITION_X"]), float(r["POSITION_Y"])] for r in rows]
-    assert track.unit == ""
+    assert not track.questions
 
 
 def test_cvat(data, blank_video):

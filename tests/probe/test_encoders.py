@@ -238,7 +238,7 @@ def test_no_clip_is_both_fitted_and_scored(red_task):
     train, test = split_by_clip(tasks)
     assert (len(train), len(test), set(train + test)) == (8, 4, set(tasks))
     assert len({task.clip for task in train[:4] + test[:2]}) == 6
-    with pytest.raises(InputError, match="clip0"):
-        rank_encoders([], tasks[:1], tasks[1:])
+    with pytest.raises(InputError, match="share a task"):
+        rank_encoders([], tasks[:2], tasks[1:])
     with pytest.raises(InputError, match="two clips"):
         split_by_clip(tasks[:2])

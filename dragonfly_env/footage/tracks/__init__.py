@@ -1,6 +1,6 @@
 """Track files of every format, each read into the same record."""
 
 from dragonfly_env.footage.tracks.reading import Reading, read_track
-from dragonfly_env.footage.tracks.record import Track
+from dragonfly_env.footage.tracks.track import Track
 
 __all__ = ["Reading", "Track", "read_track"]

@@ -14,8 +14,8 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from dragonfly_env.footage.tracks import kinds
 from dragonfly_env.footage.tracks.table import Table
+from dragonfly_env.footage.tracks.track import Marker, listing
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 
@@ -23,6 +23,24 @@ MAX_BYTES = 512 * 2**20
 MAX_ROWS = 2_000_000
 MAX_LINE_CHARACTERS = 250_000
 
+EXPORT = "Export the positions as a table with the columns frame, x and y."
+_MASKS = f"Segmentation masks aren't read as a track. {EXPORT}"
+_YOLO = (
+    "If it has a file for each frame, as YOLO's labels do, export them as one table with the "
+    "columns frame, id, cx, cy, w and h, and give scale=(width, height) of the video. If one of "
+    "its files holds the whole track, give that."
+)
+# Files that are given as a track and are something else, by their first bytes.
+_OTHER_KINDS: dict[tuple[bytes, ...], str] = {
+    (b"RIFF", b"\x1aE\xdf\xa3"): "a video. Are the video and the track swapped?",
+    (b"\xd0\xcf\x11\xe0",): "an old or encrypted workbook. Save it as .xlsx or CSV.",
+    (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8"): f"an image. {_MASKS}",
+    (b"\x93NUMPY",): "a NumPy array. Save its positions with numpy.savetxt, or give them to Task.",
+    (b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!\x1a", b"\xfd7zXZ"): "compressed. Unpack it first.",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): f"a pickle, which may run code. {EXPORT}",
+    (b"PAR1\x15", b"ARROW1\0"): f"a Parquet or Arrow file. {EXPORT}",
+    (b"PK\x05\x06",): "an empty ZIP archive.",
+}
 # A track is nearly all digits, which is too little to tell a hundred code pages apart by.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -35,26 +53,26 @@ _FILTERS_LOCK = threading.Lock()
 class TrackFile:
     """An open track file, which each format's reader is given.
 
-    Args:
-        missing: the user's marker for "not seen".
-
     Attributes:
         signature: the first bytes.
         notes: what was chosen for the user in opening it.
     """
 
-    def __init__(self, path: Path, *, missing: tuple[float, float] | str | None = None) -> None:
-        self.path = path
-        self._missing = missing
+    def __init__(self, path: Path, missing: Marker = None) -> None:
+        self.path, self._missing = path, missing
         self.notes: list[str] = []
         with reading(path, "a track"):
             if path.is_dir():
-                kinds.refuse_folder(path, [file.name for file in islice(path.iterdir(), 100)])
+                raise InputError(f"track {path} is a folder. {_advice_on_folder(path)}")
             with path.open("rb") as stream:
                 self.signature = stream.read(8)
         if not self.signature:
             raise InputError(f"{path} is empty")
-        kinds.check_signature(path, self.signature)
+        if path.suffix.lower() == ".slp":
+            raise InputError(f"{path} is a SLEAP project. In SLEAP, use Export Analysis CSV.")
+        for starts, kind in _OTHER_KINDS.items():
+            if (b"RIFF" if self.signature[4:] == b"ftyp" else self.signature).startswith(starts):
+                raise InputError(f"track {path} is {kind}")
         self.check_limit(path.stat().st_size, MAX_BYTES, "bytes")
 
     def check_limit(self, amount: int, limit: int, unit: str) -> None:
@@ -68,9 +86,8 @@ class TrackFile:
     @cached_property
     def lines(self) -> list[str]:
         """The lines, with their ends, of a text or of CVAT's ZIP, or a workbook's rows as CSV."""
-        content = (
-            self._unzip() if self.signature.startswith(b"PK\x03\x04") else self.path.read_bytes()
-        )
+        is_zip = self.signature.startswith(b"PK\x03\x04")
+        content = self._unzip() if is_zip else self.path.read_bytes()
         if content is None:
             return self._workbook_lines()
         text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=99).best()
@@ -93,27 +110,28 @@ class TrackFile:
     def table(self) -> Table:
         """The lines as rows and columns."""
         if _MASK_ROW.match(self.beginning):
-            raise InputError(f"{self.path} holds run-length masks, as in MOTS. {kinds.MASKS}")
+            raise InputError(f"{self.path} holds run-length masks, as in MOTS. {_MASKS}")
         longest = max(map(len, self.lines), default=0)
         self.check_limit(longest, MAX_LINE_CHARACTERS, "characters a line")
-        return Table(self.path, self.lines, missing=self._missing)
+        return Table(self.path, self.lines, self._missing)
 
     def _unzip(self) -> bytes | None:
         """The annotations in CVAT's ZIP archive, or None if the archive is a workbook."""
         with (
-            reading(self.path, "a ZIP archive or an .xlsx workbook"),
-            zipfile.ZipFile(self.path) as archive,
+            reading(self.path, "a ZIP archive or a workbook"),
+            zipfile.ZipFile(self.path) as zipped,
         ):
-            names = [name for name in archive.namelist() if not name.endswith("/")]
+            members = [member for member in zipped.infolist() if not member.is_dir()]
+            names = [member.filename for member in members]
             if any(name.startswith("xl/") for name in names):
+                self.check_limit(sum(own.file_size for own in members), MAX_BYTES, "bytes unpacked")
                 return None
-            found = [name for name in names if name.rpartition("/")[2] == "annotations.xml"]
+            found = [own for own in members if Path(own.filename).name == "annotations.xml"]
             if len(found) != 1:
-                kinds.refuse_archive(self.path, names)
-            size = archive.getinfo(found[0]).file_size
-            self.check_limit(size, MAX_BYTES, "bytes unpacked")
-            with archive.open(found[0]) as member:
-                return member.read(size + 1)
+                raise InputError(f"{self.path} is {_kind_of_archive(names)}")
+            self.check_limit(found[0].file_size, MAX_BYTES, "bytes unpacked")
+            with zipped.open(found[0]) as stream:
+                return stream.read(found[0].file_size + 1)
 
     def _workbook_lines(self) -> list[str]:
         import openpyxl
@@ -126,8 +144,6 @@ class TrackFile:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-            unpacked = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-            self.check_limit(unpacked, MAX_BYTES, "bytes unpacked")
             sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
             for sheet in sheets:
                 sheet.reset_dimensions()
@@ -151,3 +167,21 @@ class TrackFile:
             self.check_limit(size + width * len(lines), MAX_BYTES // 8, "characters in a sheet")
         # A sheet stores nothing for the empty cells that end a row.
         return [f"{text}{',' * (width - count)}\n" for text, count in lines]
+
+
+def _advice_on_folder(path: Path) -> str:
+    suffixes = [file.suffix.lower() for file in islice(path.iterdir(), 100)]
+    if suffixes and set(suffixes) <= {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}:
+        return f"It holds only images. {_MASKS}"
+    return _YOLO if suffixes.count(".txt") > 1 else "Give the file in it that holds the track."
+
+
+def _kind_of_archive(names: list[str]) -> str:
+    if "content.xml" in names:
+        return "an OpenDocument file. Save it as .xlsx or CSV."
+    if names and all(name.endswith(".npy") for name in names):
+        return f"a NumPy .npz archive. {EXPORT}"
+    return (
+        f"a ZIP archive ({listing(names, 4)}), and not an export of 'CVAT for video 1.1'. Unpack "
+        "it, and give the file that holds the track."
+    )

@@ -1,15 +1,16 @@
 """What the names in a plain table's header say: which columns hold what, and for which object."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from dragonfly_env.footage.tracks.absence import SEEN_WORDS, UNSEEN_WORDS
 from dragonfly_env.footage.tracks.cells import (
     LENGTH_UNITS,
     MIDDLES,
     PIXEL_UNITS,
     foreign_unit,
+    is_missing,
+    truths,
     words_of,
 )
 
@@ -36,13 +37,24 @@ _SIZE = (
     ["h", "height", "bbheight", "bboxh", "bboxheight", "boxh", "boxheight", "hpx", "heightpx"],
 )
 _CONFIDENCES = ("conf", "confidence", "score", "likelihood", "prob", "probability")
-_FLAGS = (*SEEN_WORDS, *UNSEEN_WORDS)
+_SEEN = ("visible", "visibility", "vis", "exist", "exists", "present", "detected", "found")
+_UNSEEN = ("missing", "absent", "absence", "lost", "outside", "invisible", "outofview")
+_FLAGS = (*_SEEN, *_UNSEEN)
+_HIDDEN = re.compile("|".join([*_UNSEEN, "occlu", "hidden", "invalid", "outof"]))
+_NEGATED = re.compile(rf"(not|non|un)({'|'.join(_FLAGS)}|occlu|hidden|seen|valid|inview)")
 _CORNERS = frozenset(_NEAR_CORNER[0] + _FAR_CORNER[0]) - {"x1", "x2"}
 _NUMBERED_WORD = re.compile(rf"({'|'.join(['[xywh]|width|height', *_CONFIDENCES, *_FLAGS])})(\d+)")
-
 _BOX_WORDS = frozenset({"bb", "bbox", "bounding", "box", "rect", "roi"})
-_UNITS = PIXEL_UNITS | LENGTH_UNITS
-_FILLERS = _UNITS | {"pos", "position", "coord", "coordinate", "loc", "location"}
+_FILLERS = {
+    *PIXEL_UNITS,
+    *LENGTH_UNITS,
+    "pos",
+    "position",
+    "coord",
+    "coordinate",
+    "loc",
+    "location",
+}
 
 _NUMBERED = "(idx?|index|n[or]?|num|number)"
 _FRAME = re.compile(rf"frames?{_NUMBERED}?|slice")
@@ -69,37 +81,37 @@ class Position:
     """The columns of one object. A box has a `size` or a `far_corner` too.
 
     Attributes:
-        is_center: whether `point` is a box's center, and not its top left corner.
         visibility: the columns that say whether the object was seen.
+        is_center: whether `point` is a box's center, and not its top left corner.
     """
 
     point: list[int]
-    size: list[int]
-    far_corner: list[int]
-    is_center: bool
-    confidence: list[int]
-    visibility: list[int] = field(default_factory=list)
+    confidence: Sequence[int]
+    visibility: Sequence[int]
+    size: Sequence[int] = ()
+    far_corner: Sequence[int] = ()
+    is_center: bool = False
 
     @property
-    def _places(self) -> list[int]:
+    def places(self) -> list[int]:
         """All its columns."""
         return [*self.point, *self.size, *self.far_corner, *self.confidence, *self.visibility]
 
 
 class Headings:
-    """A header's cells, by their meaning.
-
-    Args:
-        are_flags: whether the columns at some places hold only true and false.
+    """A header's `cells`, by their meaning. `rows` are the first rows under it.
 
     Attributes:
         names: each cell without its case, punctuation, unit, or words such as "position".
+        frames: the columns that number the frames.
+        clocks: those that only put the rows in order, such as a time or an image's name.
+        labels: those that may tell objects apart, or may be mere remarks.
+        owners: those that say whose each row is.
+        likely_owners: those whose names often mean an id, such as `Ind` or `fish`.
     """
 
-    def __init__(
-        self, cells: list[str], are_flags: Callable[[list[int]], bool] = lambda _: False
-    ) -> None:
-        self._are_flags = are_flags
+    def __init__(self, cells: list[str], rows: Sequence[list[str]] = ()) -> None:
+        self._rows = rows
         words = [_telling_words(cell) for cell in cells]
         in_pixels = {own for own, cell in zip(words, cells, strict=True) if not foreign_unit(cell)}
         # Where a column is there in pixels and in another unit, only the pixels count.
@@ -108,66 +120,44 @@ class Headings:
             for own, cell in zip(words, cells, strict=True)
         ]
         self.names = [_name(own) for own in self._words]
+        frames, others = self._matching(_FRAME), self._matching(_FRAME_AT_A_PINCH)
+        self.frames = frames or others or [0] * (self.names[0] == "f")
+        # A data frame's index is saved with no name.
+        self.clocks = [0] * (self.names[0] in ("", "unnamed0")) + self._matching(_CLOCK)
+        self.labels = self._matching(_LABEL)
+        ids = {place for place, own in enumerate(self._words) if own[-1:] == ("id",)}
+        self.owners = self._matching(_OWNER) or sorted(ids - {*frames, *others, *self.labels})
+        self.likely_owners = [i for i in self._matching(_LIKELY_OWNER) if i not in self.owners]
 
     def positions(self) -> dict[str, Position]:
         """One object with no name, or else those like `head_x, head_y` or `x1, y1`."""
         position = self._unnamed()
         return {"": position} if position else self._named()
 
-    def spare_positions(self) -> dict[str, Position]:
+    def other_positions(self) -> dict[str, Position]:
         """The other positions beside the one with no name, and that one under its own name."""
         main = self._unnamed()
         if main is None:
             return {}
         # x1,y1,x2,y2 beside a center or a size are that box's corners.
-        is_boxed = main.size or (
-            not main.far_corner and self._find(_FAR_CORNER) and "x1" in self.names
-        )
+        has_corners = self._find(_FAR_CORNER) and "x1" in self.names
+        is_boxed = main.size or (has_corners and not main.far_corner)
         corners = _CORNERS | {"x1", "x2"} if is_boxed else _CORNERS
-        spares = {
+        others = {
             name: main if own.point == main.point and main.is_center else own
             for name, own in self._named().items()
             if name and self.names[own.point[0]] not in corners
         }
         for x, y in [*self._pairs(_CENTER), *self._pairs(_POINT)]:
-            if all(own.point != [x, y] for own in (main, *spares.values())):
-                spares[f"{self.names[x]},{self.names[y]}"] = self.position_at([x, y])
-        return spares
+            if all(own.point != [x, y] for own in (main, *others.values())):
+                others[f"{self.names[x]},{self.names[y]}"] = self.position_at([x, y])
+        return others
 
     def position_at(self, point: list[int]) -> Position:
         """A position in these columns, with the header's confidence and visibility."""
         flags = [i for i, name in enumerate(self.names) if name.removeprefix("is") in _FLAGS]
         confidence = [i for i, name in enumerate(self.names) if name in _CONFIDENCES][:1]
-        return Position(point, [], [], False, confidence, flags)
-
-    @property
-    def frames(self) -> list[int]:
-        """The columns that number the frames."""
-        likely = self._matching(_FRAME_AT_A_PINCH) or [0] * (self.names[0] == "f")
-        return self._matching(_FRAME) or likely
-
-    @property
-    def clocks(self) -> list[int]:
-        """The columns that only put the rows in order, such as a time or an image's name."""
-        # A data frame's index is saved with no name.
-        return [0] * (self.names[0] in ("", "unnamed0")) + self._matching(_CLOCK)
-
-    @property
-    def labels(self) -> list[int]:
-        """The columns that may tell objects apart, or may be mere remarks."""
-        return self._matching(_LABEL)
-
-    @property
-    def owners(self) -> list[int]:
-        """The columns that say whose each row is."""
-        ids = {i for i, own in enumerate(self._words) if own[-1:] == ("id",)}
-        others = {*self._matching(_FRAME), *self._matching(_FRAME_AT_A_PINCH), *self.labels}
-        return self._matching(_OWNER) or sorted(ids - others)
-
-    @property
-    def likely_owners(self) -> list[int]:
-        """The columns whose names often mean an id, such as `Ind` or `fish`."""
-        return [place for place in self._matching(_LIKELY_OWNER) if place not in self.owners]
+        return Position(point, confidence, flags)
 
     def _unnamed(self) -> Position | None:
         size = [i for aliases in _SIZE for i, name in enumerate(self.names) if name in aliases]
@@ -181,6 +171,11 @@ class Headings:
             return replace(self.position_at(near), far_corner=far)
         point = (size and near) or self._find(_POINT)
         return replace(self.position_at(point), size=size) if point else None
+
+    def _are_flags(self, places: list[int]) -> bool:
+        cells = [cell for row in self._rows for place in places for cell in row[place : place + 1]]
+        values = truths([cell for cell in cells if not is_missing(cell)])
+        return bool(len(values)) and set(values) <= {0, 1}
 
     def _numbers_objects(self) -> bool:
         """Whether x1 and x2 are two of several objects, or each has further columns of its own."""
@@ -205,7 +200,7 @@ class Headings:
                 confidence = beside(own, *_CONFIDENCES) or shared.confidence
                 flags = beside(own, *_FLAGS) or shared.visibility
                 name = "_".join(word for word in own if word != "x")
-                positions[name] = Position([place, *y], size, [], is_center, confidence, flags)
+                positions[name] = Position([place, *y], confidence, flags, size, (), is_center)
         return positions
 
     def _find(self, aliases: Aliases) -> list[int]:
@@ -217,6 +212,12 @@ class Headings:
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [place for place, name in enumerate(self.names) if pattern.fullmatch(name)]
+
+
+def is_true_if_seen(name: str) -> bool:
+    """Whether a flag of this name is true where the target was seen, as `not_lost` is."""
+    name = "".join(words_of(name))
+    return bool(_HIDDEN.search(name)) == bool(_NEGATED.search(name))
 
 
 def _telling_words(cell: str) -> tuple[str, ...]:

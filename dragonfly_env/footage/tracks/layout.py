@@ -1,265 +1,311 @@
-"""From a table, and the knowledge of which column holds what, to the table's objects."""
+"""A plain table's objects, from its header and from any roles that the user gave its columns."""
 
 import re
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise, product
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.absence import unseen_value, without_flagged
-from dragonfly_env.footage.tracks.cells import is_missing, readings, rough_number
-from dragonfly_env.footage.tracks.columns import Columns
+from dragonfly_env.footage.tracks import cells
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.headings import Position
-from dragonfly_env.footage.tracks.owners import Crowd, number_names
-from dragonfly_env.footage.tracks.plausibility import move_apart
-from dragonfly_env.footage.tracks.record import Objects, Track, group_rows, object_name
-from dragonfly_env.footage.tracks.selection import Spare, listing
-from dragonfly_env.footage.tracks.table import Row
+from dragonfly_env.footage.tracks.headings import Headings, Position, is_true_if_seen
+from dragonfly_env.footage.tracks.roles import Roles, find_column, find_header
+from dragonfly_env.footage.tracks.table import MOST_COLUMNS_SHOWN, Table
+from dragonfly_env.footage.tracks.track import (
+    Objects,
+    OnRequest,
+    Track,
+    group_rows,
+    listing,
+    object_name,
+)
 from dragonfly_env.utils.errors import InputError
 
 # ImageJ calls a frame a slice.
 _COUNTS_FROM_1 = re.compile(r"slice|\b(1|one)\W?(based|indexed)|from 1\b", re.IGNORECASE)
-_MOST_COLUMNS_SEARCHED = 40
+_KINOVEA = (
+    "is Kinovea's text export, which is in centimeters unless it was saved in pixels. Give scale=, "
+    "the number of pixels in one unit (1 for pixels), y_axis= ('up' is usual) and origin=, the "
+    "pixel at which its (0, 0) lies, which may be the path's first point."
+)
 
 
-@dataclass(frozen=True)
-class Layout:
+def read_table(file: TrackFile, roles: Roles) -> Objects:
+    """An object for each position of each owner. The header supplies what `roles` leaves out."""
+    layout = _Layout(file.table, roles)
+    groups, parts = layout.groups(), layout.positions | layout.others
+    file.check_limit(len(groups) * len(parts), MAX_ROWS, "objects")
+    objects: Objects = {}
+    for (owner, rows), part in product(groups.items(), parts):
+        kind = OnRequest if part in layout.others else partial
+        objects[object_name(owner, part)] = kind(layout.track, part, rows)
+    return objects
+
+
+class _Layout:
     """Which columns hold what. Columns are given by their places.
 
     Attributes:
         positions: the columns of each object or body part.
-        frames: the columns of frame numbers, which must agree.
-        clocks: the columns that must not go backward where there are no frame numbers.
-        spares: further positions, which are read only if they are selected.
-        owners: the columns that say whose each row is, or None if they are to be found.
-        is_ragged: whether rows may differ in length. A short one is then a gap.
+        others: further positions, which are read only if they are selected.
     """
 
-    header: Row
-    positions: dict[str, Position]
-    frames: list[int]
-    clocks: list[int]
-    spares: dict[str, Position]
-    owners: list[int] | None = None
-    is_ragged: bool = False
+    def __init__(self, table: Table, roles: Roles) -> None:
+        self._table, self._roles = table, roles
+        self._header = header = find_header(table, roles)
+        self._given = {role: find_column(table, header, column) for role, column in roles.items()}
+        self._taken = [place for own in self._given.values() for place in own]
+        if len(set(self._taken)) < len(self._taken):
+            raise table.refusal("columns gives one of its columns two roles", header)
+        start = table.title_rows(header)[-1].line
+        rows = [row.cells for row in table.body if row.line > start]
+        self._headings = headings = Headings(header.cells, rows)
+        self.positions, self.others = self._find_positions()
+        self._first = next(iter(self.positions.values()))
+        self._frame_places = self._role("frame", headings.frames)
+        has_clocks = header.filled and not self._frame_places and "frame" not in roles
+        self._clocks = self._role("frame", headings.clocks) if has_clocks else []
+        self._ids = self._role("id", headings.owners)
+        starts = [place for place, name in enumerate(headings.names) if name == "startframe"][:1]
+        names = [*self._ids, *headings.likely_owners, *headings.labels]
+        order = self._frame_places + self._clocks + starts
+        self._columns = self._read([*self._first.places, *order, *names, *self._taken])
+        self._frames, self._offset = self._frame_numbers(starts)
+        self._all_rows, self._unused = cache(self._parse), cache(self._read_unused)
 
-    @property
-    def position_places(self) -> set[int]:
-        """The columns of all the positions."""
-        return {i for own in (self.positions | self.spares).values() for i in own._places}
-
-
-def read_objects(file: TrackFile, layout: Layout) -> Objects:
-    """An object for each position of each owner."""
-    return _Reader(file, layout).objects()
-
-
-class _Reader:
-    def __init__(self, file: TrackFile, layout: Layout) -> None:
-        self._file, self._layout, self._header = file, layout, layout.header
-        self._headings = headings = file.table._headings(layout.header)
-        self._first = next(iter(layout.positions.values()))
-        names = layout.owners
-        if names is None:
-            names = headings.owners + headings.likely_owners + headings.labels
-        order = layout.frames or layout.clocks
-        starts = [i for i, name in enumerate(headings.names) if name == "startframe"][:1]
-        self._columns = self._read([*self._first._places, *order, *names, *starts])
-        self._frames = self._frame_numbers()
-        self._offset = self._count_from(starts[0]) if starts else None
-        self._unused_flags = [
-            f"{self._name(place)[:80]!r} may say whether the target was seen, and was not used. "
-            f"To use it, give columns={{'visible': {place}}}."
-            for place in sorted(set(range(len(headings.names))) - layout.position_places)
-            if unseen_value(self._name(place)) is not None
-        ]
-        self._parsed: tuple[Position, Track] | None = None
-
-    def objects(self) -> Objects:
-        layout = self._layout
-        owners, merged = self._find_owners() if layout.owners is None else (layout.owners, [])
-        groups, spare_groups = self._groups(owners), self._groups(merged) if merged else {}
-        positions = layout.positions | layout.spares
-        count = (len(groups) + len(spare_groups)) * len(positions)
-        self._file.check_limit(count, MAX_ROWS, "objects")
-        doubt = ""
-        if len(spare_groups) > 1:
-            doubt = (
-                f"The rows of {self._file.path} were read as one object, though "
-                f"{self._name(merged[0])!r} has the values {listing(list(spare_groups))}. If those "
-                "are different objects, pick one with select=."
-            )
-        objects: Objects = {}
-        for (owner, rows), (part, position) in product(spare_groups.items(), positions.items()):
-            objects[object_name(owner, part)] = Spare(self._track, position, rows)
-        for (owner, rows), (part, position) in product(groups.items(), positions.items()):
-            kind = Spare if part in layout.spares else partial
-            objects[object_name(owner, part)] = kind(self._track, position, rows, doubt)
-        return objects
-
-    def _find_owners(self) -> tuple[list[int], list[int]]:
-        """The columns that split the rows into objects, and those that do so only on request."""
-        headings, columns, moments = self._headings, self._columns, self._moments()
-        is_crowded = moments is not None and len(np.unique(moments)) < len(moments)
-        frames_repeat = is_crowded and self._frames is not None
-        # An `id` that never repeats numbers the rows, and a `label` may be a mere remark.
-        owners = [place for place in headings.owners if frames_repeat or self._repeats(place)]
-        if not owners and frames_repeat:
-            owners = headings.labels
-        if moments is not None and is_crowded:
-            crowd = Crowd(headings, moments, columns.numbers(*self._first.point))
-            owners = crowd.owners(columns, owners, self._read_other_columns)
-        has_parts = "" not in self._layout.positions
-        if has_parts and (len(self._groups(owners)) == 1 or not (moments is None or is_crowded)):
-            return [], owners
-        likely = [place for place in headings.likely_owners if self._repeats(place)]
-        return owners, [] if owners else likely[:1]
-
-    def _moments(self) -> np.ndarray | None:
-        """Each row's frame, or else a number for its time."""
-        if self._frames is not None or not self._layout.clocks:
-            return self._frames
-        return number_names(self._columns.text(self._layout.clocks[-1]))
-
-    def _repeats(self, place: int) -> bool:
-        ids = self._columns.ids(place)
-        return len(set(ids)) < len(ids)
-
-    def _read_other_columns(self) -> Columns:
-        layout, headings = self._layout, self._headings
-        places = headings.likely_owners
-        if self._frames is not None:
-            used = {*layout.frames, *layout.clocks, *layout.position_places}
-            others = [place for place in range(len(self._header.cells)) if place not in used]
-            places = places + headings.labels + others[:_MOST_COLUMNS_SEARCHED]
-        found = self._read(places, ragged=True)
-        self._columns = replace(self._columns, cells=self._columns.cells | found.cells)
-        return found
-
-    def _groups(self, owners: list[int]) -> dict[str, np.ndarray | None]:
+    def groups(self) -> dict[str, np.ndarray]:
+        """The rows of each owner."""
+        owners = self._ids if "id" in self._roles else self._find_owners()
         if not owners:
-            return {"": None}
-        ids = zip(*map(self._columns.ids, owners), strict=True)
-        names = np.array([object_name(*parts) for parts in ids], dtype=object)
+            return {"": np.arange(len(self._columns.lines))}
+        names = [object_name(*ids) for ids in zip(*map(self._columns.ids, owners), strict=True)]
         rows = np.flatnonzero(~self._columns.is_blank)
-        return {name: rows[own] for name, own in group_rows(names[rows].tolist()).items()}
+        return {name: rows[own] for name, own in group_rows([names[i] for i in rows]).items()}
 
-    def _frame_numbers(self) -> np.ndarray | None:
-        numbers = [self._columns.frames(place) for place in self._layout.frames]
-        if any((other != numbers[0]).any() for other in numbers[1:]):
-            names = listing([self._name(place) for place in self._layout.frames])
+    def track(self, part: str, rows: np.ndarray) -> Track:
+        """One owner's `rows` of one position."""
+        track = self._all_rows(part).take(rows)
+        for place in self._clocks:
+            track = self._check_order(track, rows, place)
+        return track if part or not self.others else self._check_one_object(track)
+
+    def _role(self, role: str, usual: Sequence[int]) -> list[int]:
+        return self._given.get(role, [place for place in usual if place not in self._taken])
+
+    def _find_positions(self) -> list[dict[str, Position]]:
+        headings, names = self._headings, self._headings.names
+        positions, others = headings.positions(), headings.other_positions()
+
+        def given(*roles: str) -> list[int]:
+            return [place for role in roles for place in self._given.get(role, [])]
+
+        if point := given("x", "y", "cx", "cy"):
+            known = [own for own in (positions | others).values() if own.point == point]
+            own = known[-1] if known else headings.position_at(point)
+            own = replace(own, size=given("w", "h"), far_corner=given("x2", "y2"))
+            positions, others = {"": replace(own, is_center=bool(given("cx")))}, {}
+        elif not positions:
+            raise self._table.refusal("no columns are named x and y", self._header)
+        elif any(
+            len(own.size) not in (0, 2) or any(names.count(names[i]) > 1 for i in own.point)
+            for own in positions.values()
+        ):
+            problem = "the header must name x and y at most once each, and both w and h or neither"
+            raise self._table.refusal(problem, self._header)
+        for found in (positions, others):
+            for name, own in found.items():
+                own = replace(own, confidence=self._role("confidence", own.confidence))
+                found[name] = replace(own, visibility=self._role("visible", own.visibility))
+        return [positions, others]
+
+    def _frame_numbers(self, starts: list[int]) -> tuple[np.ndarray | None, tuple[int, str] | None]:
+        """Each row's frame, and the offset of frames that count from a start, as ezTrack's do."""
+        if not self._frame_places:
+            return None, None
+        frames, *others = map(self._columns.frames, self._frame_places)
+        if any((other != frames).any() for other in others):
+            names = listing([self._name(place) for place in self._frame_places])
             problem = f"the header must name the frame at most once, and {names} differ"
-            raise self._file.table._refusal(problem, self._header)
-        return numbers[0] if numbers else None
+            raise self._table.refusal(problem, self._header)
+        if not (starts and (frames < cells.truths(self._columns.cells[starts[0]])).any()):
+            return frames, None
+        firsts = self._columns.frames(starts[0])
+        reason = f"the frames count from {self._name(starts[0])!r}"
+        return frames + firsts - firsts.min(), (int(firsts.min()), reason)
 
-    def _count_from(self, place: int) -> tuple[int, str] | None:
-        """Frames that come before their own start count from it, as ezTrack's do."""
-        rough_starts = list(map(rough_number, self._columns.cells[place]))
-        if self._frames is None or not (self._frames < rough_starts).any():
-            return None
-        starts = self._columns.frames(place)
-        self._frames = self._frames + starts - starts.min()
-        return int(starts.min()), f"the frames count from {self._name(place)[:80]!r}"
+    def _find_owners(self) -> list[int]:
+        """The columns that split the rows into objects: those named so, or others that do."""
+        headings, columns, moments = self._headings, self._columns, self._frames
+        if self._clocks:
+            moments = _numbered(columns.text(self._clocks[-1]))
+        is_crowded = moments is not None and len(np.unique(moments)) < len(moments)
 
-    def _track(self, position: Position, rows: np.ndarray | None, doubt: str = "") -> Track:
-        if self._parsed is None or self._parsed[0] is not position:
-            self._parsed = position, self._all_rows(position)
-        track = self._parsed[1]
-        track = self._in_order(track if rows is None else track.take(rows), rows)
-        if position is self._first:
-            track = self._mention_spares(track)
-        return replace(track, notes=(*track.notes, *self._unused_flags)).doubting(doubt)
+        def repeating(places: list[int]) -> list[int]:
+            # An `id` that never repeats numbers the rows.
+            return [i for i in places if len(set(columns.ids(i))) < len(columns.lines)]
 
-    def _all_rows(self, position: Position) -> Track:
-        places, columns = position._places, self._columns
-        if not set(places) <= set(columns.cells):
-            columns = self._read(places)
-        point, size, far_corner = position.point, position.size, position.far_corner
-        values = columns.numbers(*point, *size, *far_corner)
+        points = columns.numbers(*self._first.point)
+        rows = np.flatnonzero(~np.isnan(points).any(axis=1))
+        if moments is None or not is_crowded or not len(rows):
+            return repeating(self._ids) or repeating(self._role("id", headings.likely_owners))[:1]
+        named = repeating(self._ids) if self._clocks else self._ids or headings.labels
+        codes = cache(lambda place: _numbered(columns.ids(place))[rows])
+
+        def fits(places: Sequence[int], most_groups: float, clashing_share: float) -> bool:
+            """Whether the names come back, and few of them have two positions in one frame."""
+            groups = _combine([codes(place) for place in places], len(rows))
+            order = np.lexsort((moments[rows], groups))
+            is_repeat = (np.diff(groups[order]) == 0) & (np.diff(moments[rows][order]) == 0)
+            moves = np.diff(points[rows][order], axis=0).any(axis=1)
+            count, clashing = groups.max() + 1, np.unique(groups[order][1:][is_repeat & moves])
+            return bool(count <= most_groups and len(clashing) <= clashing_share * count)
+
+        # Beside a `track` that tells rows apart, an `id` that cuts it up counts detections.
+        tracks = [place for place in named if headings.names[place] != "id"]
+        is_whole = any(not headings.names[i].startswith(("bodypart", "keypoint")) for i in tracks)
+        if is_whole and fits(tracks, _combine(list(map(codes, named)), len(rows)).max(), 1 / 2):
+            return tracks
+        if fits(named, len(rows) - 1, 1 / 2):
+            return named
+        usual = headings.likely_owners + ([] if self._clocks else headings.labels)
+        places = [*named, *usual, *([] if self._clocks else self._columns_of_names())]
+        places = [place for place in dict.fromkeys(places) if codes(place).any()]
+        places = sorted(places, key=lambda place: (place not in usual, codes(place).max()))[:8]
+        for chosen in (*combinations(places, 1), *combinations(places, 2)):
+            if fits(chosen, len(rows) - 1 if set(chosen) <= set(usual) else len(rows) / 2, 0):
+                return sorted(chosen)
+        return named
+
+    def _columns_of_names(self) -> Iterator[int]:
+        """The unused columns that start with words or whole numbers, and not with measurements."""
+        self._unused()
+        for place in self._unused_places():
+            if not (cells.truths(self._columns.cells[place][:200]) % 1 > 0).any():
+                yield place
+
+    def _unused_places(self) -> list[int]:
+        used = {place for own in (self.positions | self.others).values() for place in own.places}
+        used |= {*self._frame_places, *self._taken}
+        return [i for i in range(len(self._header.cells)) if i not in used][:MOST_COLUMNS_SHOWN]
+
+    def _read_unused(self) -> dict[str | int, np.ndarray]:
+        if places := self._unused_places():
+            self._columns.cells.update(self._read(places, is_ragged=True).cells)
+        return {self._name(i) or i: np.array(self._columns.text(i), object) for i in places}
+
+    def _parse(self, part: str) -> Track:
+        """A position in all rows, whoever owns them."""
+        position, table, columns = (self.positions | self.others)[part], self._table, self._columns
+        if not set(position.places) <= set(columns.cells):
+            columns.cells.update(self._read(position.places).cells)
+        values = columns.numbers(*position.point, *position.size, *position.far_corner)
         is_absent = (values[:, :2] == -1).all(axis=1)
-        if far_corner:
+        if position.far_corner:
             values[:, 2:] -= values[:, :2]
-        elif size and position.is_center:
+            if (is_inverted := (values[:, 2:] < 0).any(axis=1) & ~is_absent).any():
+                raise InputError(
+                    f"{table.path}, line {columns.lines[int(is_inverted.argmax())]}: the box's "
+                    "second corner lies left of or above its first. If these are two objects, "
+                    "pick one by its columns, or for x1,y1,x2,y2 with select=1 or select=2."
+                    + table.advice(self._header)
+                )
+        elif position.size and position.is_center:
             values[:, :2] -= values[:, 2:] / 2
-        frames, unit = self._frames, self._file.table.unit(self._header, point[0])
-        name = self._name(self._layout.frames[0]) if frames is not None and frames.min() > 0 else ""
+        frames = self._frames
+        name = self._name(self._frame_places[0]) if frames is not None and frames.min() > 0 else ""
         first = int(bool(_COUNTS_FROM_1.search(name)))
         track = replace(
-            Track.of_boxes(values) if size or far_corner else Track(values),
+            Track.of_boxes(values) if values.shape[1] > 2 else Track(values),
             frames=None if frames is None else frames - first,
             confidence=columns.numbers(*position.confidence)[:, 0] if position.confidence else None,
             is_blank=columns.is_blank,
             may_count_from_1=not first,
-            unit=unit,
-            y_axis=None if unit else "down",
             gives_corner=not position.is_center,
             default_offset=self._offset,
-            advice=self._file.table._advice(self._header),
+            roles=self._roles,
+            read_unused=self._unused,
+            rows=np.arange(len(values)),
         ).without(is_absent)
-        track = track.doubting(columns._uneven if self._header.filled else "")
-        for place in position.visibility:
-            track = without_flagged(track, columns, place, self._name(place))
-        if far_corner and (is_inverted := (values[:, 2:] < 0).any(axis=1) & ~is_absent).any():
+        hidden = self._given.get("hidden", [])
+        for place in (*position.visibility, *hidden):
+            name, flags = self._name(place), cells.truths(columns.cells[place])
+            true_if_seen = place not in hidden and is_true_if_seen(name)
+            track = track.without_flagged(flags, name, true_if_seen=true_if_seen)
+        titles = table.titles(self._header, position.point[0])
+        if unit := next(filter(None, map(cells.foreign_unit, titles)), ""):
+            return track.in_unit(unit, "y_axis")
+        is_kinoveas = any("kinoveatrajectory" in "".join(row.names) for row in table.head[:9])
+        return track.asking(_KINOVEA, "scale", "y_axis", "origin") if is_kinoveas else track
+
+    def _check_one_object(self, track: Track) -> Track:
+        """Refuse numbered pairs of x and y that may be a box or several objects."""
+        box, path = self._first, self._table.path
+        corners = [
+            key for key, own in self.others.items() if own.point in (box.point, box.far_corner)
+        ]
+        names = [name for name in self.others if name not in corners]
+        roles = dict(zip(("x", "y", "x2", "y2"), [*box.point, *box.far_corner], strict=False))
+        if len(corners) == 2 and _corners_move_apart(track):
             raise InputError(
-                f"{self._file.path}, line {columns.lines[int(is_inverted.argmax())]}: the box's "
-                "second corner lies left of or above its first. If these are two objects, pick one "
-                f"by its columns, or for x1,y1,x2,y2 with select=1 or select=2.{track.advice}"
+                f"x1,y1,x2,y2 in {path} move apart, so they may be two objects. Pick one with "
+                f"select=1 or select=2. If they are one box, give columns={self._roles | roles}."
             )
-        return track
+        also = f"{path} also has x and y columns for {listing(names)}. select= picks those."
+        if any(map(str.isdigit, names)):
+            advice = f"For the pair with no number, give columns={self._roles | roles}."
+            raise InputError(f"{also} {advice}{self._table.advice(self._header)}")
+        return track.noting(also) if names else track
 
-    def _mention_spares(self, track: Track) -> Track:
-        path, spares, box = self._file.path, self._layout.spares, self._first
-        corners = [name for name, own in spares.items() if own.point in (box.point, box.far_corner)]
-        if len(corners) == 2 and move_apart(track):
-            roles = dict(zip(("x", "y", "x2", "y2"), box.point + box.far_corner, strict=False))
-            track = track.doubting(
-                f"x1,y1,x2,y2 in {path} were read as one box, but its corners move apart, so they "
-                "may be two objects. Pick one with select=1 or select=2, or confirm the box with "
-                f"columns={roles}"
-            )
-        if not (names := [name for name in spares if name not in corners]):
-            return track
-        sentence = f"{path} also has x and y columns for {listing(names)}. select= picks those."
-        return track.doubting(sentence) if any(map(str.isdigit, names)) else track.noting(sentence)
+    def _check_order(self, track: Track, rows: np.ndarray, place: int) -> Track:
+        """With no frame numbers each row is the next frame, so every clock must advance."""
+        name, texts = self._name(place), self._columns.cells[place]
+        times = {row: cells.time_of(texts[row]) for row in rows.tolist()}
+        times = {row: time for row, time in times.items() if time}
+        for earlier, row in pairwise(times):
+            if times[row] <= times[earlier]:
+                fault = "repeats" if times[row] == times[earlier] else "goes backward"
+                raise InputError(
+                    f"{self._table.path}, line {self._columns.lines[row]}: {name or 'column 1'!r} "
+                    f"{fault}, and no column is named frame. If the rows are of several objects, "
+                    "add a column named id. If they are out of order, add one named frame. If "
+                    f"each is the next frame as it stands, give {track.option('frame', None)}."
+                )
+        note = f"With no column named frame, each row is one. {name or 'column 1'!r} is ignored."
+        return track.noting(note) if times else track
 
-    def _in_order(self, track: Track, rows: np.ndarray | None) -> Track:
-        """With no frame numbers, nothing may contradict the order of the rows."""
-        for place in self._layout.clocks if track.frames is None else ():
-            name, cells = repr(self._name(place)[:80] or "column 1"), self._columns.text(place)
-            own = range(len(cells)) if rows is None else rows.tolist()
-            filled = [row for row in own if not is_missing(cells[row])]
-            for (_, earlier), (row, later) in pairwise((row, _time(cells[row])) for row in filled):
-                if later < earlier:
-                    raise InputError(
-                        f"{self._file.path}, line {self._columns.lines[row]}: {name} goes "
-                        "backward, and no column is named frame. Add one with the frame numbers, "
-                        "or sort the rows. If each row is the next frame as it stands, give "
-                        "columns={'frame': None}"
-                    )
-            if filled:
-                note = f"With no column named frame, each row is one. {name} is ignored."
-                track = track.noting(note)
-        return track
-
-    def _read(self, places: list[int], *, ragged: bool = False) -> Columns:
-        layout = self._layout
-        owners = self._headings.owners if layout.owners is None else layout.owners
-        return self._file.table.below(
-            self._header,
-            places,
-            keep_blank=not layout.frames,
-            ragged=ragged or layout.is_ragged,
-            keys=layout.frames + owners if layout.is_ragged else (),
-        )
+    def _read(self, places: list[int], *, is_ragged: bool = False) -> cells.Columns:
+        keys = self._frame_places + self._ids if self._roles else [] if is_ragged else None
+        keep_blank = not self._frame_places
+        return self._table.below(self._header, places, keep_blank=keep_blank, keys=keys)
 
     def _name(self, place: int) -> str:
-        return self._header.cells[place].strip()
+        return self._header.cells[place].strip()[:80]
 
 
-def _time(cell: str) -> list[float]:
-    """A number, or the numbers in a time of day, a date or a file's name."""
-    if number := readings(cell):
-        return [number.get("," if "," in cell else ".", max(number.values()))]
-    return [float(part) for part in re.findall(r"\d+(?:\.\d+)?", cell)]
+def _numbered(names: list[str]) -> np.ndarray:
+    """A number for each of `names`, the same for equal names."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+
+
+def _combine(codes: list[np.ndarray], count: int) -> np.ndarray:
+    """For each of `count` rows, a number from 0 for its combination of `codes`."""
+    groups = np.zeros(count, np.int64)
+    for own in codes:
+        groups = np.unique(groups * (own.max() + 1) + own, return_inverse=True)[1]
+    return groups
+
+
+def _corners_move_apart(track: Track) -> bool:
+    """Whether a box changes its shape more than its place, as one between two animals does."""
+    if track.sizes is None or track.is_labeled.sum() < 4:
+        return False
+    centers, sides = track.points[track.is_labeled], track.sizes[track.is_labeled]
+    width, height = sides.mean(axis=0)
+    diagonal = np.hypot(width, height)
+    # A box that only grows or shrinks keeps the direction of its diagonal.
+    distortion = (sides @ (height, -width)).std() / diagonal
+    is_restless = sides.std(axis=0).sum() > centers.std(axis=0).sum()
+    return bool(is_restless and distortion > max(3, diagonal / 50))

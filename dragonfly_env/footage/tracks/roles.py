@@ -4,15 +4,12 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dragonfly_env.footage.tracks.cells import is_missing, is_number, plain_name
-from dragonfly_env.footage.tracks.headings import Position
-from dragonfly_env.footage.tracks.layout import Layout
 from dragonfly_env.footage.tracks.table import Row, Table
 from dragonfly_env.utils.errors import InputError
 
@@ -20,8 +17,8 @@ Roles = dict[str, str | int | None]
 """Each role's column, by name or number. None says that no column has the role."""
 
 _SHAPES = ("x y", "x y w h", "x y x2 y2", "cx cy", "cx cy w h")
-_ROLES = ("frame", "id", "x", "y", "w", "h", "x2", "y2", "cx", "cy", "confidence", "visible")
 _GEOMETRY = frozenset(" ".join(_SHAPES).split())
+_ROLES = {*_GEOMETRY, "frame", "id", "confidence", "visible", "hidden"}
 _ALIASES = {"width": "w", "height": "h", "x1": "x", "y1": "y"}
 _EXAMPLE = "columns={'frame': 0, 'x': 'east', 'y': 'north'}"
 
@@ -37,7 +34,7 @@ def check_roles(columns: Any) -> Roles:
         if role not in _ROLES or role in roles:
             raise InputError(
                 f"columns has {'a second' if role in roles else 'no'} role {key!r}. The roles are "
-                f"{', '.join(_ROLES)}, as in {_EXAMPLE}"
+                f"{', '.join(sorted(_ROLES))}, as in {_EXAMPLE}"
             )
         is_place = isinstance(column, int | np.integer) and type(column) is not bool and column >= 0
         if not (is_place or column is None or isinstance(column, str)):
@@ -72,50 +69,7 @@ def _parse(text: str) -> Any:
     }
 
 
-def layout_from(table: Table, roles: Roles) -> Layout:
-    """The layout that `roles` describes. The header supplies the roles that it leaves out."""
-    header = _header(table, roles)
-    places = {role: _place(table, header, column) for role, column in roles.items()}
-    taken = [place for own in places.values() for place in own]
-    if len(set(taken)) < len(taken):
-        raise InputError(
-            f"columns gives a column of {table.path} two roles.{table._advice(header)}"
-        )
-    headings = table._headings(header)
-
-    def role(name: str, usual: list[int]) -> list[int]:
-        return places.get(name, [place for place in usual if place not in taken])
-
-    def pair(*names: str) -> list[int]:
-        return [place for name in names for place in places.get(name, [])]
-
-    positions, spares = headings.positions(), headings.spare_positions()
-    if point := pair("x", "y", "cx", "cy"):
-        known = [own for own in (positions | spares).values() if own.point == point]
-        own = known[-1] if known else headings.position_at(point)
-        shape = {"size": pair("w", "h"), "far_corner": pair("x2", "y2")}
-        positions, spares = {"": replace(own, is_center=bool(pair("cx")), **shape)}, {}
-    if not positions:
-        raise table._refusal("no columns are named x and y", header)
-
-    def completed(found: dict[str, Position]) -> dict[str, Position]:
-        return {
-            name: replace(
-                own,
-                confidence=role("confidence", own.confidence),
-                visibility=role("visible", own.visibility),
-            )
-            for name, own in found.items()
-        }
-
-    clocks = role("frame", headings.clocks) if header.filled and "frame" not in places else []
-    frames, owners = role("frame", headings.frames), places.get("id")
-    if owners is None and set(headings.owners) & set(taken):
-        owners = role("id", headings.owners)
-    return Layout(header, completed(positions), frames, clocks, completed(spares), owners, True)
-
-
-def _header(table: Table, roles: Roles) -> Row:
+def find_header(table: Table, roles: Roles) -> Row:
     """The row that holds the given names, or else the one above the numbers, or a made-up one."""
     names = [column for column in roles.values() if isinstance(column, str)]
     counts = [sum(bool(_find(row, name)) for name in names) for row in table.head]
@@ -124,7 +78,7 @@ def _header(table: Table, roles: Roles) -> Row:
     if table.usual_header:
         return table.usual_header
     numbered = [i for role, i in roles.items() if role in _GEOMETRY and isinstance(i, int)]
-    rows = [row for row in table.head if not table.is_comment(row)]
+    rows = table.body
 
     def is_data(row: Row) -> bool:
         cells = [row.cells[i].strip() if i < len(row.cells) else "no cell" for i in numbered]
@@ -133,7 +87,7 @@ def _header(table: Table, roles: Roles) -> Row:
 
     first = next(filter(is_data, chain(rows, table.rows(0))), None)
     if first is None:
-        raise InputError(f"{table.path} has no numbers in the given columns.{table._advice()}")
+        raise InputError(f"{table.path} has no numbers in the given columns.{table.advice()}")
     width = max(len(row.cells) for row in [first, *rows] if row.line >= first.line)
     above, lengths = [r for r in rows if r.line < first.line], Counter(len(r.filled) for r in rows)
     fewest_names = max(2, len(first.filled) - 1)
@@ -141,16 +95,11 @@ def _header(table: Table, roles: Roles) -> Row:
     while above and above[-1].is_data and lengths[len(above[-1].filled)] > 1:
         first = above.pop()
     is_named = above and len(above[-1].filled) >= fewest_names
-    return above[-1] if is_named else table._blank_header(first, width)
+    return above[-1] if is_named else table.blank_header(first, width)
 
 
-def _find(header: Row, name: str) -> list[int]:
-    """The columns with exactly this name, or else with it in another case or without its unit."""
-    exact = [i for i, cell in enumerate(header.cells) if cell.strip() == name.strip() != ""]
-    return exact or [i for i, own in enumerate(header.names) if own == plain_name(name) != ""]
-
-
-def _place(table: Table, header: Row, column: str | int | None) -> list[int]:
+def find_column(table: Table, header: Row, column: str | int | None) -> list[int]:
+    """The place of the column with this name or number, or no place for None."""
     if column is None:
         return []
     found = _find(header, column) if isinstance(column, str) else [column]
@@ -158,4 +107,10 @@ def _place(table: Table, header: Row, column: str | int | None) -> list[int]:
         return found
     count = f"{len(found)} columns named" if len(found) > 1 else "no column"
     listed = f" Its header is {', '.join(header.filled)[:200]!r}." if header.filled else ""
-    raise InputError(f"{table.path} has {count} {column!r}.{listed}{table._advice(header)}")
+    raise InputError(f"{table.path} has {count} {column!r}.{listed}{table.advice(header)}")
+
+
+def _find(header: Row, name: str) -> list[int]:
+    """The columns with exactly this name, or else with it in another case or without its unit."""
+    exact = [i for i, cell in enumerate(header.cells) if cell.strip() == name.strip() != ""]
+    return exact or [i for i, own in enumerate(header.names) if own == plain_name(name) != ""]

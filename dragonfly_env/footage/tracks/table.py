@@ -5,34 +5,39 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.advice import advise
 from dragonfly_env.footage.tracks.cells import (
-    _truth,
-    foreign_unit,
+    MAX_NUMBER,
+    Columns,
     is_missing,
     is_number,
     is_unit,
     plain_name,
     rough_number,
 )
-from dragonfly_env.footage.tracks.columns import MAX_NUMBER, Columns
 from dragonfly_env.footage.tracks.headings import Headings
-from dragonfly_env.footage.tracks.separators import find_separator, split
+from dragonfly_env.footage.tracks.track import Marker
 from dragonfly_env.utils.errors import InputError
 
+# In order of preference. The last stands for any run of spaces and tabs.
+_SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMENT = re.compile(r"\s*(```|#(\s|$)|#[^,;\t|]*$|\x1a)")
-
 _NUMBER = re.compile(r"\b(\d|nan)", re.IGNORECASE)
-
 # How much of a file is looked at to find its separator, its header and its format.
-_SAMPLE_ROWS = 200
-_SAMPLE_CHARACTERS = 100_000
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 100_000
+MOST_COLUMNS_SHOWN = 40
+# It suggests no columns, since a guess gets copied.
+_HOW_TO = (
+    "If it is a track, say which column holds what, by number or by name: columns={'frame': …, "
+    "'x': …, 'y': …}, or --columns frame=…,x=…,y=…. Leave frame out if each row is the next frame. "
+    "For a box add w and h, or x2 and y2, and write cx and cy for its center. For several objects "
+    "add id. Or name a known format with format=."
+)
 
 
 class Row(NamedTuple):
@@ -65,15 +70,13 @@ class Table:
 
     Attributes:
         head: the first rows that aren't blank, comments included.
+        body: `head` without its comments.
+        bare_rows: `body` from its first row of numbers on, for a file with no header.
     """
 
-    def __init__(
-        self, path: Path, lines: list[str], *, missing: tuple[float, float] | str | None = None
-    ) -> None:
-        self.path = path
-        self._lines = lines
-        self._is_marker = _marker_test(missing)
-        self.separator = find_separator(_sample(lines))
+    def __init__(self, path: Path, lines: list[str], missing: Marker = None) -> None:
+        self.path, self._lines, self._is_marker = path, lines, _marker_test(missing)
+        self.separator = _find_separator(lines)
         self.head: list[Row] = []
         size = 0
         for row in islice((row for row in self._split(0) if row.filled), _SAMPLE_ROWS):
@@ -81,6 +84,9 @@ class Table:
             size += sum(map(len, row.cells)) + len(row.cells)
             if size > _SAMPLE_CHARACTERS and len(self.head) > 10:
                 break
+        self._rows_of_words = [row for row in self.head if not row.is_data]
+        self.body = [row for row in self.head if not _COMMENT.match(lines[row.line - 1])]
+        self.bare_rows = list(dropwhile(lambda row: not row.is_data, self.body))
 
     def header(self, fits: Callable[[list[str]], object]) -> Row | None:
         """The first row whose plain names satisfy `fits`."""
@@ -92,30 +98,6 @@ class Table:
             raise InputError(f"{self.path} has no header with {wanted}. Leave format= out.")
         return header
 
-    def _headings(self, header: Row) -> Headings:
-        """What the columns under `header` mean."""
-        start = self._title_rows(header)[-1].line
-        rows = [row.cells for row in self.head if row.line > start and not self.is_comment(row)]
-
-        def are_flags(places: list[int]) -> bool:
-            cells = {cell for own in rows for place in places for cell in own[place : place + 1]}
-            values = [_truth(cell) for cell in cells if not is_missing(cell)]
-            return bool(values) and set(values) <= {0, 1}
-
-        return Headings(header.cells, are_flags)
-
-    def _advice(self, header: Row | None = None) -> str:
-        """How a refusal about the columns ends: with the header, the first rows and the longest."""
-        rows = self.bare_rows or [row for row in self.head if not self.is_comment(row)]
-        above = [row for row in self.head if rows and row.line < rows[0].line][-1:]
-        shown = [*([header] if header and header.filled else above), *rows[:3]]
-        shown += [max(shown + rows, key=lambda row: len(row.filled))] if rows else []
-        return advise(list({row.line: row.cells for row in shown}.values()))
-
-    def _refusal(self, reason: str, header: Row | None = None) -> InputError:
-        """The one refusal of a table whose layout is unknown."""
-        return InputError(f"{self.path} has no known layout: {reason}.{self._advice(header)}")
-
     @cached_property
     def usual_header(self) -> Row | None:
         """The row that names columns of x and y, if there is one."""
@@ -125,27 +107,47 @@ class Table:
         above = [row for row in rows if row.line < first_data]
         return above[-1] if above else next(iter(rows), None)
 
+    def advice(self, header: Row | None = None) -> str:
+        """How a refusal about the columns ends: with the header, the first rows and the longest."""
+        rows = self.bare_rows or self.body
+        above = [row for row in self.head if rows and row.line < rows[0].line][-1:]
+        shown = [*([header] if header and header.filled else above), *rows[:3]]
+        shown += [max(shown + rows, key=lambda row: len(row.filled))] if rows else []
+        found = zip_longest(*{row.line: row.cells for row in shown}.values(), fillvalue="")
+        columns = [
+            [str(number), *(repr(cell.strip())[1:-1][:24] for cell in cells)]
+            for number, cells in enumerate(islice(found, MOST_COLUMNS_SHOWN))
+        ]
+        padded = [[cell.ljust(max(map(len, cells))) for cell in cells] for cells in columns]
+        lines = ["  ".join(["", *cells]).rstrip() for cells in zip(*padded, strict=True)]
+        return "\n".join(["", "Its first rows, under their column numbers:", *lines, _HOW_TO])
+
+    def refusal(self, reason: str, header: Row | None = None) -> InputError:
+        """The one refusal of a table whose layout is unknown."""
+        return InputError(f"{self.path} has no known layout: {reason}.{self.advice(header)}")
+
     def below(
         self,
         header: Row,
         columns: Iterable[int],
         *,
         keep_blank: bool = False,
-        ragged: bool = False,
-        keys: Iterable[int] = (),
+        keys: list[int] | None = None,
     ) -> Columns:
         """Some columns of the rows under `header`, past any rows of units or of other names.
 
-        With `ragged`, rows may differ in length, and one that ends before a column of `keys` is
-        as a blank one.
+        With `keys`, rows may be short, and one that ends before any of those columns is as a blank
+        one. No row may outgrow a header that has names, since its cells may then have slipped.
         """
         taken: dict[int, list[str]] = {column: [] for column in columns}
         names = {name for place, name in enumerate(header.names) if name and place in taken}
-        # Between spaces nothing marks an empty cell, so a short row may have lost any of them.
-        most, last_key = len(header.cells), max(keys, default=-1)
-        fewest = most if self.separator == " " and names else 0 if ragged else max(taken) + 1
-        lines, blanks, uneven = [], [], ""
-        for line, cells in self.rows(self._title_rows(header)[-1].line):
+        most, last_key = len(header.cells), max(keys or [-1])
+        fewest = max(taken) + 1 if keys is None else 0
+        if self.separator == " " and names:
+            fewest = most  # Nothing marks an empty cell, so a short row may have lost any of them.
+        is_strict = keys is None or bool(header.filled)
+        lines, blanks = [], []
+        for line, cells in self.rows(self.title_rows(header)[-1].line):
             is_blank = not any(map(str.strip, cells))
             if not is_blank and (cells == header.cells or self._is_header(line, cells, names)):
                 raise InputError(
@@ -156,37 +158,32 @@ class Table:
             if (is_blank := is_blank or len(cells) <= last_key) and not keep_blank:
                 continue
             is_short = len(cells) < fewest and any(map(str.strip, cells[1:]))
-            if not uneven and (is_short or any(map(str.strip, cells[most:]))):
-                uneven = (
-                    f"{self.path}, line {line}: {len(cells)} cells where {most} belong. Look for "
-                    "a lost or stray separator, or a decimal comma between commas."
+            if is_strict and (is_short or any(map(str.strip, cells[most:]))):
+                raise InputError(
+                    f"{self.path}, line {line}: {len(cells)} cells where {most} belong. Look for a "
+                    "lost or stray separator, a decimal comma between commas, or a column that "
+                    "the header doesn't name."
                 )
             lines.append(line)
             blanks.append(is_blank)
             for column, kept in taken.items():
                 kept.append(cells[column] if column < len(cells) else "")
-        if all(blanks) or (uneven and not ragged):
-            raise InputError(uneven or f"{self.path} has no rows of data under its header")
-        return Columns(self.path, self.separator, lines, taken, np.array(blanks), uneven)
+        if all(blanks):
+            raise InputError(f"{self.path} has no rows of data under its header")
+        return Columns(self.path, self.separator, lines, taken, np.array(blanks))
 
-    def unit(self, header: Row, column: int) -> str:
-        """The unit other than pixels that a column's name, or a row under it, gives."""
-        return next(filter(None, map(foreign_unit, self.titles(header, column))), "")
+    def title_rows(self, header: Row) -> list[Row]:
+        """`header`, and the rows under it that give units, or its names again."""
+
+        def is_title(row: Row) -> bool:
+            has_words = set(row.names) & set(header.names) - {""} or any(map(is_unit, row.filled))
+            return bool(header.filled and has_words) and not any(map(is_number, row.filled))
+
+        return [header, *takewhile(is_title, (row for row in self.body if row.line > header.line))]
 
     def titles(self, header: Row, column: int) -> list[str]:
-        """A column's name, and its cells in any rows of units or of other names."""
-        rows = self._title_rows(header)
-        return [row.cells[column].strip() for row in rows if column < len(row.cells)]
-
-    def is_comment(self, row: Row) -> bool:
-        """Whether `row` starts with a `#`, or is the fence around a pasted block."""
-        return bool(_COMMENT.match(self._lines[row.line - 1]))
-
-    @cached_property
-    def bare_rows(self) -> list[Row]:
-        """The head from its first row of numbers on, for a file with no header."""
-        rows = [row for row in self.head if not self.is_comment(row)]
-        return rows[next((i for i, row in enumerate(rows) if row.is_data), len(rows)) :]
+        """A column's cells in the `title_rows`."""
+        return [cell for row in self.title_rows(header) for cell in row.cells[column : column + 1]]
 
     @cached_property
     def bare_columns(self) -> range:
@@ -210,11 +207,11 @@ class Table:
         """The first columns of a file with no header, whose rows must have one of `widths`."""
         span = self.bare_columns
         if len(span) not in widths:
-            raise self._refusal(f"it has rows of {len(span)} numbers, and not of {wanted}")
-        header = self._blank_header(self.bare_rows[0], span.stop)
+            raise self.refusal(f"it has rows of {len(span)} numbers, and not of {wanted}")
+        header = self.blank_header(self.bare_rows[0], span.stop)
         return self.below(header, span[:7], keep_blank=keep_blank)
 
-    def _blank_header(self, first: Row, width: int) -> Row:
+    def blank_header(self, first: Row, width: int) -> Row:
         """A stand-in for the header of a table that has none, and that starts with `first`."""
         return Row(max((r.line for r in self.head if r.line < first.line), default=0), [""] * width)
 
@@ -225,26 +222,6 @@ class Table:
             is_empty = text.isspace() and self.separator not in text.replace(" ", "")
             if not is_empty and not _COMMENT.match(text):
                 yield row
-
-    def numbers_in(self, row: Row) -> np.ndarray:
-        """The numbers of one row, for a format whose rows differ in length."""
-        count = len(row.cells)
-        column = Columns(self.path, ",", [row.line] * count, {0: row.cells}, np.zeros(count, bool))
-        return column.numbers(0)[:, 0]
-
-    @cached_property
-    def _rows_of_words(self) -> list[Row]:
-        return [row for row in self.head if not row.is_data]
-
-    def _title_rows(self, header: Row) -> list[Row]:
-        """`header`, and the rows under it that give units, or its names again."""
-
-        def is_title(row: Row) -> bool:
-            has_words = set(row.names) & set(header.names) - {""} or any(map(is_unit, row.filled))
-            return bool(header.filled and has_words) and not any(map(is_number, row.filled))
-
-        rows = (row for row in self.head if row.line > header.line and not self.is_comment(row))
-        return [header, *takewhile(is_title, rows)]
 
     def _is_header(self, line: int, cells: list[str], names: set[str]) -> bool:
         """Whether a row has no number, and names a position or one of these columns."""
@@ -257,7 +234,7 @@ class Table:
         lines = (
             line.replace('"', "") if line.startswith("# ") else line for line in self._lines[start:]
         )
-        reader = split(lines, self.separator)
+        reader = _reader(lines, self.separator)
         try:
             for cells in reader:
                 if self._is_marker:
@@ -276,12 +253,7 @@ class Table:
         return row
 
 
-def counts_frames(column: np.ndarray) -> bool:
-    """Whether `column` runs 0, 1, 2, 3, … or 1, 2, 3, 4, …"""
-    return len(column) > 3 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
-
-
-def _marker_test(missing: tuple[float, float] | str | None) -> Callable[[str], bool] | None:
+def _marker_test(missing: Marker) -> Callable[[str], bool] | None:
     """A test for the cells that would be refused as numbers, and that `missing` names."""
     if isinstance(missing, str):
         return lambda cell: cell.strip().casefold() == missing.strip().casefold()
@@ -289,11 +261,34 @@ def _marker_test(missing: tuple[float, float] | str | None) -> Callable[[str], b
     return (lambda cell: rough_number(cell) in huge) if huge else None
 
 
-def _sample(lines: list[str]) -> list[str]:
-    """Lines from all over the file, since its first rows may hold no number."""
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    if separator == " ":
+        lines = (" ".join(line.split()) for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The separator that leaves the most text in numbers: `1,5;2,5` is two, and not three cells."""
     sample, size = [], 0
+    # The sample is from all over the file, since its first rows may hold no number.
     for line in lines[:: len(lines) // _SAMPLE_ROWS + 1]:
         if size < _SAMPLE_CHARACTERS and not _COMMENT.match(line):
             sample.append(line)
             size += len(line)
-    return sample
+
+    def fit(separator: str) -> tuple[int, bool]:
+        in_numbers = sum(_characters_in_numbers(line, separator) for line in sample)
+        return in_numbers, separator != " " and any(separator in line for line in sample)
+
+    return max(_SEPARATORS, key=fit)
+
+
+def _characters_in_numbers(line: str, separator: str) -> int:
+    try:
+        cells: list[str] = next(_reader([line], separator), [])
+    except csv.Error:
+        return 0
+    numbers = [cell.strip() for cell in cells if is_number(cell)] if len(cells) > 1 else []
+    # Spaces also part the words of a remark, in a row that has another separator.
+    is_remark = separator == " " and len(numbers) < len(cells) and set(line) & set(_SEPARATORS[:-1])
+    return sum(map(len, numbers)) if len(numbers) > 1 and not is_remark else 0

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage.tracks.formats import all_formats
+from dragonfly_env.footage.tracks.reading import FORMATS as ALL
 
 pytestmark = pytest.mark.slow
 
-TEXT_FORMATS = [format.names[0] for format in all_formats() if "matlab" not in format.names]
+TEXT_FORMATS = [format.names[0] for format in ALL if "matlab" not in format.names]
 SPLINTERS = [
     *(bytes([byte]) for byte in b',;\t "\n\r\0#-.m<>/09\xff'),
     *(b"nan", b"inf", b"1e999", b"1e300", b"-1", b"9" * 30, b"x", b"\n\n,,\n", b"1,234"),
@@ -38,7 +38,6 @@ def damaged(content, rng):
 
 
 @pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
-@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.FootageWarning")
 @pytest.mark.parametrize("name", [*TEXT_FORMATS, "xlsx", "hdf5"])
 def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, save, blank_video):
     if name == "xlsx":
@@ -69,7 +68,6 @@ CROWD = "".join(
 
 
 @pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
-@pytest.mark.filterwarnings("ignore::dragonfly_env.footage.FootageWarning")
 @pytest.mark.parametrize(
     ("text", "options"),
     [

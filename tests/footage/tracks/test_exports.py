@@ -5,12 +5,13 @@ import json
 import random
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage import FootageWarning, GapWarning
+from dragonfly_env.footage import GapWarning
 from dragonfly_env.footage.tracks import read_track
 
 POINTS = [[30, 40], [32, 44]]
@@ -58,23 +59,23 @@ def test_dltdvs_offsets_shift_each_camera(offsets, two_cameras):
 
 
 @pytest.mark.parametrize("offsets", ["cam2_offset\n1\n1\n2\n", "cam2_offset\n1.5\n", "a,b\n1,2\n"])
-def test_offsets_that_are_unclear_warn_until_one_is_given(offsets, two_cameras):
-    with pytest.warns(FootageWarning, match="Give frame_offset="):
+def test_offsets_that_are_unclear_are_refused_until_one_is_given(offsets, two_cameras):
+    with pytest.raises(InputError, match="Give frame_offset="):
         two_cameras(offsets)
     assert two_cameras(offsets, frame_offset=1).frame_numbers[0] == 1
 
 
-def test_trackmate_with_no_row_of_units_warns_until_it_is_scaled(load):
+def test_trackmate_with_no_row_of_units_is_refused_until_it_is_scaled(load):
     text = "ID,TRACK_ID,QUALITY,POSITION_X,POSITION_Y,FRAME\n0,0,5,15,20,0\n1,0,5,16,22,1\n"
-    with pytest.warns(FootageWarning, match="scale="):
+    with pytest.raises(InputError, match="scale="):
         load(text, 2)
     assert load(text, 2, scale=2).targets.tolist() == POINTS
 
 
-def test_mot_with_a_frame_0_counts_from_0_for_every_object(load):
+def test_mot_with_a_frame_0_is_asked_about_for_every_object(load):
     text = "0,1,5,5,9,9,1,1,1\n1,1,5,5,9,9,1,1,1\n2,2,20,35,20,10,1,1,1\n3,2,22,39,20,10,1,1,1\n"
-    with pytest.warns(FootageWarning, match="has a frame 0"):
-        assert load(text, 4, select=2).frame_numbers.tolist() == [2, 3]
+    with pytest.raises(InputError, match=r"has a frame 0.*frame_offset=1"):
+        load(text, 4, select=2)
     assert load(text, 4, select=2, frame_offset=1).frame_numbers.tolist() == [2, 3]
     assert load(text, 4, select=2, frame_offset=0).frame_numbers.tolist() == [1, 2]
 
@@ -130,11 +131,9 @@ def test_ethovision_is_asked_for_its_scale_and_its_axes(load, workbook):
     names = ["Trial time", "X center", "Y center", "X nose", "Y nose"]
     rows = [["s", "cm", "cm", "cm", "cm"], [0, -14, 2, -12, 2], [0.04, -13.6, 1.2, -11.6, 1.2]]
     content = workbook([["Number of header lines:", "4"], [" "], names, *rows])
-    for given in ({}, {"scale": 5}):
+    for given in ({}, {"scale": 5}, {"scale": 5, "origin": (100, 50)}):
         with pytest.raises(InputError, match=r"scale=.*y_axis=.*origin="):
             load(content, 2, **given)
-    with pytest.warns(FootageWarning, match="y growing downward. Give y_axis='up'"):
-        load(content, 2, scale=5, origin=(100, 50))
     for select, shift in ((None, 0), ("center", 0), ("nose", 10)):
         task = load(content, 2, scale=5, origin=(100, 50), y_axis="up", select=select)
         assert (task.targets - (shift, 0)).tolist() == POINTS
@@ -199,7 +198,7 @@ def test_each_point_of_a_cvat_skeleton_is_an_object(load, save):
     assert tail.objects == ("1/fly/head", "1/fly/tail")
     assert_array_equal(tail.track.is_labeled, [True, False])
     assert load(cvat(SKELETON), 2, select="1/head").targets.tolist() == POINTS
-    with pytest.warns(FootageWarning, match="also holds '1/fly/head'"):
+    with pytest.raises(InputError, match="select=: '0', '1/fly/head'"):
         load(cvat(boxes(0, 'id="0"'), SKELETON), 2)
 
 
@@ -252,6 +251,31 @@ def test_a_cvat_project_has_a_size_and_a_first_frame_for_each_video(load):
 def test_any_other_file_is_refused_as_what_it_is(content, kind, save):
     with pytest.raises(InputError, match=kind):
         read_track(save(content))
+
+
+def test_yolos_folder_of_labels_is_refused_with_advice_that_works(save, load):
+    for frame in range(2):
+        folder = save(f"0 0.{15 + frame} 0.{40 + 4 * frame} 0.1 0.1\n", f"clip_{frame}.txt").parent
+    with pytest.raises(InputError, match=r"YOLO.*frame, id, cx, cy, w and h.*scale="):
+        read_track(folder)
+    joined = "frame,id,cx,cy,w,h\n0,0,0.15,0.40,0.1,0.1\n1,0,0.16,0.44,0.1,0.1\n"
+    assert load(joined, 2, scale=(200, 100)).targets.tolist() == POINTS
+
+
+@pytest.mark.parametrize("name", ["labels.v001.SLP", "renamed.h5"])
+def test_a_sleap_project_is_told_what_to_export(name, tmp_path):
+    with h5py.File(tmp_path / name, "w") as store:
+        store["instances"] = store["frames"] = [0]
+    with pytest.raises(InputError, match=r"SLEAP project.*Export Analysis CSV"):
+        read_track(tmp_path / name)
+
+
+@pytest.mark.parametrize("given", [{}, {"scale": 1}, {"scale": 1, "y_axis": "up"}], ids=str)
+def test_kinoveas_text_never_loads_as_pixels_by_accident(given, load):
+    text = "#Kinovea Trajectory data export\n#T X Y\n\n# Marker 1\n0,00 30 60\n0,03 32 56\n"
+    with pytest.raises(InputError, match="centimeters unless it was saved in pixels"):
+        load(text, 2, **given)
+    assert load(text, 2, scale=1, y_axis="up", origin=(0, 100)).targets.tolist() == POINTS
 
 
 def test_a_folder_of_masks_is_refused_as_that(save):

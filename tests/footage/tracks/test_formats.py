@@ -8,10 +8,10 @@ from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError, load_task
 from dragonfly_env.footage.tracks import read_track
-from dragonfly_env.footage.tracks.formats import all_formats
+from dragonfly_env.footage.tracks.reading import FORMATS as ALL
 
 # MATLAB's files are binary, and have tests of their own.
-FORMATS = [format.names[0] for format in all_formats() if "matlab" not in format.names]
+FORMATS = [format.names[0] for format in ALL if "matlab" not in format.names]
 NAN = [np.nan, np.nan]
 
 

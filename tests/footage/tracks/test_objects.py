@@ -3,7 +3,6 @@
 import pytest
 
 from dragonfly_env import InputError
-from dragonfly_env.footage import FootageWarning
 from dragonfly_env.footage.tracks import read_track
 
 A = [[20 + 6 * i, 10 + 2 * i] for i in range(10)]
@@ -67,14 +66,15 @@ def test_one_animal_needs_no_selection(text, load):
 
 def test_two_pairs_that_move_apart_may_be_two_animals(load):
     text = table("x1,y1,x2,y2", "{a},{b}")
-    with pytest.warns(FootageWarning, match="may be two objects.*select=1"):
-        middle = load(text, 10).targets
+    with pytest.raises(InputError, match=r"may be two objects.*select=1"):
+        load(text, 10)
     assert load(text, 10, select=2).targets.tolist() == B
-    assert load(text, 10, columns="x=x1,y=y1,x2=x2,y2=y2").targets.tolist() == middle.tolist()
+    box = load(text, 10, columns={"x": 0, "y": 1, "x2": 2, "y2": 3})
+    assert box.targets[0].tolist() == [85, 50]
 
 
 @pytest.mark.parametrize(("speed", "growth"), [(6, 0), (0, 2), (1, 1)])
-def test_a_true_box_between_two_pairs_gives_no_warning(speed, growth, load):
+def test_a_true_box_between_two_pairs_is_read_as_one(speed, growth, load):
     centers = [(60 + speed * i, 10 + growth * i) for i in range(10)]
     rows = [f"{x - 2 * r},{50 - r},{x + 2 * r},{50 + r}" for x, r in centers]
     task = load("\n".join(["x1,y1,x2,y2", *rows]), 10)
@@ -86,8 +86,9 @@ def test_points_beside_x_and_y_are_mentioned_and_can_be_selected(load, save):
     assert "'tail'" in load(text, 10).notes[0]
     assert load(text, 10, select="tail").targets.tolist() == B
     assert read_track(save(text)).objects == ("",)
-    with pytest.warns(FootageWarning, match="also has x and y columns for '2'"):
+    with pytest.raises(InputError, match="also has x and y columns for '2'"):
         load(table("x,y,x2,y2", "{a},{b}"), 10)
+    assert load(table("x,y,x2,y2", "{a},{b}"), 10, columns="x=0,y=1").targets.tolist() == A
 
 
 @pytest.mark.parametrize(
@@ -107,10 +108,11 @@ def test_no_pair_of_x_and_y_is_dropped_without_a_note(header, row, other, load):
     assert load(text, 10, select=other).targets.tolist() == B
 
 
-def test_animals_that_follow_one_another_are_joined_with_a_warning(load):
+def test_animals_that_follow_one_another_are_joined_only_on_request(load):
     text = "frame,Ind,x,y\n0,a,30,40\n1,a,32,44\n2,b,90,40\n3,b,92,44\n"
-    with pytest.warns(FootageWarning, match="'Ind' has the values 'a', 'b'"):
-        assert len(load(text, 4).targets) == 4
+    with pytest.raises(InputError, match="select=: 'a', 'b'"):
+        load(text, 4)
+    assert len(load(text, 4, columns={"id": None}, allow_jumps=True).targets) == 4
     assert load(text, 4, select="b").targets.tolist() == [[90, 40], [92, 44]]
 
 

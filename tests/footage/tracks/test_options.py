@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage import FootageWarning, GapWarning
+from dragonfly_env.footage import GapWarning
 from dragonfly_env.footage.tracks import read_track
 
 FLIGHT = [[60 + 6 * i, 40 + 2 * i] for i in range(10)]
@@ -83,14 +83,6 @@ def test_a_share_that_is_visible_makes_no_gap(load):
     task = load(text, 10)
     assert task.targets.tolist() == FLIGHT
     assert task.notes[0] == "'visibility' is not true or false, so it makes no gaps."
-
-
-def test_a_jump_to_zero_warns_and_missing_mends_it(load):
-    text = table("x,y\n", "{x},{y}", "0,0")
-    with pytest.warns(FootageWarning, match=r"frames 4–5\..*missing=\(0, 0\)"):
-        load(text, 10)
-    assert_gap_is_crossed(load, text, missing=(0, 0))
-    load(text, 10, stop_frame=4)
 
 
 def test_a_target_may_really_pass_through_the_corner(load):
@@ -236,8 +228,8 @@ def test_with_columns_a_count_above_the_rows_is_no_row(load):
     assert load(table("10\n", "{x} {y}"), 10, columns="x=0,y=1").targets.tolist() == FLIGHT
 
 
-def test_with_columns_a_row_that_outgrows_its_header_warns(load):
-    with pytest.warns(FootageWarning, match="line 3: 4 cells where 2 belong.*decimal comma"):
+def test_with_columns_a_row_that_outgrows_its_header_is_refused(load):
+    with pytest.raises(InputError, match=r"line 3: 4 cells where 2 belong.*decimal comma"):
         load("u,v\n30,40\n32,5,44,5\n", 2, columns="x=u,y=v")
 
 
@@ -252,11 +244,9 @@ def test_with_columns_a_row_that_outgrows_its_header_warns(load):
         ("in view", "1", "0"),
     ],
 )
-def test_a_flag_that_is_not_used_gets_a_note_whose_advice_works(name, seen, unseen, load):
+def test_the_name_of_a_visible_column_says_which_value_is_unseen(name, seen, unseen, load):
     text = table(f"x,y,{name}\n", "{x},{y}," + seen, "9,9," + unseen)
-    note = load(text, 10).notes[0]
-    assert note.startswith(f"'{name}' may say whether the target was seen, and was not used")
-    assert_gap_is_crossed(load, text, columns=note[note.index("columns=") : -1])
+    assert_gap_is_crossed(load, text, columns={"visible": name})
 
 
 def test_a_format_overrules_a_doubt(load):

@@ -106,6 +106,7 @@ def test_numbers_as_each_country_writes_them(rows, expected, save):
         ("frame,tracker_id,x,y\n0,1,5,5\n1,1,5,5\n2,2,9,9\n", "select=: '1', '2'"),
         ("frame,Fish ID,x,y\n0,1,5,5\n1,1,5,5\n2,2,9,9\n", "select=: '1', '2'"),
         ("time,x,y\n0.2,5,5\n0.1,6,6\n", "line 3: 'time' goes backward"),
+        ("t,x,y\n0,5,5\n0,6,6\n", "line 3: 't' repeats"),
         ("file,x,y\nimg10.png,5,5\nimg2.png,6,6\n", "line 3: 'file' goes backward"),
         (",x,y\n1,5,5\n0,6,6\n", "line 3: 'column 1' goes backward"),
         ("x1,y1,x2,y2\n5,5,9,9\n8,8,6,9\n", "line 3: the box's second corner"),
@@ -149,8 +150,25 @@ def test_an_images_size_is_not_taken_for_a_boxs(load):
 
 def test_a_column_of_times_is_said_to_be_ignored(load):
     assert "'time' is ignored" in load("time,x,y\n0,30,40\n0.1,32,44\n", 2).notes[0]
-    with pytest.raises(InputError, match="rows that skip frames need a column named frame"):
-        load("time,x,y\n0,30,40\n0.1,32,44\n", 6)
+
+
+@pytest.mark.parametrize("options", [{}, {"frame_offset": 0}, {"frame_offset": 2}], ids=str)
+@pytest.mark.parametrize("name", ["t", "Bild", "step"])
+def test_rows_are_not_taken_for_frames_beside_a_column_that_may_number_them(name, options, load):
+    text = f"{name},x,y\n" + "".join(f"{frame},{30 + frame},40\n" for frame in (0, 3, 6))
+    with pytest.raises(InputError, match=f"give columns={{'frame': '{name}'}}") as refusal:
+        load(text, 9, **options)
+    assert "frame_offset" not in str(refusal.value)
+    task = load(text, 9, columns={"frame": name}, frame_stride=3)
+    assert (task.targets[:, 0] - task.frame_numbers).tolist() == [30] * 3
+
+
+def test_a_time_is_asked_about_and_a_row_counter_is_not(load):
+    text = "Zeit,x,y\n0.1,30,40\n0.133,32,44\n"
+    with pytest.raises(InputError, match=r"'Zeit' rises.*columns={'frame': None} and frame_off"):
+        load(text, 6, frame_offset=3)
+    assert load(text, 6, frame_offset=3, columns={"frame": None}).frame_numbers[0] == 3
+    assert load(",x,y\n0,30,40\n1,32,44\n", 6, frame_offset=3).frame_numbers[0] == 3
 
 
 def test_a_remark_beside_a_workbooks_table_is_ignored(workbook, save):

@@ -15,8 +15,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dragonfly_env import InputError, load_task
-from dragonfly_env.footage import FootageWarning
-from dragonfly_env.video import movie, open_video, opening, source
+from dragonfly_env.video import clip, movie, open_video, source
 
 H264 = ["-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", "12"]
 CODECS = {
@@ -65,15 +64,15 @@ def rows(count):
 @pytest.mark.slow
 def test_lost_frames_are_found_with_their_place(kind, numbered, save, tmp_path):
     video = zero_the_middle(encode(tmp_path / f"a.{kind}", numbered, *CODECS[kind]))
-    clip = open_video(video)
-    shown = np.median(clip.load()[:, :8], axis=(1, 2)) / 2
+    opened = open_video(video)
+    shown = np.median(opened.load()[:, :8], axis=(1, 2)) / 2
     first_wrong = np.flatnonzero(np.r_[np.abs(shown - np.arange(len(shown))) > 1.5, True])[0]
-    place = clip.source.first_lost
+    place = opened.source.first_lost
     assert abs(place - first_wrong) <= 2
 
     with pytest.raises(InputError, match=f"at frame {place}"):
         load_task(video, save(rows(COUNT)))
-    with pytest.warns(FootageWarning, match=f"at frame {place}.*stop_frame={place}"):
+    with pytest.raises(InputError, match=f"at frame {place}.*stop_frame={place}"):
         load_task(video, save(rows(COUNT)), frame_offset=0)
     assert (
         len(load_task(video, save(rows(COUNT)), frame_offset=0, stop_frame=place).targets) == place
@@ -91,12 +90,40 @@ def test_a_rate_that_varies_is_no_loss(kind, numbered, save, tmp_path):
     assert_allclose(open_video(video).source.times[[30, 70]], [1, 3], atol=0.002)
 
 
-def test_a_track_across_a_missing_image_warns(rgb, save, tmp_path):
+def test_a_track_across_a_missing_image_is_refused_and_each_way_out_works(rgb, save, tmp_path):
     (folder := tmp_path / "images").mkdir()
     for number in {*range(12)} - {5}:
         cv2.imwrite(str(folder / f"{number}.png"), rgb[number])
-    with pytest.warns(FootageWarning, match=r"skip some after 4\.png"):
+    with pytest.raises(InputError, match=r"skip some after 4\.png.*stop_frame=5.*frame 10"):
         load_task(folder, save(rows(9)))
+    assert len(load_task(folder, save(rows(9)), stop_frame=5, frame_offset=0).targets) == 5
+    assert len(load_task(folder, save(rows(9) + "10,,\n")).targets) == 9
+
+
+def test_an_opencv_without_ffmpeg_uses_its_own_decoder(write_movie, rgb, monkeypatch):
+    path, capture = write_movie(rgb // 64 + 100, codec="MJPG"), cv2.VideoCapture
+    expected = open_video(path)
+    frames = expected.load()
+
+    def without_ffmpeg(name, backend, settings):
+        return capture() if backend == cv2.CAP_FFMPEG else capture(name, cv2.CAP_OPENCV_MJPEG)
+
+    monkeypatch.setattr(cv2, "VideoCapture", without_ffmpeg)
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda backend: False)
+    opened = open_video(path.rename(path.with_name("mac.avi")))
+    assert opened.key == expected.key
+    assert_allclose(list(opened.stream()), frames.astype(int), atol=3)
+
+
+@pytest.mark.slow
+def test_a_compressed_tiff_names_the_extra_that_it_needs(numbered, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", numbered[:5], compression="lzw")
+    code = (
+        "import sys; sys.modules['imagecodecs'] = None\n"
+        "from dragonfly_env.video import open_video; open_video(sys.argv[1])"
+    )
+    run = subprocess.run([sys.executable, "-c", code, tmp_path / "a.tif"], capture_output=True)
+    assert b"dragonfly-env[tiff]" in run.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("matrix", [(-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0)])
@@ -118,8 +145,8 @@ def test_a_mirrored_video_is_shown_as_ffmpeg_shows_it(matrix, tmp_path):
 )
 def test_ten_bits_in_a_sixteen_bit_mov_span_the_gray_scale(codec, tmp_path):
     frames = np.broadcast_to(np.linspace(0, 1023, 64).astype("<u2"), (3, 48, 64))
-    clip = open_video(encode(tmp_path / "deep.mov", frames, "-c:v", *codec))
-    assert_allclose(clip.load(), frames / 1023 * 255, atol=1.5)
+    opened = open_video(encode(tmp_path / "deep.mov", frames, "-c:v", *codec))
+    assert_allclose(opened.load(), frames / 1023 * 255, atol=1.5)
 
 
 def test_a_tiff_with_one_page_for_all_frames(numbered, tmp_path):
@@ -139,7 +166,7 @@ def test_an_ome_tiff_of_two_recordings_is_refused_but_not_one_of_single_frames(n
 
 @pytest.fixture
 def all_is_large(monkeypatch, tmp_path):
-    monkeypatch.setattr(source, "_LARGE_PIXELS", 0)
+    monkeypatch.setattr(source, "LARGE_PIXELS", 0)
     monkeypatch.setenv("DRAGONFLY_CACHE", str(tmp_path / "cache"))
 
 
@@ -172,10 +199,10 @@ def test_a_large_video_that_was_trimmed_counts_only_the_frames_that_show(numbere
 @pytest.mark.usefixtures("all_is_large")
 def test_a_large_deep_stack_is_scaled_only_when_read_and_by_any_thread(tmp_path):
     np.save(tmp_path / "a.npy", np.full((4, 8, 8), [819] * 7 + [4095], np.uint16))
-    clip = open_video(tmp_path / "a.npy")
-    assert "levels" not in vars(clip.source)
+    opened = open_video(tmp_path / "a.npy")
+    assert "levels" not in vars(opened.source)
     with ThreadPoolExecutor(4) as pool:
-        firsts = pool.map(lambda start: next(clip.stream(start=start))[0, 0], range(4))
+        firsts = pool.map(lambda start: next(opened.stream(start=start))[0, 0], range(4))
     assert list(firsts) == [51] * 4
 
 
@@ -183,7 +210,7 @@ def test_a_large_deep_stack_is_scaled_only_when_read_and_by_any_thread(tmp_path)
 def test_a_known_video_is_opened_with_no_decoding(numbered, tmp_path, monkeypatch):
     video = zero_the_middle(encode(tmp_path / "a.mkv", numbered, *H264))
     before = vars(open_video(video).source)
-    opening._survey.cache_clear()
+    clip._survey.cache_clear()
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: pytest.fail("decoded again"))
     np.testing.assert_equal(vars(open_video(video).source), before)
 
@@ -214,8 +241,8 @@ def test_damage_to_a_video_raises_only_input_errors(name, numbered, tmp_path):
             content[rng.randrange(-200, 200) % len(content)] = rng.randrange(256)
         (damaged := tmp_path / f"{trial}{name}").write_bytes(content)
         try:
-            clip = open_video(damaged)
-            assert {frame.shape for frame in clip.stream()} == {clip.shape[1:]}
+            opened = open_video(damaged)
+            assert {frame.shape for frame in opened.stream()} == {opened.shape[1:]}
         except InputError:
             refusals += 1
     assert refusals

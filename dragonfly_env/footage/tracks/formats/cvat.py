@@ -4,44 +4,64 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 from xml.parsers import expat
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.columns import MAX_NUMBER
+from dragonfly_env.footage.tracks.cells import MAX_NUMBER
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.formats import Evidence, Format
-from dragonfly_env.footage.tracks.record import Objects, Track, object_name
-from dragonfly_env.footage.tracks.selection import Spare, listing
+from dragonfly_env.footage.tracks.track import Objects, Track, object_name
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 
-_OUTLINES = ("box", "points", "polygon", "polyline", "ellipse")
-_SHAPES = (*_OUTLINES, "mask", "cuboid")
+_SHAPES = ("box", "points", "polygon", "polyline", "ellipse", "mask", "cuboid")
 _FACTS = ("id", "name", "size", "subset", "start_frame", "frame_filter")
 
+Video = tuple[str, tuple[float, float], int]
+"""A video's name, its size, and the number that the project gives its first frame."""
 
-@dataclass
-class _Object:
-    """`shapes` holds each shape's frame, left, top, right and bottom."""
 
-    task_id: str
-    is_outline: bool
-    shapes: list[tuple[float, ...]] = field(default_factory=list)
+def recognizes(file: TrackFile) -> bool:
+    return file.beginning.startswith(("<?xml", "<annotation", "<!"))
+
+
+def read(file: TrackFile) -> Objects:
+    found = _Annotations(file)
+    with reading(file.path, "CVAT's XML"):
+        parser = expat.ParserCreate()
+        parser.StartDoctypeDeclHandler = found.doctype
+        parser.StartElementHandler, parser.EndElementHandler = found.start, found.end
+        parser.CharacterDataHandler = found.data
+        parser.Parse("".join(file.lines).lstrip(), True)
+        videos = _videos(found.tasks)
+    if not found.objects:
+        raise InputError(
+            f"{file.path} is XML with no <track> of shapes. From CVAT, export 'CVAT for video "
+            "1.1'. From another tool, export CSV."
+        )
+    objects: Objects = {}
+    for (name, task_id), shapes in found.objects.items():
+        video = next(iter(videos.values())) if len(videos) == 1 else videos.get(task_id)
+        if video is None:
+            raise InputError(f"{file.path}: track {name!r} belongs to none of the project's tasks")
+        name = object_name(name, video[0] if len(videos) > 1 else "")
+        objects[name] = partial(_track, shapes, *video)
+    return objects
 
 
 class _Annotations:
     """Takes an XML parser's events, so that no tree is built.
 
     Attributes:
+        objects: by name and task id, each shape's frame, left, top, right and bottom.
         tasks: the `_FACTS`, width and height of each video.
     """
 
     def __init__(self, file: TrackFile) -> None:
-        self.objects: dict[str, _Object] = {}
+        self.objects: dict[tuple[str, str], list[tuple[float, ...]]] = {}
         self.tasks: list[dict[str, str]] = [{}]
         self._file = file
         self._open: list[tuple[str, dict[str, str]]] = [("", {}), ("", {})]
@@ -87,9 +107,7 @@ class _Annotations:
                 f"{self._file.path}: track {name!r} has a <{tag}> with a missing or bad value at "
                 f"frame {frame!r}: {error}"
             ) from error
-        if name not in self.objects:
-            self.objects[name] = _Object(track.get("task_id", ""), tag in _OUTLINES and not part)
-        self.objects[name].shapes.append(shape)
+        self.objects.setdefault((name, track.get("task_id", "")), []).append(shape)
 
 
 def _bounds(tag: str, attributes: dict[str, str]) -> Sequence[float]:
@@ -116,55 +134,13 @@ def _bounds(tag: str, attributes: dict[str, str]) -> Sequence[float]:
     return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
 
 
-def recognizes(file: TrackFile) -> bool:
-    return file.beginning.startswith(("<?xml", "<annotation", "<!"))
-
-
-def read(file: TrackFile) -> Objects:
-    found = _Annotations(file)
-    with reading(file.path, "CVAT's XML"):
-        parser = expat.ParserCreate()
-        parser.StartDoctypeDeclHandler = found.doctype
-        parser.StartElementHandler, parser.EndElementHandler = found.start, found.end
-        parser.CharacterDataHandler = found.data
-        parser.Parse("".join(file.lines).lstrip(), True)
-        videos = _videos(found.tasks)
-    if not found.objects:
-        raise InputError(
-            f"{file.path} is XML with no <track> of shapes. From CVAT, export 'CVAT for video "
-            "1.1'. From another tool, export CSV."
-        )
-    # Skeletons and masks often stand beside the one box that follows the whole animal.
-    has_one_outline = sum(own.is_outline for own in found.objects.values()) == 1
-    spares = [name for name, own in found.objects.items() if has_one_outline and not own.is_outline]
-    doubt = f"{file.path} also holds {listing(spares)}. select= picks those." if spares else ""
-    objects: Objects = {}
-    for name, own in found.objects.items():
-        video = next(iter(videos.values())) if len(videos) == 1 else videos.get(own.task_id)
-        if video is None:
-            raise InputError(f"{file.path}: track {name!r} belongs to none of the project's tasks")
-        kind = Spare if has_one_outline and not own.is_outline else partial
-        name = object_name(name, video.name if len(videos) > 1 else "")
-        objects[name] = kind(_track, own.shapes, video, doubt)
-    return objects
-
-
-@dataclass(frozen=True)
-class _Video:
-    name: str
-    size: tuple[float, float]
-    first_frame: int
-
-
-def _videos(tasks: list[dict[str, str]]) -> dict[str, _Video]:
+def _videos(tasks: list[dict[str, str]]) -> dict[str, Video]:
     """Each task's video, by its id. A project numbers frames on through each subset's tasks."""
     videos, lengths = {}, Counter[str]()
     for task in tasks:
-        subset = task.get("subset", "").strip()
+        task_id, name, subset = (task.get(fact, "").strip() for fact in ("id", "name", "subset"))
         size = (float(task.get("width", 0)), float(task.get("height", 0)))
-        videos[task.get("id", "").strip()] = _Video(
-            task.get("name", "").strip(), size, lengths[subset]
-        )
+        videos[task_id] = name, size, lengths[subset]
         if len(tasks) > 1:
             step = re.search(r"step\s*=\s*(\d+)", task.get("frame_filter", ""))
             lengths[subset] += int(task.get("start_frame", 0))
@@ -172,18 +148,15 @@ def _videos(tasks: list[dict[str, str]]) -> dict[str, _Video]:
     return videos
 
 
-def _track(shapes: list[tuple[float, ...]], video: _Video, doubt: str) -> Track:
+def _track(shapes: list, video: str, size: tuple[float, float], first_frame: int) -> Track:
     rows = np.array(shapes)
     rows[np.isinf(rows)] = np.nan
-    frames, near, far, size = rows[:, 0].astype(np.int64), rows[:, 1:3], rows[:, 3:], video.size
+    frames, near, far = rows[:, 0].astype(np.int64), rows[:, 1:3], rows[:, 3:]
     # Boxes that were rescaled after export outgrow the stated size, which then says nothing.
     is_size_true = all(0 < side < MAX_NUMBER for side in size) and not (far > np.add(size, 1)).any()
     sizes = np.where(far > near, far - near, np.nan)
     track = Track((near + far) / 2, frames, sizes=sizes, resolution=size if is_size_true else None)
-    if 0 < video.first_frame <= frames.min():
-        reason = f"the project numbers the frames of {video.name!r} from {video.first_frame}"
-        track = replace(track, default_offset=(-video.first_frame, reason))
-    return track.doubting(doubt, unless="select")
-
-
-FORMAT = Format("CVAT for video", ("cvat",), Evidence.SIGNATURE, recognizes, read)
+    if 0 < first_frame <= frames.min():
+        reason = f"the project numbers the frames of {video!r} from {first_frame}"
+        track = replace(track, default_offset=(-first_frame, reason))
+    return track

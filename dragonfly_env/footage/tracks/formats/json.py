@@ -7,29 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.columns import MAX_NUMBER
-from dragonfly_env.footage.tracks.file import MAX_BYTES, MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.formats import Evidence, Format
-from dragonfly_env.footage.tracks.kinds import EXPORT
-from dragonfly_env.footage.tracks.record import Objects, Track
-from dragonfly_env.footage.tracks.selection import listing
+from dragonfly_env.footage.tracks.cells import MAX_NUMBER
+from dragonfly_env.footage.tracks.file import EXPORT, MAX_BYTES, MAX_ROWS, TrackFile
+from dragonfly_env.footage.tracks.track import Objects, Track, listing
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 
 _START = re.compile(r'\{\s*["}]|\[\s*([\[{\]]|-?[\d.]+\s*,)')
-
 # JSON under a comment, or pasted with its fence, is still refused as JSON.
 _REMARK = re.compile(r"\A(```|//|/\*).*\n")
 
 
 def recognizes(file: TrackFile) -> bool:
     beginning = _REMARK.sub("", file.beginning)
-    if not _START.match(beginning):
-        return False
     # One line of JSON above a table is its title.
     first, _, rest = beginning.partition("\n")
     is_title = first.rstrip().endswith(("}", "]")) and re.match(r"\s*[^\s\[\]{},`]", rest)
-    return not is_title
+    return bool(_START.match(beginning)) and not is_title
 
 
 def read(file: TrackFile) -> Objects:
@@ -72,6 +66,3 @@ def _box(file: TrackFile, frame: int, box: Any) -> list[float]:
 
 def _is_coordinate(value: Any) -> bool:
     return value is None or (type(value) in (int, float) and not MAX_NUMBER < abs(value) < math.inf)
-
-
-FORMAT = Format("Anti-UAV JSON", ("antiuav",), Evidence.SIGNATURE, recognizes, read)

@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.columns import MAX_NUMBER
+from dragonfly_env.footage.tracks.cells import MAX_NUMBER
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.formats import Evidence, Format
-from dragonfly_env.footage.tracks.record import Objects, Track, object_name
+from dragonfly_env.footage.tracks.track import Objects, Track, object_name
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
@@ -84,9 +83,7 @@ def _parse(file: TrackFile) -> dict[str, Frames]:
 
 def _label_data(path: Path, variables: dict[str, Any]) -> Any:
     """The `LabelData` of the file's one `groundTruth`: a struct array or a pandas table."""
-    names = [
-        n for n, value in variables.items() if getattr(value, "classname", "") == "groundTruth"
-    ]
+    names = [n for n, own in variables.items() if getattr(own, "classname", "") == "groundTruth"]
     if len(names) != 1 or isinstance(variables[names[0]], np.ndarray):
         raise InputError(
             f"{path} must hold exactly one groundTruth object, as Video Labeler's Export Labels "
@@ -147,6 +144,3 @@ def _track(rows: dict[int, list[float]], count: int, *, is_linked: bool) -> Trac
     boxes[list(rows)] = list(rows.values())
     note = "The label has several boxes in some frames. They were linked into objects by distance."
     return Track.of_boxes(boxes, notes=(note,) if is_linked else ())
-
-
-FORMAT = Format("MATLAB Video Labeler", ("matlab", "mat"), Evidence.SIGNATURE, recognizes, read)

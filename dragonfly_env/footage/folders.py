@@ -5,10 +5,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from dragonfly_env.footage.pairing import WITHOUT_A_TRACK
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.files import existing_path
+from dragonfly_env.video.images import IMAGE_FOLDERS
 from dragonfly_env.video.images import SUFFIXES as IMAGE_SUFFIXES
 
 _MOVIE_SUFFIXES = frozenset(
@@ -20,18 +24,14 @@ _STACK_SUFFIXES = frozenset({".npy", ".tif", ".tiff"})
 _TRACK_SUFFIXES = frozenset(
     {".csv", ".dat", ".h5", ".hdf5", ".json", ".mat", ".tsv", ".txt", ".xls", ".xlsx", ".xml"}
 )
-# Where OTB, LaSOT, MOTChallenge and VOT keep a sequence's images, and what they call its track.
-IMAGE_FOLDERS = ("img", "img1", "color")
 _GROUND_TRUTH = re.compile(r"(ground ?truth|gt)( .*)?")
 # What a browser or a file manager adds to a name that is taken.
-COPY_NUMBER = re.compile(r"\(\d+\)$")
+_COPY_NUMBER = re.compile(r"\(\d+\)$")
 _PLAN_HEADER = re.compile(rb"target_x\W+target_y\W+action\W+move\W+cost")
-
 _ELSEWHERE = "If the tracks have a folder of their own, give it as tracks="
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """A clip's files. `name` is its path within the data set, with no suffix.
 
     `video` is None for a file that may be a track and has no video. `problem` is the reason why
@@ -48,11 +48,21 @@ class Found:
 _Level = tuple[Path, list[Path], list[Path]]
 
 
-def find_clips(folder: Path, tracks: Path | None = None) -> list[Found]:
-    """The clips in `folder` and the folders below it, in natural order: 2 before 10.
+def find_clips(given: str | os.PathLike[str], apart: str | os.PathLike[str] | None) -> list[Found]:
+    """The clips in the `given` folder and the folders below it, in natural order: 2 before 10.
 
-    Their tracks lie beside them, or else in the folder `tracks`.
+    Their tracks lie beside them, or else in the folder `apart`.
     """
+    if not (folder := existing_path("folder", given)).is_dir():
+        raise InputError(
+            f"{folder} is a file. Give a folder of clips, or one video with its track (load_task "
+            f"in Python, --track on the command line). If you have no track yet: {WITHOUT_A_TRACK}"
+        )
+    tracks = None if apart is None else existing_path("tracks", apart)
+    if tracks and not tracks.is_dir():
+        raise InputError(
+            f"tracks {tracks} is a file. Give the folder that holds each clip's track."
+        )
     found: list[Found] = []
 
     def walk(root: Path) -> Iterator[_Level]:
@@ -220,12 +230,12 @@ def _videos_of(
     """The videos whose name is the longest beginning of the track's: `a_b` for `a_b_labels.csv`.
 
     A number can't follow, since `clip_2.csv` and `clip (2).csv` are tracks of other videos than
-    `clip.mp4`. And `clip_labels (2).csv` goes to `clip (2).mp4`, if that is there.
+    `clip.mp4`. So is `clip_labels (2).csv`, which goes to `clip (2).mp4`.
     """
     name = _folded(re.sub(r"DLC|DeepCut", r" \g<0>", stem))
     beginnings = [name[: end.start()] for end in re.finditer(r" (?!\W*\d)|$", name)][::-1]
-    if number := COPY_NUMBER.search(name):
-        beginnings = [f"{b}{gap}{number[0]}" for b in beginnings for gap in (" ", "")] + beginnings
+    if number := _COPY_NUMBER.search(name):
+        beginnings = [f"{b}{gap}{number[0]}" for b in beginnings for gap in (" ", "")]
     for beginning in [_folded(stem), *beginnings]:
         if videos := list(filter(fits, owners.get(beginning, ()))):
             # Names that differ only in case or separators each keep their own track.

@@ -1,1 +1,0 @@
-"""The parts of `load_tasks`: finding a folder's clips, and cutting each into episodes."""

@@ -1,0 +1,239 @@
+"""Cutting one clip into episodes, at a stride and a region size that make good tasks.
+
+Every cost here is a whole number, so the choice is the same on any machine.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, takewhile
+
+import numpy as np
+
+from dragonfly_env.footage.jumps import step_lengths
+from dragonfly_env.footage.pairing import LabeledClip, choose_region_size
+from dragonfly_env.models import Lattice, TrackingModel
+from dragonfly_env.task import Task
+from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.hashing import digest
+
+PREVIEW = 5
+"""The number of stages ahead that the standard observations show."""
+# A scene shows four regions to each side, so a target within three is well inside it.
+_FARTHEST = 3
+# Part of the disk cache's key. Raise it with any change to what `_Flight.choose` returns.
+_RULE_VERSION = 2
+_SMALLEST_REGION = 8
+_FEWEST_STAGES = 10
+# Region sizes to try, as a percentage of the target's size, each with a weight for its score.
+_REGIONS = {100: 20, 85: 20, 70: 18, 125: 18, 60: 17, 50: 16, 160: 14}
+_STRIDES_TRIED = 6
+# A long clip is judged on a sample of its episodes, and a long episode on its beginning.
+_EPISODES_JUDGED, _STAGES_JUDGED = 12, 60
+
+
+def cut(clip: LabeledClip, stages: int) -> list[Task]:
+    """The tasks of a clip, none of which crosses a jump or a long gap."""
+    options, motion, size = clip.options, clip.motion, _target_size(clip)
+    is_cut = motion.jumps(size / 2) & (not options.allow_jumps)
+    breaks = np.flatnonzero(is_cut | (np.diff(motion.frames) > clip.max_gap + 1)) + 1
+    is_junk = np.zeros(len(motion.frames), bool)
+    for is_marked, _ in motion.junk(flags=False)[:1] if is_cut.any() else ():
+        is_junk = is_marked
+    runs = zip(np.split(motion.frames - clip.frames[0], breaks), np.split(is_junk, breaks))  # noqa: B905
+    pieces = [range(run[0], run[-1] + 1) for run, marks in runs if not marks.all()]
+    if max(map(len, pieces), default=1) == 1:
+        motion.check(clip.reading.path, options)
+        raise InputError(
+            f"a cut or a gap of over {clip.max_gap} frames follows every position in "
+            f"{clip.reading.path}. If they are keyframes, give max_gap=, the most frames between "
+            "two of them."
+        )
+    flight = _Flight(clip.points, pieces, stages, size, clip.size)
+    given = None if options.frame_stride == "auto" else options.frame_stride
+    stride, region_size = flight.choose(given, options.region_size)
+    if not (episodes := flight.episodes(stride)):
+        raise InputError(
+            f"a task needs at least 2 frames, and the longest run with no cut and no long gap has "
+            f"{max(map(len, pieces))}, of which frame_stride {stride} keeps 1"
+        )
+    notes = []
+    if options.region_size is None:
+        notes.append(f"region_size is {region_size}, for a target of {size} pixels.")
+    if given is None:
+        notes.append(f"frame_stride is {stride}, chosen for the target's speed.")
+    if len(breaks):
+        used = len({own.start for own in episodes} & {own.start for own in pieces})
+        named = ", ".join(map(str, motion.frames[breaks[:8]])) + " and more" * (len(breaks) > 8)
+        notes.append(
+            f"The clip was split at cuts or long gaps, before frames {named}. Of its "
+            f"{len(breaks) + 1} pieces, those that were kept: {used}."
+        )
+    return [
+        clip.task(clip.frames[e.start : e.stop : e.step], region_size, *notes) for e in episodes
+    ]
+
+
+@dataclass(frozen=True)
+class Difficulty:
+    """The total costs of three planners on one episode.
+
+    Attributes:
+        optimal: the cost of exact dynamic programming.
+        lookahead: the cost of planning `PREVIEW` stages ahead.
+        greedy: the cost of planning one stage ahead.
+        farthest: the most regions, along x or y, between the lookahead planner and the target.
+    """
+
+    optimal: float
+    lookahead: float
+    greedy: float
+    farthest: float
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether the lookahead planner is within 10% of the optimum, with the target in view."""
+        return 10 * self.lookahead <= 11 * self.optimal and self.farthest <= _FARTHEST
+
+    @property
+    def planning_matters(self) -> bool:
+        """Whether greedy play costs over 20% more than the optimum."""
+        return 5 * self.greedy > 6 * self.optimal
+
+
+def measure(targets: np.ndarray, region_size: int, width: int, height: int) -> Difficulty:
+    """The difficulty of following `targets`, `(stages, 2)` whole pixels, in frames of this size."""
+    lattice = Lattice.through(targets[0], region_size=region_size, width=width, height=height)
+    model = TrackingModel(_around(lattice, targets), targets)
+    offsets = model.positions - targets[:, np.newaxis]
+    costs = model.distance(offsets[..., 0], offsets[..., 1])
+    # The actions are in the order of ties, so `argmin` breaks them as every planner does.
+    successors = model.successors[:, model.tie_order, 0].T
+
+    def play(values: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        states = [model.start]
+        for next_values in values[1:]:
+            choices = successors[:, states[-1]]
+            states.append(choices[next_values[choices].argmin()])
+        return np.arange(len(states)), states
+
+    # After each round, `ahead[k]` is the least cost of one more stage from stage k on.
+    ahead = costs.copy()
+    for _ in range(PREVIEW - 1):
+        ahead[:-1] = costs[:-1] + ahead[1:, successors].min(axis=1)
+    optimal = costs[-1]
+    for stage_costs in costs[-2::-1]:
+        optimal = stage_costs + optimal[successors].min(axis=0)
+    path = play(ahead)
+    return Difficulty(
+        optimal=float(optimal[model.start]),
+        lookahead=float(costs[path].sum()),
+        greedy=float(costs[play(costs)].sum()),
+        farthest=float(np.abs(offsets[path]).max() / region_size),
+    )
+
+
+def _around(lattice: Lattice, targets: np.ndarray) -> Lattice:
+    """The part of `lattice` that encloses the targets. No planner gains by leaving it."""
+    points = np.vstack([targets, lattice.start]) - lattice.origin
+    last = (lattice.columns - 1, lattice.rows - 1)
+    low = np.clip(points.min(axis=0) // lattice.spacing, 0, last)
+    high = np.clip(-(-points.max(axis=0) // lattice.spacing), 0, last)
+    x, y = (lattice.origin + low * lattice.spacing).tolist()
+    columns, rows = (high - low + 1).tolist()
+    return Lattice(lattice.start, lattice.spacing, (x, y), columns, rows)
+
+
+def _target_size(clip: LabeledClip) -> int:
+    """The target's usual length in a task's pixels."""
+    track, options, sides = clip.reading.track, clip.options, np.empty(0)
+    if track.sizes is not None:
+        factors = (1 if options.scale is None else options.scale) / options.downscale
+        sides = (track.sizes[track.is_labeled] * factors).max(axis=1)
+    sides = sides[sides > 0]
+    return round(np.median(sides)) if len(sides) else choose_region_size(None, *clip.size)[0]
+
+
+@dataclass(frozen=True)
+class _Flight:
+    """A target's `points`, the `pieces` of them that hold no break, and the frame's `size`."""
+
+    points: np.ndarray
+    pieces: list[range]
+    stages: int
+    target_size: int
+    size: tuple[int, ...]
+
+    def episodes(self, stride: int) -> list[range]:
+        """Each piece, cut into the fewest episodes of at most `stages` frames, of even lengths.
+
+        Pieces too short to be worth playing are left out, unless the clip has no longer one.
+        """
+        kept = [piece[::stride] for piece in self.pieces]
+        fewest = max(2, min(_FEWEST_STAGES, self.stages // 3, max(map(len, kept))))
+        episodes = []
+        for piece in kept:
+            count = -(-len(piece) // self.stages)
+            edges = [-(-len(piece) * index // count) for index in range(count + 1)]
+            episodes += [piece[first:stop] for first, stop in pairwise(edges)]
+        return [episode for episode in episodes if len(episode) >= fewest]
+
+    def choose(self, stride: int | None, region_size: int | None) -> tuple[int, int]:
+        """The stride and the region size with the best score. One that is given is kept."""
+        if stride and region_size:
+            return stride, region_size
+        facts = (self.pieces, self.stages, self.target_size, self.size, stride, region_size)
+        key = f"episodes-{_RULE_VERSION}-{digest(self.points, repr(facts))}"
+        if (best := disk_cache.get(key)) is None:
+            regions = {region_size: 1} if region_size else self._regions(stride or 1)
+            scores = {
+                (each, region): weight * self._score(each, region)
+                for region, weight in regions.items()
+                for each in ([stride] if stride else self._strides(region))
+            }
+            best = np.array(max(scores, key=scores.__getitem__))
+            disk_cache.put(key, best)
+        return int(best[0]), int(best[1])
+
+    def _score(self, stride: int, region_size: int) -> float:
+        """The frames that the episodes span, weighted by how good a task each episode is."""
+        episodes, score = self.episodes(stride), 0.0
+        sample = episodes[:: -(-len(episodes) // _EPISODES_JUDGED) or 1]
+        for episode in sample:
+            found = measure(self.points[episode[:_STAGES_JUDGED]], region_size, *self.size)
+            # An episode is worth from 1, where greedy play is optimal, to 11, where it costs 30%
+            # more. One whose target can't be followed is far worse than none.
+            excess = found.greedy / max(found.optimal, 1) - 1
+            worth = 1 + 10 * min(max(excess / 0.3, 0), 1) if found.can_be_followed else -40
+            # One of 30 stages counts half again as much as one of 10 that spans the same frames.
+            score += worth * len(episode) * stride * (30 + min(len(episode), 30))
+        return score * len(episodes) / len(sample) if sample else -np.inf
+
+    def _regions(self, stride: int) -> dict[int, int]:
+        """The region sizes to try, with their weights. A fast target needs more than its size."""
+        base, side = max(self.target_size, round(self._long_step(stride))), min(self.size)
+        largest = min(side, max(side // 4, _SMALLEST_REGION))
+        regions: dict[int, int] = {}
+        for percent, weight in _REGIONS.items():
+            regions.setdefault(min(max(base * percent // 100, _SMALLEST_REGION), largest), weight)
+        return regions
+
+    def _strides(self, region_size: int) -> list[int]:
+        """The largest few strides at which the target seldom moves over 1.5 regions a stage."""
+        slow = takewhile(lambda stride: self._ladder[stride] <= 1.5 * region_size, self._ladder)
+        return [1, *slow][::-1][:_STRIDES_TRIED]
+
+    @cached_property
+    def _ladder(self) -> dict[int, float]:
+        """The `_long_step` at strides 2, 3, … 8, 10, 12, 15 and on, while enough stages remain."""
+        steps, stride = {}, 2
+        while stride <= max(map(len, self.pieces)) // _FEWEST_STAGES:
+            steps[stride] = self._long_step(stride)
+            stride += max(1, stride // 4)
+        return steps
+
+    def _long_step(self, stride: int) -> float:
+        """The length that 90% of the target's steps stay within."""
+        steps = [step_lengths(self.points[own.start : own.stop : stride]) for own in self.pieces]
+        ordered = np.sort(np.concatenate(steps))
+        return float(ordered[len(ordered) * 9 // 10]) if len(ordered) else 0.0
