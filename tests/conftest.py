@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from agents.bench.isolation import isolated
+from agents.bench.trial import isolated
 from dragonfly_env import Task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

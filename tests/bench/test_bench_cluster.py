@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agents.bench import builtin_tasks, clip_tasks, executors, parcels, sweep, trial
-from agents.bench.isolation import ONE_RUN_AT_A_TIME
+from agents.bench import builtin_tasks, clip_tasks, executors, sweep, trial
+from agents.bench.trial import ONE_RUN_AT_A_TIME
 from dragonfly_env import frame_cache
 from dragonfly_env.codes import GaborCode
 
@@ -88,7 +88,7 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     assert bench(*flags, "--out", "here").status == 0
     assert bench(*flags, "--out", "jobs", "--jobs", 2).status == 0
 
-    def pack_and_remove_the_files(runs, pack=parcels.pack_code):
+    def pack_and_remove_the_files(runs, pack=executors._pack_code):
         parcel = pack(runs)
         for name in ("helper.py", "mine.py", "atoms.npz"):
             Path(name).unlink()
@@ -98,7 +98,7 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
         (trapped,) = wait_for(lambda: list(home.glob("trap/*")))
         workers[int(trapped.name)].kill()
 
-    monkeypatch.setattr(executors, "pack_code", pack_and_remove_the_files)
+    monkeypatch.setattr(executors, "_pack_code", pack_and_remove_the_files)
     killer = threading.Thread(target=kill_one)
     killer.start()
     ended = bench(*flags, "--out", "dask", "--scheduler", address)
@@ -131,7 +131,7 @@ def test_an_adaptive_cluster_is_asked_for_workers(cluster, bench, clip, wait_for
 def test_a_task_that_is_sent_needs_no_file(clip):
     frames = np.load("clip.npy")
     (named,) = clip_tasks("clip.npy", "track.txt", region_size=10)
-    parcel = parcels.pack_run(sweep([named], agents=["neuro-dp"], representations=["pixels"])[0])
+    parcel = executors._pack_run(sweep([named], agents=["neuro-dp"], representations=["pixels"])[0])
     Path("clip.npy").unlink()
     frame_cache.clear()
     arrived = pickle.loads(parcel).train[0].task
@@ -143,7 +143,7 @@ def test_a_built_in_task_is_sent_as_its_background_alone(clip):
     np.save("pond.npy", np.random.default_rng(0).integers(256, size=(1, 9, 16, 3), dtype=np.uint8))
     tasks = builtin_tasks(range(2), background="pond.npy")
     (run, _) = sweep(tasks[:1], test_tasks=tasks[1:], agents=["ppo"], representations=["scene"])
-    parcel, expected = parcels.pack_run(run), next(tasks[1].task.footage.stream())
+    parcel, expected = executors._pack_run(run), next(tasks[1].task.footage.stream())
     Path("pond.npy").unlink()
     frame_cache.clear()
     assert len(parcel) < 1280 * 720 * 3
@@ -192,7 +192,7 @@ def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(cl
 
     monkeypatch.setattr(pickle, "loads", watched(loads))
     monkeypatch.setattr(trial, "_versions", watched(dict))
-    parcels.execute_parcels(pickle.dumps(run), pickle.dumps({}))
+    executors._execute_parcels(pickle.dumps(run), pickle.dumps({}))
     assert len(others_may_run) >= 3
     assert not any(others_may_run)
 

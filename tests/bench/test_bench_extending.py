@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 from agents.bench import Benchmark, clip_tasks, sweep
-from agents.bench.isolation import isolated
+from agents.bench.trial import isolated
 
 ENV = """
 import gymnasium as gym
