@@ -166,7 +166,7 @@ class _Cluster:
         for _ in range(len(self._stand_ins), min(count, _MOST_STAND_INS)):
             self._stand_ins.append(self._client.submit(int, resources={"stand-in": 1}, pure=False))
 
-    def submit(self, worker: str, run: Run) -> Future[Outcome]:
+    def submit(self, worker: Any, run: Run) -> Future[Outcome]:
         executor = self._client.get_executor(workers=[worker], pure=False)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")

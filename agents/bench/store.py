@@ -89,7 +89,7 @@ class Store:
 
     def code_versions(self) -> dict[str, str]:
         """The version that each of the user's own objects had in the last command that ran it."""
-        found = {}
+        found: dict[str, str] = {}
         for stored in map(_read, self._files()):
             with suppress(KeyError, TypeError):  # The file is damaged.
                 own = own_code(stored["settings"], stored["representation"])

@@ -50,8 +50,11 @@ _TRAIN_ON = (
 _SPLITS = "Score on these, such as plain-validation for tuning. Default: the test splits."
 _QUICK = "A short trial, on ten training flights and five of each validation split."
 
-Text, Number, File = str | None, int | None, Path | None
-Texts, Files = list[str] | None, list[Path] | None
+Text = str | None
+Number = int | None
+File = Path | None
+Texts = list[str] | None
+Files = list[Path] | None
 
 
 def _flag(panel: str, metavar: str, description: str) -> Any:
