@@ -12,10 +12,19 @@ from typing import Annotated
 import typer
 from matplotlib.figure import Figure
 
-from agents.bench import Benchmark, NamedTask, Results, Run, builtin_tasks, clip_tasks, sweep
-from agents.bench.plots import plot_regret
-from agents.bench.table import _measures_table, caption, tabulate
+from agents.bench import (
+    Benchmark,
+    NamedTask,
+    Results,
+    Run,
+    builtin_tasks,
+    clip_tasks,
+    sweep,
+    tables,
+)
+from agents.bench.report import plot_curves
 from agents.cli.bench_console import print_results, run_with_progress
+from benchmarks.markdown import markdown
 
 SEEDS = 3
 PLANNERS = ["greedy", "exact-dp", "rollout"]
@@ -77,12 +86,12 @@ def parts(data: Path | None) -> Iterator[tuple[str, list[Run]]]:
     yield "representations", representations([clip[0] for clip in clips])
 
 
-def markdown(results: Results) -> str:
+def section(results: Results) -> str:
     """The part's table, with CPU seconds, which other work on the machine disturbs least."""
-    groups = results.groups()
     measures = ["ratio_to_optimum", "ratio_to_greedy", "regret", "steps", "cpu_seconds"]
-    table = _measures_table(groups, measures).markdown()
-    return "\n\n".join([caption(results), table, *tabulate(groups)[1]])
+    table = markdown(tables.measures(results.groups(), measures))
+    notes = [f"{name}: {note}" for name, own in results.notes().items() for note in own]
+    return "\n\n".join([tables.caption(results), table, *notes])
 
 
 def plot(done: dict[str, Results], file: Path) -> None:
@@ -93,7 +102,7 @@ def plot(done: dict[str, Results], file: Path) -> None:
     figure = Figure(figsize=(9, 3.8 * len(panels)), layout="constrained")
     for place, (part, against, title) in enumerate(panels, 1):
         axes = figure.add_subplot(len(panels), 1, place)
-        plot_regret(axes, done[part].groups(), against)
+        plot_curves(axes, done[part], against)
         axes.set_title(title, loc="left")
     figure.savefig(file, dpi=100, pil_kwargs={"optimize": True})
 
@@ -114,8 +123,8 @@ def main(
         benchmark.write()
         print_results(benchmark.results)
         done[name] = benchmark.results
-    tables = [f"### {name}\n\n{markdown(results)}\n" for name, results in done.items()]
-    (out / "tables.md").write_text("\n".join(tables), encoding="utf-8")
+    sections = [f"### {name}\n\n{section(results)}\n" for name, results in done.items()]
+    (out / "tables.md").write_text("\n".join(sections), encoding="utf-8")
     plot(done, out / "regret.png")
     if any(results.failures for results in done.values()):
         raise typer.Exit(1)

@@ -9,7 +9,7 @@ from agents.bench.envs import EnvDescription
 from agents.bench.registry import Entry
 from agents.bench.results import Results
 from agents.bench.run import Run
-from agents.bench.scoring import SuiteScore, score_policy
+from agents.bench.scores import SuiteScore, score_policy
 from agents.bench.sweeps import suite_sweep, sweep
 from agents.bench.tasks import EnvTask, NamedTask, builtin_tasks, clip_tasks
 from agents.representations import Representation

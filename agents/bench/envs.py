@@ -21,6 +21,7 @@ from agents.representations import (
 )
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
+from dragonfly_env.suite import optimum_loses
 
 DEFAULT_ENV = "DragonflyTrack-v0"
 
@@ -85,6 +86,18 @@ class EnvDescription:
         """The modules that register and define the env, unless it is one of Dragonfly's."""
         modules = self.id.rpartition(":")[0], getattr(self.spec().entry_point, "__module__", "")
         return [name for name in modules if name and not name.startswith("dragonfly_env.")]
+
+    def scorable(self, tasks: Sequence[NamedTask], *, refuse: bool) -> list[NamedTask]:
+        """Leave out the known flights that even the optimum loses in this env, or refuse them."""
+        scenarios = core_of(self.with_tasks(tasks).make()).scenarios
+        lost = [n for n, own in zip(tasks, scenarios, strict=True) if optimum_loses(own.model)]
+        if lost and (refuse or len(lost) == len(tasks)):
+            raise InputError(
+                f"{lost[0].name} can't be scored: even the optimal policy loses its target, so "
+                "standing still would score nearly as well. Leave it out, or make it with a larger "
+                "region_size or a smaller frame_stride."
+            )
+        return [named for named in tasks if named not in lost]
 
     def changed_options(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON would hold them."""

@@ -1,74 +1,128 @@
 """The files that are made from a benchmark's results: tables, plots and one page with it all."""
 
+import io
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from agents.bench import tables
-from agents.bench.film_pictures import data_url
-from agents.bench.films import films
-from agents.bench.reference import with_reference
-from agents.bench.report_rows import FLOORS, Row, rows_of
-from agents.bench.report_splits import pick_episodes, split_view
+from agents.bench.films import data_url, films
 from agents.bench.results import (
     CURVE_COLUMNS,
+    MARKS,
     RESULT_COLUMNS,
-    SUMMARY_COLUMNS,
-    Group,
     Results,
-    _on_tasks,
-    summary_row,
+    as_dicts,
+    describe_env,
+    episode_table,
+    groups_of,
 )
-from agents.bench.run import label
-from agents.bench.table import _measures_table, caption, tabulate
+from agents.bench.run import MEASURES
+from agents.bench.scores import play_baseline
+from agents.bench.standings import FLOORS, counted, in_order, standings
+from agents.bootstrap import Estimate, summarize
 from agents.spreadsheet import write_csv
+from dragonfly_env import InputError
+from dragonfly_env.suite import Score, interquartile_mean, ratio, share_of_optimum
 from dragonfly_env.utils.files import write_bytes
 
-_PLOT_INCHES = 5.2, 3.8
-_MEASURES = (
-    *("ratio_to_optimum", "training", "cost", "regret", "ratio_to_greedy"),
-    *("steps", "seconds", "cpu_seconds"),
+_SWEEP_SCORE = Score(ratio, interquartile_mean, "", higher_is_better=False)
+_SWEEP_MEASURES = "ratio_to_optimum", "cost", "regret", "ratio_to_greedy", *MEASURES[-3:]
+_SWEEP_METHOD = (
+    "interquartile mean over all tasks and seeds; "
+    "95% bootstrap interval over seeds only, with the tasks fixed"
 )
+_BARS = {"stay": "standing still", "greedy": "greedy", "aim-ahead": "aim-ahead"}
+# These show on a light and on a dark page.
+_COLORS = (
+    *("#e0443e", "#2f86d0", "#2ca02c", "#f08019", "#9c6fd0", "#17aebf", "#e377c2", "#a8705f"),
+    *("#a9aa1e", "#8a8f94", "#6b6ecf", "#d1a233", "#12957f", "#d0338f", "#7fa63a", "#6aa3c9"),
+)
+_INK = "#808890"
 
 
 def write_tables(results: Results, folder: Path) -> None:
     """The CSV files, and the tracebacks of the runs that failed."""
     write_csv(folder / "results.csv", RESULT_COLUMNS, results.rows())
-    write_csv(folder / "curves.csv", CURVE_COLUMNS, results.curve_rows())
-    write_csv(folder / "summary.csv", SUMMARY_COLUMNS, map(summary_row, results.groups()))
-    if suite := results.protocol:
-        scores = tables.score_rows(with_reference(results), results.suite, suite)
-        write_csv(folder / "scores.csv", tables.SCORE_COLUMNS, scores)
-    failures = [
-        f"{run}\n{failure.traceback or failure.message}\n" for run, failure in results.failed
+    write_csv(folder / "curves.csv", CURVE_COLUMNS, as_dicts(results.curves))
+    summary = [
+        {**group.table.iloc[0], **group.table[list(MARKS)].any(), **_ends(group.estimates)}
+        | {"runs": group.table["run"].nunique(), "method": _SWEEP_METHOD}
+        | ({} if results.suite else {"trained_on": ""})
+        for group in results.groups()
     ]
-    if failures:
+    names = "agent", "representation", "given", "runs", *_ends(dict.fromkeys(MEASURES))
+    names += "trained_on", "variant", "suite", "method", *MARKS
+    write_csv(folder / "summary.csv", names, summary)
+    if (suite := results.protocol) is not None:
+        shared = {"suite": results.suite, "method": f"{suite.score.meaning}; the {tables.INTERVAL}"}
+        ranked = as_dicts(standings(counted(results, suite), suite, results.training))
+        rows = (
+            row | _ends({n: row[n] for n in ("score", "over_greedy")}) | shared for row in ranked
+        )
+        names = "agent", "representation", "trained_on", "variant", "split", *_ends({"score": None})
+        names += "seeds", "lost", *_ends({"over_greedy": None}), *shared, *MARKS
+        write_csv(folder / "scores.csv", names, rows)
+    if failures := [f"{run}\n{own.traceback or own.message}\n" for run, own in results.failed]:
         write_bytes(folder / "failures.txt", "\n".join(failures).encode(errors="replace"))
-    else:
-        (folder / "failures.txt").unlink(missing_ok=True)
+
+
+def _ends(estimates: Any) -> dict[str, float | None]:
+    """Each of these estimates as three columns."""
+    columns = {}
+    for name, found in estimates.items():
+        low, high = (found and found.interval) or (None, None)
+        columns |= {name: found and found.value, f"{name}_low": low, f"{name}_high": high}
+    return columns
 
 
 def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) -> None:
     """`report.html`, and its plots as PDF. At least one run must have finished.
 
     Args:
-        animate: the names of the tasks whose films have footage. By default a few are chosen.
+        animate: the names of tasks to film, besides each learner's worst.
     """
     import jinja2
 
-    scored, suite = with_reference(results), results.protocol
-    rows = rows_of(results, scored)
-    # Published rows have no runs. They come last, so a place means the same in both lists.
-    groups = [row.group for row in rows if row.group]
-    texts, footnotes = tabulate(groups)
-    picks = pick_episodes(rows)
-    played = dict.fromkeys(split for row in rows for split in row.episodes)
-    splits = [split for split in (suite.splits if suite else played) if split in played]
-    versions: dict[str, set[str]] = {}
-    for _, record in results.finished:
-        for name, version in record.versions.items():
-            versions.setdefault(name, set()).add(version)
+    suite, pairs, leads = results.protocol, pd.DataFrame(), {}
+    if suite is not None and len(episodes := counted(results, suite)):
+        score, measure, baselines = suite.score, "score", suite.baselines
+        ranked = standings(episodes, suite, results.training)
+        main, pairs = tables.scores(ranked, suite, lost=True), tables.pairs(ranked)
+        by_split = ranked[ranked["kind"] == "split"].set_index(["label", "split"])
+        found, leads = by_split["score"].to_dict(), by_split["over_greedy"].to_dict()
+        splits = in_order(episodes["split"], suite)
+    else:
+        score, measure, baselines, splits = _SWEEP_SCORE, "ratio to optimum", FLOORS, [""]
+        episodes = _with_floors(results).assign(split="", score=lambda own: own["ratio_to_optimum"])
+        groups = groups_of(episodes, {})
+        main = tables.measures(groups, _SWEEP_MEASURES, results.training)
+        found = {(group.label, ""): group.estimates["ratio_to_optimum"] for group in groups}
+
+    rows, sign = {}, 1 if score.higher_is_better else -1
+    floors = [(split, sign * own.value) for (name, split), own in found.items() if name in FLOORS]
+    for place, (name, own) in enumerate(episodes.groupby("label", sort=False)):
+        first = own.iloc[0]
+        kind = "baseline" if first["agent"] in baselines else "own"
+        row = {"label": name, "name": tables.marked(own)[name], "given": first["given"]}
+        row |= {"kind": "published" if pd.isna(first["run"]) else kind, "color": _color(place)}
+        # The columns in which even the worse end of its interval doesn't beat every floor.
+        row["at_floor"] = [
+            split or measure
+            for split, floor in floors * (name not in FLOORS)
+            if (mine := found.get((name, split)))
+            and min(sign * end for end in mine.interval or [mine.value]) <= floor
+        ]
+        rows[name] = row
+    contenders = [name for name, row in rows.items() if row["kind"] == "own"]
+    contenders = contenders or [name for name, row in rows.items() if row["kind"] == "baseline"]
+    best, verdict = _verdict(episodes, found, contenders, score, measure)
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
@@ -76,108 +130,168 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         undefined=jinja2.StrictUndefined,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    # From the best episode to the worst.
+    episodes = episodes.sort_values("score", ascending=not score.higher_is_better, kind="stable")
     page = templates.get_template("report.html.jinja").render(
-        title=f"Dragonfly benchmark: {results.suite}" if scored else "Dragonfly benchmark",
-        caption=tables.meaning(results.suite, suite)
-        if suite and scored
-        else f"Lower is better, and the best ratio to optimum is 1. {caption(results)}",
-        rows=[_describe(row, rows, texts[row.place].marks if row.group else "") for row in rows],
-        scores=tables.score_table(scored) if scored else _measures_table(groups, _MEASURES),
-        measure="score" if scored else "ratio to optimum",
-        higher_is_better=rows[0].score.higher_is_better,
-        differences=_side_by_side(tables.difference_table(scored)),
-        footnotes=footnotes,
-        failed=results.failed,
-        splits={split: split_view(rows, split, picks) for split in splits},
-        films=films(rows, picks, animate),
-        ratio_text=tables.ratio_text,
-        **_write_plots(groups, folder),
-        settings={
-            name: max(run.settings[name] for run, _ in results.finished)
-            for name in ("steps", "view", "preview")
-        },
-        versions=versions,
+        results=results,
+        caption=tables.caption(results, on_suite=measure == "score"),
+        verdict=verdict,
+        best=best,
+        rows=rows,
+        scores=main,
+        pairs=pairs,
+        measure=measure,
+        splits={s: _by_task(episodes[episodes["split"] == s], rows, leads) for s in splits},
+        films=films(results, episodes, contenders, animate),
+        plots=_write_plots(results, {name: row["color"] for name, row in rows.items()}, folder),
+        versions=pd.DataFrame([record.versions for _, record in results.finished]),
     )
     write_bytes(folder / "report.html", page.encode(errors="replace"))
 
 
-def _describe(row: Row, rows: Sequence[Row], marks: str) -> dict[str, Any]:
-    from agents.bench.plots import color_of
-
-    agent, floors = row.names[0], [each for each in rows if each.names[0] in FLOORS]
-    details = label(*row.names).removeprefix(agent).lstrip(", ") or "floor" * (agent in FLOORS)
-    sign = 1 if row.score.higher_is_better else -1
-    return {
-        "agent": agent,
-        "details": f"{details} {marks}".strip(),
-        "label": label(*row.names),
-        "given": row.given,
-        "color": color_of(row.place),
-        "kind": "published" if not row.group else "own" if row.interest > 1 else "baseline",
-        "sees": bool(row.group and row.group.finished[0][0].reads_frames),
-        "seeds": len({run.seed for run, _ in row.group.finished}) if row.group else 0,
-        "lost": {split: tables.share(own.lost).value for split, own in row.splits.items()},
-        # The columns in which even the worse end of its interval doesn't beat every floor.
-        "at_floor": [
-            heading
-            for heading, found in row.estimates.items()
-            if agent not in FLOORS
-            and any(
-                sign * end <= sign * floor.estimates[heading].value
-                for end in found.interval or [found.value]
-                for floor in floors
-                if heading in floor.estimates
-            )
-        ],
-    }
+def _with_floors(results: Results) -> pd.DataFrame:
+    """A sweep's episodes, and those of the floors that it lacks, if all its runs are in one env."""
+    runs, rows = results.runs, list(results.rows())
+    tasks = list({task.key: task for run in runs for task in run.test}.values())
+    is_one_env = len({*map(describe_env, runs)}) == 1
+    for name in FLOORS if is_one_env and not any(run.suite for run in runs) else ():
+        with suppress(InputError):  # An env that shows regions takes only tasks of one size.
+            if all(run.agent != name for run in runs):
+                discount = runs[0].settings.get("discount")
+                rows += play_baseline(name, runs[0].env, tasks, discount=discount)
+    return episode_table(rows, None)
 
 
-def _side_by_side(table: tables.Table) -> tables.Table:
-    """A table with a line for each agent and pair of splits, with the pairs as columns instead."""
-    cells = {(line.place, line.names[-1]): line.cells[0] for line in table.lines}
-    places, pairs = dict.fromkeys(p for p, _ in cells), [*dict.fromkeys(q for _, q in cells)]
-    lines = [tables.Line(p, (), [cells.get((p, q), tables.Cell()) for q in pairs]) for p in places]
-    return tables.Table((), pairs, lines)
+def _verdict(
+    episodes: pd.DataFrame, found: dict[Any, Estimate], names: list[str], score: Score, measure: str
+) -> tuple[list[str], str]:
+    """The best of the rows with these names, and a sentence that compares it with `_BARS`.
+
+    The rows are compared on the splits of the last. A lead is clear if the 95% interval of the
+    paired difference, over tasks and seeds, leaves out 0.
+    """
+    sign = 1 if score.higher_is_better else -1
+    splits = [split for name, split in found if name == names[-1]]
+    rivals = [name for name in names if all((name, split) in found for split in splits)]
+    means = {name: float(np.mean([found[name, s].value for s in splits])) for name in rivals}
+    top = sign * max(sign * mean for mean in means.values())
+    best = [name for name, mean in means.items() if np.isclose(mean, top, rtol=1e-9, atol=0)]
+    own = episodes[(episodes["label"] == best[0]) & episodes["split"].isin(splits)]
+    bars = episodes.groupby(["label", "task_key"])["score"].mean()
+    others = {name: own["task_key"].map(bars[name]) for name in _BARS if name in bars}
+    others = {name: scores for name, scores in others.items() if scores.notna().all()}
+    others["greedy"] = list(map(score.of_episode, own["greedy_cost"], own["optimal_cost"]))
+    clauses = []
+    for name in (name for name in _BARS if name in others and name != best[0]):
+        gaps = own.assign(bar=others[name])
+        gaps = summarize(gaps, "score", by=["split"], minus="bar", statistic=score.statistic)
+        ends = gaps["low" if sign > 0 else "high"]
+        clear = list(gaps["split"][sign * ends.fillna(gaps["value"]) > 0])
+        where = f" on {' and '.join(clear)} only" * (0 < len(clear) < len(splits))
+        words = "not " * (not clear) + "clearly " * (len(own) > 1)
+        clauses.append(f"{words}better than {_BARS[name]}{where}")
+    over = f" on {splits[0]}" if len(splits) == 1 else f" over {len(splits)} splits"
+    tie = f", tied with {len(best) - 1} more" * (len(best) > 1)
+    return best, (
+        f"The best is {tables.marked(own)[best[0]]}{tie}, with a "
+        f"{'mean ' * (len(splits) > 1)}{measure} of {tables.number(top)}{over * any(splits)}"
+        f"{': it is ' * bool(clauses)}{', and '.join(clauses)}."
+    )
 
 
-def _write_plots(groups: Sequence[Group], folder: Path) -> dict[str, Any]:
-    """Write the PDF files, and return the page's plots and their caption."""
-    from agents.bench.plots import regret_figure, render
+def _by_task(episodes: pd.DataFrame, rows: dict[str, Any], leads: Any) -> list[dict[str, Any]]:
+    """For each row of a split, its performance profile, its worst episode and its regret."""
+    lines = {}
+    for name, own in episodes.groupby("label"):
+        shares = list(map(share_of_optimum, own["cost"], own["optimal_cost"]))
+        profile = np.quantile(shares, np.linspace(0.995, 0.005, 100), method="inverted_cdf")
+        known = own[own["regret_by_stage"].notna() & (own["optimal_cost"] > 0)]
+        stages = zip_longest(*known["regret_by_stage"], fillvalue=0)
+        regrets = [np.mean(stage / known["optimal_cost"].to_numpy()) for stage in stages]
+        lines[name] = {
+            "profile": (100 * profile).round(1).tolist(),
+            "worst": as_dicts(own[-1:])[0] | {"score": tables.number(own["score"].iloc[-1])},
+            "over_greedy": leads and tables.cell(leads[name, own["split"].iloc[0]], signed=True),
+            "out_of_view": tables.out_of_view(own),
+            "bars": [part.max() for part in np.array_split(regrets, 60) if len(part)],
+        }
+    return [{"row": row, **lines[name]} for name, row in rows.items() if name in lines]
 
-    groups, tasks = _on_common_tasks(groups)
+
+def plot_curves(axes: Any, results: Results, against: str, colors: Any = None) -> None:
+    """Each learner's score on a suite, or else its regret. A planner is a point, or a level.
+
+    If the learning curves cover only some tasks, every row is drawn on those.
+
+    Args:
+        against: `"steps"`, `"seconds"` or `"cpu_seconds"`.
+        colors: each row's, by its label.
+    """
+    curves, suite = results.curves.fillna({"steps": 0}), results.protocol
+    points = curves.groupby(["label", "run", "task_key"])["cost"].transform("size")
+    curves = curves[points == points.groupby([curves["label"], curves["run"]]).transform("max")]
+    if common := set.intersection(*curves.groupby("label")["task_key"].agg(set)):
+        curves = curves[curves["task_key"].isin(common)]
+    measure, statistic = (
+        ("score", suite.score.statistic) if suite else ("regret", interquartile_mean)
+    )
+    for place, (name, own) in enumerate(curves.groupby("label", sort=False)):
+        # A checkpoint is drawn only if all of the row's runs have it.
+        count = own.groupby("checkpoint")["cost"].transform("size")
+        own, color = own[count == count.max()], (colors or {}).get(name) or _color(place)
+        y = summarize(own, measure, by=["checkpoint"], statistic=statistic, resample_tasks=False)
+        x = own.groupby("checkpoint", sort=False)[against].agg(interquartile_mean).to_numpy()
+        if against == "steps" and not x[-1]:
+            # The dashes are staggered, so that planners at one level all show.
+            axes.axhline(y["value"].iloc[-1], color=color, ls=(4 * (place % 3), (5, 7)))
+            continue
+        axes.plot(x := x.clip(1e-5), y["value"], "o-", color=color, markevery=[-1])
+        axes.fill_between(x, y["low"], y["high"], color=color, alpha=0.2)
+    if not suite:
+        # Logarithmic, but for a linear stretch at the foot that holds a regret of 0.
+        foot = 10 ** np.floor(np.log10(max(curves["regret"].max() / 1000, 1)))
+        axes.set_yscale("symlog", linthresh=foot)
+        axes.set_ylim(-foot / 4, 2 * max(curves["regret"].max(), foot))
+    if against == "steps":
+        axes.set_xlim(left=0)
+        axes.locator_params(axis="x", nbins=4)
+    else:
+        # Whole decades, since a shorter axis would have labels at its crowded minor ticks.
+        axes.set_xscale("log")
+        low, high = np.log10(axes.get_xlim())
+        axes.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+    axes.set(xlabel=tables.heading(against), ylabel=measure)
+    axes.grid(alpha=0.25)
+    legend = axes.legend(axes.lines, "-" * len(axes.lines), loc="upper left", bbox_to_anchor=(1, 1))
+    # Given to `legend`, a leading underscore would hide a name, and dollar signs would be math.
+    for text, name in zip(legend.get_texts(), curves["label"].unique(), strict=True):
+        text.set(text=name if len(name) <= 48 else f"…{name[-47:]}", parse_math=False, fontsize=9)
+
+
+def _write_plots(results: Results, colors: dict[str, str], folder: Path) -> dict[str, str]:
+    """Write the PDF files, and return the page's plots. A PDF has TrueType, as publishers ask."""
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
     plots = {}
     for against in ("steps", "seconds"):
-        figure = regret_figure(groups, against)
-        write_bytes(folder / f"regret-by-{against}.pdf", render(figure, "pdf"))
-        if any(group.estimates[against].value for group in groups) or against == "seconds":
-            # The page has a legend of its own, which wraps on a narrow screen.
-            figure.axes[0].get_legend().remove()  # type: ignore[union-attr]
-            figure.set_size_inches(_PLOT_INCHES)
-            plots[against] = data_url("image/svg+xml", render(figure, "svg"))
-    where = f"the {tasks:,} tasks that every row has a curve for" if tasks else "all scored tasks"
-    if groups[0].finished[0][0].suite:
-        where += ", pooled over the splits"
-    return {"plots": plots, "plots_caption": f"The interquartile mean of the regret on {where}."}
+        figure = Figure(figsize=(9, max(4.2, 0.2 * len(colors) + 0.5)), layout="constrained")
+        plot_curves(axes := figure.add_subplot(), results, against, colors)
+        with mpl.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure.savefig(pdf := io.BytesIO(), format="pdf")
+        write_bytes(folder / f"{axes.get_ylabel()}-by-{against}.pdf", pdf.getvalue())
+        if against == "seconds" or any(own.scores[0]["steps"] for _, own in results.finished):
+            # The page has a legend of its own, which wraps, and it may be light or dark.
+            axes.legend([], []).remove()
+            axes.tick_params(which="both", colors=_INK)
+            mpl.artist.setp([*axes.spines.values(), axes.xaxis.label, axes.yaxis.label], color=_INK)
+            figure.set_size_inches(5.2, 3.8)
+            figure.savefig(svg := io.BytesIO(), format="svg", transparent=True)
+            plots[against] = data_url("image/svg+xml", svg.getvalue())
+    return plots
 
 
-def _on_common_tasks(groups: Sequence[Group]) -> tuple[Sequence[Group], int]:
-    """If learning curves cover only some tasks, cut every row down to those, so that they compare.
-
-    Returns:
-        The groups, and the number of tasks that they were cut to, or 0.
-    """
-
-    def covered(group: Group) -> set[Any]:
-        return {
-            named.key
-            for run, record in group.finished
-            for named, curve in zip(run.test, record.curves, strict=True)
-            if len(curve) == len(record.curves[0])
-        }
-
-    tasks = list(map(covered, groups))
-    common = set.intersection(*tasks)
-    if not common or common == set.union(*tasks):
-        return groups, 0
-    cut = ([part for pair in g.finished for part in _on_tasks(*pair, common)] for g in groups)
-    return [replace(g, finished=own) for g, own in zip(groups, cut, strict=True)], len(common)
+def _color(place: int) -> str:
+    return _COLORS[place % len(_COLORS)]

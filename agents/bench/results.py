@@ -1,110 +1,66 @@
-"""Finished runs as rows, and gathered by agent and representation."""
+"""Finished runs as one table of episodes, of which every other table is a view."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from agents.bench.envs import DEFAULT_ENV
-from agents.bench.run import MEASURES, Failure, Measures, Record, Run, label
-from agents.bench.statistics import Estimate, estimate
+from agents.bench.run import MEASURES, Failure, Record, Run, label
 from agents.bench.tasks import BenchTask
-from dragonfly_env.suite import Suite
+from agents.bootstrap import Estimate, summarize
+from dragonfly_env.suite import Suite, interquartile_mean
 
-_IDENTITY = ("task", "agent", "representation", "seed")
-_FIGURES = (*_IDENTITY, *MEASURES)
-CURVE_COLUMNS = (*_FIGURES, "run")
+NAMES = "agent", "representation", "trained_on", "variant"
+"""What the runs in one row of a table have in common. Its `label` says them in words."""
+
+MARKS = {"told_state": "told the state", "over_budget": "over budget"}
+"""The columns that keep a row from being compared with others, and how a table words them."""
+
+CURVE_COLUMNS = ("task", "agent", "representation", "seed", *MEASURES, "run", "score")
 RESULT_COLUMNS = (
-    *_FIGURES,
-    *("optimal_cost", "greedy_cost", "given", "trained_on", "view", "preview", "run", "notes"),
-    *("regret_out_of_view", "env", "split", "variant", "suite", "score", "lost"),
+    *("task", "agent", "representation", "seed", *MEASURES, "optimal_cost", "greedy_cost"),
+    *("given", "trained_on", "view", "preview", "run", "notes", "regret_out_of_view", "env"),
+    *("split", "variant", "suite", "score", "lost", *MARKS),
 )
-SUMMARY_COLUMNS = (
-    *("agent", "representation", "given", "runs"),
-    *(measure + end for measure in MEASURES for end in ("", "_low", "_high")),
-    *("trained_on", "variant", "suite", "method"),
+COLUMNS = (
+    *(*RESULT_COLUMNS, "label", "task_key", "cluster"),
+    *("is_exact", "actions", "positions", "regret_by_stage"),
 )
-_SUMMARY_METHOD = (
-    "interquartile mean over all tasks and seeds; "
-    "95% bootstrap interval over seeds only, with the tasks fixed"
-)
+"""Those of a table of episodes, whether they were played just now, stored or published."""
 
-Finished = list[tuple[Run, Record]]
+# The keys of the tasks of real-train that even the optimum loses. Earlier releases scored them.
+_HOPELESS = 245843340588952, 155629928546249
 
 
-@dataclass
+@dataclass(frozen=True)
 class Group:
-    """The finished runs of one agent on one representation: a row of the table."""
+    """The episodes of one agent on one representation: a row of the table.
 
+    Attributes:
+        label: as in `ppo on pixels`.
+        table: its part of the table of episodes.
+        notes: what a reader of the row should know, such as missing runs or the first warning.
+    """
+
+    label: str
     agent: str
     representation: str
-    given: str
-    finished: Finished = field(default_factory=list)
-    planned: int = 0
-    caveats: list[str] = field(default_factory=list)
-    trained_on: str = ""
-    variant: str = ""
-
-    @property
-    def label(self) -> str:
-        """As in `ppo on pixels`."""
-        return label(self.agent, self.representation, self.trained_on, self.variant)
+    table: pd.DataFrame = field(repr=False, compare=False)
+    notes: Sequence[str] = ()
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        """Each of `MEASURES`, over tasks and seeds."""
-        return {measure: self._estimate(measure, lambda r: r.scores) for measure in MEASURES}
+        """The interquartile mean of each measure, with an interval over seeds."""
+        how: Any = {"statistic": interquartile_mean, "resample_tasks": False}
+        return {name: Estimate.of(summarize(self.table, name, **how).iloc[0]) for name in MEASURES}
 
-    def curve(self, measure: str) -> list[Estimate]:
-        """The measure at each checkpoint that all of the runs have, and at their end.
-
-        It is taken over the tasks that have a curve, which `curve_tasks` may limit.
-        """
-        shared = min(len(record.curves[0]) for _, record in self.finished) - 1
-
-        def at(point: int) -> Estimate:
-            return self._estimate(
-                measure, lambda record: [c[point] for c in record.curves if len(c) > shared]
-            )
-
-        return [*map(at, range(shared)), at(-1) if shared else self.estimates[measure]]
-
-    def episodes(self) -> Iterator[Measures]:
-        """Its rows of the table of episodes. See `Results.rows`."""
-        for run, record in self.finished:
-            trained_on = run.trained_on if run.suite else describe([t.name for t in run.train])
-            shared = {
-                **{name: run.settings[name] for name in ("view", "preview")},
-                **{name: getattr(run, name) for name in ("given", "variant", "suite")},
-                "trained_on": trained_on,
-                "notes": " ".join(record.notes),
-                "env": _describe_env(run),
-            }
-            for named, measures in zip(run.test, record.scores, strict=True):
-                yield {
-                    **_identity(run, named.name),
-                    **_episode_row(named, measures, run.protocol),
-                    **shared,
-                }
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader of the row should know: caveats, missing runs, the first warning."""
-        notes = list(self.caveats)
-        if len(self.finished) < self.planned:
-            notes.append(f"Only {len(self.finished)} of its {self.planned} runs are counted.")
-        if warned := [(run, record.notes) for run, record in self.finished if record.notes]:
-            run, messages = warned[0]
-            where = f"On {run.test[0].name}" if len(run.test) == 1 else f"With seed {run.seed}"
-            share = f"{len(warned)} of {len(self.finished)} runs warned. {where}: "
-            notes.append((share if len(self.finished) > 1 else "") + " ".join(messages))
-        return notes
-
-    def _estimate(self, measure: str, points: Callable[[Record], list[Measures]]) -> Estimate:
-        strata: dict[Any, list[list[float]]] = {}
-        for run, record in self.finished:
-            strata.setdefault(run.test, []).append([point[measure] for point in points(record)])
-        return estimate(list(strata.values()))
+    def episodes(self) -> list[dict[str, Any]]:
+        """The rows of `table`, as dicts."""
+        return as_dicts(self.table)
 
 
 @dataclass
@@ -132,7 +88,7 @@ class Results:
         return self.runs[0].protocol if self.suite else None
 
     @property
-    def finished(self) -> Finished:
+    def finished(self) -> list[tuple[Run, Record]]:
         """The finished runs with their records, in the order of `runs`."""
         return [(run, self.records[run.key]) for run in self.runs if run.key in self.records]
 
@@ -141,58 +97,88 @@ class Results:
         """The failed runs with their errors, in the order of `runs`."""
         return [(run, self.failures[run.key]) for run in self.runs if run.key in self.failures]
 
-    def groups(self) -> list[Group]:
-        """Return a row of the table for each agent and representation with a finished run."""
-        groups: dict[tuple[str, ...], Group] = {}
-        for run in self.runs:
-            new = Group(*run.row[:2], run.given, trained_on=run.trained_on, variant=run.variant)
-            group = groups.setdefault(run.row, new)
-            group.planned += 1
-            if run.key in self.records:
-                group.finished.append((run, self.records[run.key]))
-        shown = [group for group in groups.values() if group.finished]
-        for group in shown if self.suite else ():
-            _drop_repeats(group)
-        _note_mixed_renderers(shown)
-        _note_overspending(shown)
-        return shown
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each episode: the columns of `results.csv`, and its actions and its path."""
+        rows = [record.scores[place] | shared for record, place, shared in self._played()]
+        return episode_table(rows, self.protocol)
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """A row for each point of each episode's learning curve. The last has `checkpoint` -1."""
+        rows = [
+            {"optimal_cost": record.scores[place]["optimal_cost"], "checkpoint": n} | point | shared
+            for record, place, shared in self._played()
+            for curve in [record.curves[place]]
+            for n, point in zip([*range(len(curve) - 1), -1], curve, strict=True)
+        ]
+        return episode_table(rows, self.protocol, "checkpoint")
+
+    @property
+    def training(self) -> pd.DataFrame:
+        """A row for each episode that a learner played on one of its own training tasks."""
+        rows = [
+            episode | shared | place_of(task)
+            for run, record in self.finished
+            for shared in [_shared_by(run, record)]
+            for episode in record.training_scores
+            for task in [run.train[episode["task_index"]]]
+            if task.key not in _HOPELESS or episode.get("lost") is None
+        ]
+        return episode_table(rows, self.protocol)
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """The table of episodes, which every other is made from: `RESULT_COLUMNS`, and paths."""
-        return (episode for group in self.groups() for episode in group.episodes())
+        """The rows of `table`, as dicts."""
+        return iter(as_dicts(self.table))
 
-    def curve_rows(self) -> Iterator[dict[str, Any]]:
-        """A row for each point of each learning curve. A planner's curve is one point."""
-        for run, record in (pair for group in self.groups() for pair in group.finished):
-            for named, curve in zip(run.test, record.curves, strict=True):
-                yield from ({**_identity(run, named.name), **point} for point in curve)
+    def groups(self) -> list[Group]:
+        """Return a row of the table for each agent and representation with a finished run."""
+        return groups_of(self.table, self.notes())
+
+    def notes(self) -> dict[str, list[str]]:
+        """What a reader should know of each row that has a finished run, by its label."""
+        planned, rows = Counter(map(label_of, self.runs)), dict[str, list[tuple[Run, Record]]]()
+        for run, record in self.finished:
+            rows.setdefault(label_of(run), []).append((run, record))
+        drawers = _drawers(self.finished)
+        return {name: list(_notes(own, planned[name], drawers)) for name, own in rows.items()}
+
+    def _played(self) -> list[tuple[Record, int, dict[str, Any]]]:
+        """Each episode's record, its place there, and the columns that say whose it is.
+
+        On a suite, where two commands played a task with the same seed, only the later one counts.
+        """
+        rows: dict[Any, dict[Any, Any]] = {run.row: {} for run in self.runs}
+        for run, record in self.finished:
+            shared, own = _shared_by(run, record), rows[run.row]
+            for place, task in enumerate(run.test):
+                key = (run.seed, task.key) if run.suite else len(own)
+                own[key] = record, place, shared | place_of(task)
+        return [episode for own in rows.values() for episode in own.values()]
 
 
-def _episode_row(task: BenchTask, measures: Measures, suite: Suite | None) -> Measures:
-    """An episode's figures, with its task and its score on the suite."""
-    score = suite.score.of_episode(measures["cost"], measures["optimal_cost"]) if suite else None
-    where = {"task": task.name, "split": task.split, "cluster": task.cluster}
-    return {**where, **measures, "score": score}
+def episode_table(rows: Any, suite: Suite | None, *more: str) -> pd.DataFrame:
+    """These episodes under `COLUMNS` and `more`, with their scores if they are on a suite."""
+    table = pd.DataFrame(rows, columns=[*COLUMNS, *more]).astype(dict.fromkeys(MEASURES, float))
+    if suite is not None:
+        table["score"] = list(map(suite.score.of_episode, table["cost"], table["optimal_cost"]))
+    return table
 
 
-def _on_tasks(run: Run, record: Record, keys: Container[int]) -> Finished:
-    """The finished run, cut down to the tasks with these keys. It is left out if it has none."""
-    kept = [place for place, named in enumerate(run.test) if named.key in keys]
-    if len(kept) == len(run.test):
-        return [(run, record)]
-    scores, curves = [record.scores[i] for i in kept], [record.curves[i] for i in kept]
-    shorter = replace(run, test=tuple(run.test[place] for place in kept))
-    return [(shorter, replace(record, scores=scores, curves=curves))] if kept else []
+def groups_of(table: pd.DataFrame, notes: dict[str, list[str]]) -> list[Group]:
+    """A table of episodes, grouped by row."""
+    by_row = table.groupby(["label", "agent", "representation"], sort=False)
+    return [Group(*names, table=own, notes=notes.get(names[0], [])) for names, own in by_row]
 
 
-def summary_row(group: Group) -> dict[str, Any]:
-    """The group under `SUMMARY_COLUMNS`."""
-    row = {**vars(group), "runs": len(group.finished), "method": _SUMMARY_METHOD}
-    row["suite"] = group.finished[0][0].suite
-    for measure, found in group.estimates.items():
-        row[measure] = found.value
-        row[f"{measure}_low"], row[f"{measure}_high"] = found.interval or (None, None)
-    return row
+def as_dicts(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table's rows as plain data, with None where a value is missing."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def label_of(run: Run) -> str:
+    """The label of the run's row."""
+    return _as_text(label(*run.row))
 
 
 def describe(names: Sequence[str]) -> str:
@@ -200,7 +186,7 @@ def describe(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) <= 6 else f"{len(names)} tasks, {names[0]} to {names[-1]}"
 
 
-def _describe_env(run: Run) -> str:
+def describe_env(run: Run) -> str:
     """The env's id and its options that aren't at their defaults, as in `Chase-v0 size=3`."""
     options = dict(run.settings.get("env_options", {}))
     if "discount" in run.settings:
@@ -209,43 +195,57 @@ def _describe_env(run: Run) -> str:
     return " ".join([env, *(f"{name}={value}" for name, value in options.items())])
 
 
-def _drop_repeats(group: Group) -> None:
-    """Where two commands played a task with the same seed, only the later one counts."""
-    played: dict[int, set[int]] = {}
-    kept: Finished = []
-    for run, record in reversed(group.finished):
-        keys, later = {named.key for named in run.test}, played.setdefault(run.seed, set())
-        kept += _on_tasks(run, record, keys - later)
-        later |= keys
-    group.planned -= len(group.finished) - len(kept)
-    group.finished = kept[::-1]
+def _shared_by(run: Run, record: Record) -> dict[str, Any]:
+    """The columns that are the same in all of a run's episodes."""
+    texts = dict(zip(NAMES, run.row, strict=True), label=label_of(run), given=run.given)
+    texts.update(suite=run.suite, run=run.key, env=describe_env(run), notes=" ".join(record.notes))
+    if not run.suite:
+        texts["trained_on"] = describe([task.name for task in run.train])
+    return {
+        **{name: _as_text(text) for name, text in texts.items()},
+        **{name: run.settings[name] for name in ("seed", "view", "preview")},
+        "told_state": run.told_state,
+        "over_budget": bool(_overspent(run, record)),
+    }
 
 
-def _note_overspending(groups: Sequence[Group]) -> None:
-    """An agent may take more steps than it was asked to. Ending its last batch of them is fine."""
-    for group in groups:
-        if suite := group.finished[0][0].protocol:
-            budget = suite.budget(*group.trained_on.split("+"))
-            taken = max(record.scores[0]["steps"] for _, record in group.finished)
-            if taken > 1.02 * budget:
-                group.caveats.append(f"It took {taken:,} env steps, and the budget is {budget:,}.")
+def place_of(task: BenchTask) -> dict[str, Any]:
+    """The columns that say which task an episode was on."""
+    name, cluster = _as_text(task.name), _as_text(task.cluster or str(task.key))
+    return {"task": name, "task_key": task.key, "split": task.split, "cluster": cluster}
 
 
-def _note_mixed_renderers(groups: Sequence[Group]) -> None:
+def _as_text(name: str) -> str:
+    """A file's name may hold bytes that are not text, which pandas can't keep."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _overspent(run: Run, record: Record) -> str:
+    """A note if it took more steps than it was given. Ending its last batch of them is fine."""
+    taken, budget = record.scores[0]["steps"] or 0, run.settings["steps"]
+    if run.protocol and not budget:
+        budget = run.protocol.budget(*run.trained_on.split("+"))
+    is_over = 0 < 1.02 * budget < taken
+    return f"It took {taken:,} env steps, and the budget is {budget:,}." * is_over
+
+
+def _drawers(finished: list[tuple[Run, Record]]) -> list[str]:
     """A run's key leaves out OpenCV's version, though drawn frames differ slightly with it."""
-    versions = [
-        {str(record.versions.get("opencv")) for run, record in g.finished if run.reads_drawn_frames}
-        for g in groups
-    ]
-    if len(every := set().union(*versions)) > 1:
-        for group, own in zip(groups, versions, strict=True):
-            if own:
-                group.caveats.append(
-                    f"This table mixes frames drawn by OpenCV {' and '.join(sorted(every))}, whose "
-                    f"pixels may differ. This row's were drawn by {' and '.join(sorted(own))}."
-                )
+    drawn = (record for run, record in finished if run.reads_drawn_frames)
+    return sorted({str(record.versions.get("opencv")) for record in drawn})
 
 
-def _identity(run: Run, task: str) -> dict[str, Any]:
-    names = task, run.agent, run.representation, run.seed
-    return {**dict(zip(_IDENTITY, names, strict=True)), "run": run.key}
+def _notes(row: list[tuple[Run, Record]], planned: int, drawers: list[str]) -> Iterator[str]:
+    if len(drawers) > 1 and (own := _drawers(row)):
+        yield (
+            f"This table mixes frames drawn by OpenCV {' and '.join(drawers)}, whose pixels may "
+            f"differ. This row's were drawn by {' and '.join(own)}."
+        )
+    yield from [note for pair in row if (note := _overspent(*pair))][:1]
+    if len(row) < planned:
+        yield f"Only {len(row)} of its {planned} runs are counted."
+    if warned := [(run, record.notes) for run, record in row if record.notes]:
+        run, messages = warned[0]
+        where = f"On {run.test[0].name}" if len(run.test) == 1 else f"With seed {run.seed}"
+        share = f"{len(warned)} of {len(row)} runs warned. {where}: "
+        yield share * (len(row) > 1) + " ".join(messages)

@@ -1,155 +1,118 @@
-"""A suite's scores, as a group-by over the table of episodes."""
+"""A suite's scores, as a group-by over the table of episodes, and its published episodes."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+import json
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from agents.bench.results import Group, Results
-from agents.bench.run import Measures
-from agents.bootstrap import Estimate, Statistic, bootstrap
-from dragonfly_env.suite import Score, Suite, interquartile_mean, ratio
+from agents.bench.results import MARKS, NAMES, Results, episode_table
+from agents.bench.run import label
+from agents.bench.tasks import stored_task
+from agents.bootstrap import Estimate, summarize
+from dragonfly_env.suite import Suite
 
-_RATIO = Score(ratio, interquartile_mean, "", higher_is_better=False)
-
-Names = tuple[str, str, str, str]
-"""A row's agent, representation, training set and variant."""
-
-
-@dataclass(frozen=True)
-class SplitScore:
-    """An agent's episodes on one split. Each seed has played the same tasks, in the same order."""
-
-    suite: Suite
-    by_seed: Mapping[int, Sequence[Measures]]
-
-    @property
-    def episodes(self) -> list[Measures]:
-        return [episode for own in self.by_seed.values() for episode in own]
-
-    @property
-    def clusters(self) -> tuple[str, ...]:
-        return tuple(episode["cluster"] for episode in next(iter(self.by_seed.values())))
-
-    def array(self, seeds: Sequence[int] = (), cost: str = "cost") -> np.ndarray:
-        """Each episode's score, `(seeds, tasks)`. With `greedy_cost`, it is greedy's."""
-        score = self.suite.score.of_episode
-        played = (self.by_seed[seed] for seed in seeds or sorted(self.by_seed))
-        return np.array([[score(e[cost], e["optimal_cost"]) for e in own] for own in played])
-
-    @cached_property
-    def score(self) -> Estimate:
-        return self._estimate(self.array())
-
-    @cached_property
-    def over_greedy(self) -> Estimate:
-        """The paired difference from greedy's score."""
-        return self._estimate(self.array(), self.array(cost="greedy_cost"))
-
-    @property
-    def lost(self) -> float | None:
-        """The share of the episodes that lost the target, if the rules let it be lost."""
-        lost = [episode.get("lost") for episode in self.episodes]
-        return None if None in lost else sum(map(bool, lost)) / len(lost)
-
-    def minus(self, other: "SplitScore") -> Estimate | None:
-        """The paired difference from another split, if they share their flights and a seed."""
-        seeds = sorted(self.by_seed.keys() & other.by_seed.keys())
-        is_paired = seeds and self.clusters == other.clusters
-        return self._estimate(self.array(seeds), other.array(seeds)) if is_paired else None
-
-    def _estimate(self, *arrays: np.ndarray) -> Estimate:
-        tables = (tuple(map(tuple, array.tolist())) for array in arrays)
-        return _remembered(self.suite.score.statistic, self.clusters, *tables)
+FLOORS = "stay", "random"
+ROW_COLUMNS = ("label", *NAMES, "given", *MARKS)
 
 
-@lru_cache(1024)
-def _remembered(statistic: Statistic, clusters: Any, scores: Any, minus: Any = None) -> Estimate:
-    """The console, the CSV files and the report all ask for the same intervals."""
-    return bootstrap(scores, statistic, clusters=clusters, minus=minus)
+def standings(
+    episodes: pd.DataFrame, suite: Suite, training: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Each agent's `score` on its `training` episodes, on each split, and between paired splits.
 
-
-@dataclass(frozen=True)
-class Standing:
-    """A row of a suite's table.
-
-    Attributes:
-        group: its runs, unless it was played or published elsewhere.
+    `kind` tells these three apart, and a pair's `split` is as in `shake-test - plain-test`. `score`
+    and `over_greedy`, the paired difference from greedy, are `Estimate`s. `seeds` counts the seeds
+    behind that very figure, and `lost` is the share of episodes that lost the target.
     """
 
-    names: Names
-    suite: Suite
-    splits: Mapping[str, SplitScore]
-    given: str = ""
-    group: Group | None = field(default=None, repr=False)
+    def figures(own: pd.DataFrame, minus: str | None = None) -> dict[str, Any]:
+        found = summarize(own, "score", minus=minus, statistic=suite.score.statistic).iloc[0]
+        return {"score": Estimate.of(found), "seeds": int(found["seeds"])}
 
-    @classmethod
-    def of(
-        cls, names: Names, episodes: Iterable[Measures], suite: Suite, **more: Any
-    ) -> "Standing":
-        """Gather one agent's episodes by split, in the suite's order, and by seed."""
-        played: dict[str, dict[int, list[Measures]]] = defaultdict(lambda: defaultdict(list))
-        for episode in episodes:
-            played[episode["split"]][episode["seed"]].append(episode)
-        splits = {
-            name: SplitScore(suite, dict(played[name])) for name in suite.splits if name in played
-        }
-        return cls(names, suite, splits, **more)
-
-    @cached_property
-    def differences(self) -> dict[str, Estimate]:
-        """The paired difference for each of the suite's pairs that it has, as `shake - scenery`."""
-        splits, pairs = self.splits, self.suite.pairs
-        found = {f"{a} - {b}": splits[a].minus(splits[b]) for a, b in pairs if {a, b} <= {*splits}}
-        return {pair: estimate for pair, estimate in found.items() if estimate}
-
-    @property
-    def seeds(self) -> int:
-        return max(len(split.by_seed) for split in self.splits.values())
-
-    def spent(self, measure: str) -> float:
-        """The mean `steps` or `cpu_seconds` of its training and one episode."""
-        return float(np.mean([e[measure] for e in next(iter(self.splits.values())).episodes]))
+    greedy = map(suite.score.of_episode, episodes["greedy_cost"], episodes["optimal_cost"])
+    rows = []
+    for name, own in episodes.assign(greedy=list(greedy)).groupby("label", sort=False):
+        row = {**own.iloc[0][list(ROW_COLUMNS)], **own[list(MARKS)].any()}
+        row.update(own[["steps", "cpu_seconds"]].mean())
+        if training is not None and len(seen := training[training["label"] == name]):
+            score = Estimate(float(suite.score.statistic(seen["score"].to_numpy(), axis=-1)), None)
+            rows.append(dict(row, kind="training", split="train", score=score))
+            rows[-1]["seeds"] = seen["seed"].nunique()
+        splits = dict(iter(own.sort_values("seed", kind="stable").groupby("split", sort=False)))
+        for split in in_order(splits, suite):
+            rows.append(dict(row, kind="split", split=split, **figures(splits[split])))
+            rows[-1]["over_greedy"] = figures(splits[split], "greedy")["score"]
+            rows[-1]["lost"] = splits[split]["lost"].astype(float).mean(skipna=False)
+        for one, other in suite.pairs:
+            if {one, other} <= {*splits} and len(both := _paired(splits[one], splits[other])):
+                rows.append(dict(row, kind="pair", split=f"{one} - {other}"))
+                rows[-1].update(figures(both, "other"))
+    columns = "kind", "split", "score", "over_greedy", "lost", "seeds", "steps", "cpu_seconds"
+    return pd.DataFrame(rows, columns=[*ROW_COLUMNS, *columns])
 
 
-def standings(results: Results) -> list[Standing]:
-    """A row for each agent that has finished a split with some seed. The baselines come first."""
-    suite, rows = results.protocol, []
-    if suite is None:
-        return []
-    tasks: dict[str, set[str]] = defaultdict(set)
-    for named in {named.name: named for run in results.runs for named in run.test}.values():
-        tasks[named.split].add(named.name)
-    for group in results.groups():
-        played = defaultdict(list)
-        for episode in group.episodes():
-            played[episode["split"], episode["seed"]].append(episode)
-        # A seed counts for a split only if it has played all of the split's tasks.
-        whole = [
-            e for (split, _), own in played.items() if len(own) == len(tasks[split]) for e in own
-        ]
-        if whole:
-            names = group.agent, group.representation, group.trained_on, group.variant
-            rows.append(Standing.of(names, whole, suite, given=group.given, group=group))
-    order = suite.baselines
-    return sorted(rows, key=lambda row: (*order, row.names[0]).index(row.names[0]))
+def in_order(splits: Iterable[str], suite: Suite) -> list[str]:
+    """Each of these splits once, in the suite's order, and then those that it doesn't have."""
+    given = dict.fromkeys(splits)
+    return [name for name in {**suite.splits, **given} if name in given]
 
 
-def training_score(group: Group | None) -> float | None:
-    """The score on the training tasks that were played. Without a suite, it is `visual-v1`'s."""
-    if group is None:
-        return None
-    score = suite.score if (suite := group.finished[0][0].protocol) else _RATIO
-    played = [each for _, record in group.finished for each in record.training_scores]
-    scores = [score.of_episode(each["cost"], each["optimal_cost"]) for each in played]
-    return float(score.statistic(np.array(scores), axis=-1)) if scores else None
+def _paired(one: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """The episodes of the seeds that two splits share, if they have the same flights."""
+    one, other = one[one["seed"].isin(other["seed"])], other[other["seed"].isin(one["seed"])]
+    is_paired = np.array_equal(one["cluster"], other["cluster"])
+    return one.assign(other=other["score"].to_numpy()) if is_paired else one[:0]
 
 
-def out_of_view_share(episodes: Sequence[Measures]) -> float | None:
-    """The share of the regret from actions with the target outside the picture, if there is one."""
-    seeing = [each for each in episodes if each.get("regret_out_of_view") is not None]
-    total = sum(sum(each["regret_by_stage"]) for each in seeing)
-    return sum(each["regret_out_of_view"] for each in seeing) / total if total else None
+def counted(results: Results, suite: Suite, *, reference: bool = True) -> pd.DataFrame:
+    """The episodes that count: the baselines', the user's, and the published learners' beside them.
+
+    A seed counts for a split only if it has played all of the split's tasks.
+    """
+    tasks = {(task.split, task.name) for run in results.runs for task in run.test}
+    table, sizes = results.table, Counter(split for split, _ in tasks)
+    played = table.groupby(["label", "split", "seed"])["task"].transform("size")
+    table = table[played == table["split"].map(sizes)]
+    ranks = table["agent"].map({agent: rank for rank, agent in enumerate(suite.baselines)})
+    table = table.loc[ranks.sort_values(kind="stable").index]
+    _, entries = read_reference(results.suite) if reference else ({}, [])
+    shown = [
+        {**entry, "variant": ", ".join(filter(None, [entry["variant"], "reference"]))}
+        for entry in entries
+        if entry["trained_on"] and entry["split"] in table["split"].unique()
+    ]
+    if shown:
+        table = pd.concat([table, published(shown, suite).dropna(axis=1, how="all")])
+    return table.reset_index(drop=True)
+
+
+def reference_file(title: str) -> Path:
+    """Where the package keeps the episodes of the suite with this title, if it has any."""
+    return Path(__file__).with_name(f"{title}.jsonl")
+
+
+def read_reference(title: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A suite's published tasks by split, and its entries, each one seed of one row on one split.
+
+    An entry has each task's `cost`, and the places of the tasks that it `lost`.
+    """
+    if not (file := reference_file(title)).is_file():
+        return {}, []
+    head, *entries = map(json.loads, file.read_text(encoding="utf-8").splitlines())
+    return head["splits"], entries
+
+
+def published(entries: Iterable[dict[str, Any]], suite: Suite) -> pd.DataFrame:
+    """These entries as a table of episodes. They have no `run`, and no paths."""
+    tasks, rows = read_reference(suite.name)[0], []
+    for entry in entries:
+        shared = {**entry, "label": label(*(entry[name] for name in NAMES)), "over_budget": False}
+        for place, cost in enumerate(entry["cost"]):
+            task = {name: column[place] for name, column in tasks[entry["split"]].items()}
+            own = {"cost": cost, "lost": place in entry["lost"]}
+            rows.append(shared | task | own | {"cluster": stored_task(task["task"]).cluster})
+    return episode_table(rows, suite)

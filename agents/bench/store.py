@@ -28,6 +28,7 @@ FORMAT_VERSION = 2
 OUTPUTS = (
     *("results.csv", "curves.csv", "summary.csv", "scores.csv", "failures.txt"),
     *("regret-by-steps.pdf", "regret-by-seconds.pdf", "report.html"),
+    *("score-by-steps.pdf", "score-by-seconds.pdf"),
 )
 """What is made from the runs of one command. `INDEX` says from which."""
 

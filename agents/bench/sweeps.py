@@ -156,6 +156,8 @@ def suite_sweep(
     usual_steps = min(_QUICK_STEPS, budget) if quick else budget
     tests = scored_tasks(suite, splits, quick=quick)
     bare, shown = envs_of(suite)
+    if title_of(suite, quick=False) not in SUITES:  # A standard suite has no task to refuse.
+        bare.scorable([named for test in tests.values() for named in test], refuse=True)
     plan = Plan(
         bare,
         tuple(named for look in looks for named in split_tasks(suite, training[look], quick=quick)),

@@ -1,170 +1,220 @@
-"""Tables of figures as text, which the terminal, the report, the docs and the CSV files share."""
+"""Tables of figures as text, which the terminal, the report and the docs share.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+Each is a DataFrame of strings, with a row's name as its index. A figure's interval, and whatever
+else belongs to it, follows it in parentheses.
+"""
 
-from agents.bench.envs import NO_FEATURES
-from agents.bench.standings import Names, Standing, training_score
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from agents.bench.envs import DEFAULT_ENV, NO_FEATURES
+from agents.bench.results import MARKS, Group, Results, describe, describe_env
+from agents.bench.standings import in_order
+from agents.bench.tasks import NamedTask
 from agents.bootstrap import Estimate
-from dragonfly_env.suite import Suite
+from dragonfly_env.suite import Suite, interquartile_mean
 
-SCORE_COLUMNS = (
-    *("agent", "representation", "trained_on", "variant", "split"),
-    *("score", "score_low", "score_high", "seeds", "lost"),
-    *("over_greedy", "over_greedy_low", "over_greedy_high", "suite", "method"),
-)
-_NAMES = "agent", "sees", "trained on"
-_INTERVAL = "95% bootstrap interval is over tasks and seeds"
+INTERVAL = "95% bootstrap interval is over tasks and seeds"
+_NAME_WIDTH = 24
 
 
-class Cell(NamedTuple):
-    """A figure and its interval, either of which may be empty."""
-
-    value: str = ""
-    interval: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.value} ({self.interval})" if self.interval else self.value
-
-
-class Line(NamedTuple):
-    """A line of a table. `place` is its agent's place in the list that the table was made from."""
-
-    place: int
-    names: Sequence[str]
-    cells: Sequence[Cell]
-
-
-@dataclass(frozen=True)
-class Table:
-    """Each line has a text under each of `names`, and then a figure under each of `headings`."""
-
-    names: Sequence[str]
-    headings: Sequence[str]
-    lines: Sequence[Line]
-
-    @classmethod
-    def of(cls, names: Sequence[str], headings: Sequence[str], lines: Sequence[Line]) -> "Table":
-        """The table without its empty columns."""
-        named = [c for c in range(len(names)) if any(line.names[c] for line in lines)]
-        kept = [c for c in range(len(headings)) if any(line.cells[c].value for line in lines)]
-        lines = [Line(p, [n[c] for c in named], [cells[c] for c in kept]) for p, n, cells in lines]
-        return cls([names[c] for c in named], [headings[c] for c in kept], lines)
-
-    def text(self) -> str:
-        """The table as plain text, in columns."""
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-    def markdown(self) -> str:
-        """The table in Markdown, with its figures aligned to the right."""
-        head, *body = ([text.replace("|", r"\|") for text in row] for row in self._rows())
-        rule = ["---"] * len(self.names) + ["--:"] * len(self.headings)
-        return "".join(f"| {' | '.join(row)} |\n" for row in [head, rule, *body])
-
-    def _rows(self) -> list[list[str]]:
-        body = ([*line.names, *map(str, line.cells)] for line in self.lines)
-        return [[*self.names, *self.headings], *body]
-
-
-def ratio_text(value: float) -> str:
-    """A ratio with about four significant digits."""
-    return f"{value:,.{3 if abs(value) < 10 else 1 if abs(value) < 1000 else 0}f}"
-
-
-def cell(found: Estimate | float | None, *, signed: bool = False) -> Cell:
-    """A score and its interval. An interval whose ends would read the same is left out."""
-    if not isinstance(found, Estimate):
-        return Cell() if found is None else Cell(ratio_text(found))
-    text = _signed_text if signed else ratio_text
-    low, high = map(text, found.interval or (0, 0))
-    return Cell(
-        text(found.value), "" if low == high else (" to " if signed else "–").join([low, high])
+def heading(measure: str) -> str:
+    """A measure's name in words."""
+    return {"steps": "env steps", "cpu_seconds": "CPU seconds"}.get(
+        measure, measure.replace("_", " ")
     )
 
 
-def share(part: float | None) -> Cell:
+def number(value: float, measure: str = "score", *, signed: bool = False) -> str:
+    """A measure with about four significant digits. It is empty if the value is missing."""
+    if math.isnan(value) or (measure == "steps" and not value):
+        return ""
+    if measure in ("cost", "regret", "steps"):
+        return f"{value:,.0f}"
+    small = 1 if measure.endswith("seconds") else 10
+    digits = 3 if abs(value) < small else 1 if abs(value) < 1000 else 0
+    return f"{value:{'+' * signed},.{digits}f}" if round(value, 3) else "0.000"
+
+
+def cell(found: Estimate, measure: str = "score", *, signed: bool = False, note: str = "") -> str:
+    """A figure and its interval, which is left out if its ends would read the same."""
+    low, high = (number(end, measure, signed=signed) for end in found.interval or (0, 0))
+    interval = f"{low}{' to ' if signed else '–'}{high}" * (low != high)
+    value = number(found.value, measure, signed=signed)
+    return f"{value} ({more})" if (more := "; ".join(filter(None, [interval, note]))) else value
+
+
+def share(part: float) -> str:
     """A share as a percentage. Only none reads 0%, and only all reads 100%."""
-    if part is None:
-        return Cell()
-    return Cell(f"{part:.0%}" if part in (0, 1) or 0.01 <= part <= 0.99 else f"{part:.1%}")
+    digits = 0 if part in (0, 1) or 0.01 <= part <= 0.99 else 1
+    return "" if math.isnan(part) else f"{part:.{digits}%}"
 
 
-def meaning(title: str, suite: Suite) -> str:
-    """What the figures of a suite's tables are."""
-    return f"{title}. A score is {suite.score.meaning}. Its {_INTERVAL}."
+def marked(rows: pd.DataFrame) -> dict[str, str]:
+    """Each label with its marks, as in `greedy (told the state)`."""
+    found = rows.groupby("label", sort=False)[list(MARKS)].any()
+    marks = (", ".join(MARKS[mark] for mark in MARKS if row[mark]) for _, row in found.iterrows())
+    return {
+        name: name + f" ({own})" * bool(own) for name, own in zip(found.index, marks, strict=True)
+    }
 
 
-def score_table(rows: Sequence[Standing]) -> Table:
-    """Agents by splits, with what each learner spent."""
-    order = list(rows[0].suite.splits) if rows else []
-    lines = []
-    for place, row in enumerate(rows):
-        scores = [cell(row.splits[name].score) if name in row.splits else Cell() for name in order]
-        spent = (row.spent(name) if row.names[2] else 0 for name in ("steps", "cpu_seconds"))
-        counts = [Cell(f"{count:,.0f}" if count else "") for count in (row.seeds, *spent)]
-        lines.append(
-            Line(place, names_of(row.names), [*scores, cell(training_score(row.group)), *counts])
-        )
-    return Table.of(_NAMES, [*order, "training tasks", "seeds", "env steps", "CPU s"], lines)
+def scores(ranked: pd.DataFrame, suite: Suite, *, lost: bool = False) -> pd.DataFrame:
+    """Agents by splits, from `standings`, with what each learner spent."""
+    splits, names = ranked[ranked["kind"] == "split"], marked(ranked)
+    table = _wide(splits, in_order(splits["split"], suite), lost=lost)
+    for row in ranked[ranked["kind"] == "training"].itertuples():
+        table.loc[names[row.label], "score on its training tasks"] = cell(row.score)
+    for row in splits[splits["trained_on"] != ""].drop_duplicates("label").itertuples():
+        for measure in ("steps", "cpu_seconds"):
+            table.loc[names[row.label], heading(measure)] = number(getattr(row, measure), "steps")
+    return _tidy(table)
 
 
-def detail_table(rows: Sequence[Standing]) -> Table:
+def pairs(ranked: pd.DataFrame) -> pd.DataFrame:
+    """The paired differences between splits, for the agents that have any but zero."""
+    own = ranked[ranked["kind"] == "pair"]
+    differs = [bool(found.value or any(found.interval or ())) for found in own["score"]]
+    own = own[own["label"].isin(own["label"].loc[differs])]
+    return _tidy(_wide(own, list(own["split"].unique()), signed=True))
+
+
+def details(ranked: pd.DataFrame) -> pd.DataFrame:
     """Each score beside the share of episodes lost and the paired difference from greedy.
 
     A planner sees no pictures, so its equal lines for several looks are merged.
     """
-    lines = []
-    for place, row in enumerate(rows):
-        alike: dict[Any, list[str]] = {}
-        for name, own in row.splits.items():
-            cells = cell(own.score), share(own.lost), cell(own.over_greedy, signed=True)
-            alike.setdefault((cells, "" if row.names[1] == NO_FEATURES else name), []).append(name)
-        for (cells, _), splits in alike.items():
-            where = f"{splits[0]} to {splits[-1]}" if len(splits) > 2 else ", ".join(splits)
-            lines.append(Line(place, [*names_of(row.names), where], cells))
-    return Table.of([*_NAMES, "split"], ["score", "lost", "minus greedy"], lines)
-
-
-def difference_table(rows: Sequence[Standing]) -> Table:
-    """The paired differences between splits, for the agents that have any but zero."""
+    names, alike = marked(ranked), dict[tuple[str, ...], list[str]]()
+    for row in ranked[ranked["kind"] == "split"].itertuples():
+        cells = cell(row.score), share(row.lost), cell(row.over_greedy, signed=True), str(row.seeds)
+        apart = "" if row.representation == NO_FEATURES else row.split
+        alike.setdefault((names[row.label], apart, *cells), []).append(row.split)
     lines = [
-        Line(place, [*names_of(row.names), pair], [cell(found, signed=True)])
-        for place, row in enumerate(rows)
-        if any(found.value or any(found.interval or ()) for found in row.differences.values())
-        for pair, found in row.differences.items()
+        (name, f"{splits[0]} to {splits[-1]}" if len(splits) > 2 else ", ".join(splits), *cells)
+        for (name, _, *cells), splits in alike.items()
     ]
-    return Table.of([*_NAMES, "split"], ["paired difference"], lines)
+    columns = ["agent", "split", "score", "lost", "minus greedy", "seeds"]
+    return _tidy(pd.DataFrame(lines, columns=columns).set_index("agent"))
 
 
-def names_of(names: Names) -> list[str]:
-    """The agent with its options, its representation, and what it was trained on."""
-    agent, representation, trained_on, variant = names
-    shown = "" if representation == NO_FEATURES else representation
-    return [f"{agent} ({variant})" if variant else agent, shown, trained_on]
+def failures(episodes: pd.DataFrame, suite: Suite) -> pd.DataFrame:
+    """For each split, where one agent's regret came from."""
+    lines = {}
+    for split, own in episodes.groupby("split", sort=False):
+        worst = own.sort_values("score", ascending=suite.score.higher_is_better).iloc[0]
+        named = f"{worst['task']} ({number(worst['score'])})"
+        lines[split] = {"regret out of view": out_of_view(own), "worst task": named}
+    return _tidy(pd.DataFrame(lines).T, "split")
 
 
-def score_rows(rows: Sequence[Standing], title: str, suite: Suite) -> Iterator[Mapping[str, Any]]:
-    """A row of `SCORE_COLUMNS` for each agent's training score, splits and differences."""
-    method = f"{suite.score.meaning}; the {_INTERVAL}"
-    for row in rows:
-        shared = dict(zip(SCORE_COLUMNS, row.names, strict=False), suite=title, method=method)
-        if (training := training_score(row.group)) is not None:
-            yield {**shared, "split": "train", "seeds": row.seeds, "score": training}
-        for split, own in row.splits.items():
-            figures = {**_ends("score", own.score), **_ends("over_greedy", own.over_greedy)}
-            yield {**shared, "split": split, "seeds": len(own.by_seed), "lost": own.lost, **figures}
-        for pair, found in row.differences.items():
-            yield {**shared, "split": pair, "seeds": row.seeds, **_ends("score", found)}
+def out_of_view(episodes: pd.DataFrame) -> str:
+    """The share of the regret from actions with the target outside the picture, if there is one."""
+    seeing = episodes.dropna(subset="regret_out_of_view")
+    total = sum(map(sum, seeing["regret_by_stage"]))
+    return share(seeing["regret_out_of_view"].sum() / total) if total else ""
 
 
-def _ends(name: str, found: Estimate) -> dict[str, float | None]:
-    low, high = found.interval or (None, None)
-    return {name: found.value, f"{name}_low": low, f"{name}_high": high}
+def measures(
+    groups: Sequence[Group], shown: Sequence[str], training: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """These measures of a sweep that isn't on a suite."""
+    lines = {}
+    for group in groups:
+        line = {heading(m): cell(group.estimates[m], m) for m in shown}
+        if training is not None and len(own := training[training["label"] == group.label]):
+            ratio = interquartile_mean(own["ratio_to_optimum"])
+            line["ratio to optimum on its training tasks"] = number(ratio)
+        lines[marked(group.table)[group.label]] = line
+    return _tidy(pd.DataFrame(list(lines.values()), list(lines)))
 
 
-def _signed_text(value: float) -> str:
-    text = ratio_text(abs(value))
-    return text if text == ratio_text(0) else f"{'+' if value > 0 else '-'}{text}"
+def meaning(title: str, suite: Suite) -> str:
+    """What the figures of a suite's tables are."""
+    return f"{title}. A score is {suite.score.meaning}. Its {INTERVAL}."
+
+
+def caption(results: Results, *, on_suite: bool = False) -> str:
+    """On what the figures were measured, and how they were combined."""
+    if on_suite and results.protocol is not None:
+        return meaning(results.suite, results.protocol)
+    runs = results.runs
+    tested = list(dict.fromkeys(task.name for run in runs for task in run.test))
+    seeds = len({run.seed for run in runs})
+    sentences = [f"Scored on {describe(tested)}, with {_seeds(seeds)}."]
+    if split := next((run for run in runs if run.train != run.test), None):
+        sentences.append(f"Learners trained on {describe([task.name for task in split.train])}.")
+    if (envs := list(dict.fromkeys(map(describe_env, runs)))) != [DEFAULT_ENV]:
+        sentences.append(f"The env is {', or '.join(envs)}.")
+    if any("scoring" in run.settings for run in runs):
+        sentences.append("Costs are expected costs.")
+    if all(isinstance(run.test[0], NamedTask) for run in runs):
+        is_absolute = any(run.env.options.get("distance") == "absolute" for run in runs)
+        sentences.append(f"Cost and regret are in {'px' if is_absolute else 'px²'}.")
+    if len(tested) * seeds > 1:
+        spread = "95% bootstrap intervals over seeds" if seeds > 1 else "no interval for one seed"
+        sentences.append(f"Figures are interquartile means, with {spread}.")
+    return " ".join(sentences)
+
+
+def render(table: pd.DataFrame, width: int = 200) -> str:
+    """The table in columns. One that is too wide has its intervals stacked, and comes in parts."""
+
+    def need(texts: Any) -> int:
+        return 2 + max(len(line) for text in texts for line in text.split("\n"))
+
+    if table.empty:
+        return ""
+    parts, room = [list(table)], 0
+    if need(table.index) + sum(need([name, *table[name]]) for name in table) > width:
+        table = table.replace(r" \((.*)\)", r"\n\1", regex=True).replace("; ", "\n", regex=True)
+        parts, table = [], table.rename(columns=lambda name: name.replace(" ", "\n"))
+        for name in table:
+            if (needed := need([name, *table[name]])) > room:
+                parts, room = [*parts, []], width - _NAME_WIDTH
+            parts[-1].append(name)
+            room -= needed
+    text = io.StringIO()
+    plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
+    console = Console(file=text, width=width, **plain)
+    for columns in parts:
+        shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        shown.add_column(str(table.index.name), overflow="fold")
+        for name in columns:
+            shown.add_column(name, justify="left" if name == "split" else "right", no_wrap=True)
+        for row in table[columns].itertuples(name=None):
+            shown.add_row(*row)
+        console.print(shown)
+    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+def _wide(
+    rows: pd.DataFrame, columns: list[str], *, signed: bool = False, lost: bool = False
+) -> pd.DataFrame:
+    """A column for each `split`. Where an agent's seeds differ between them, each cell says its."""
+    lines = {}
+    for label, name in marked(rows).items():
+        own = rows[rows["label"] == label]
+        counts = sorted({*own["seeds"]})
+        lines[name] = {"seeds": " or ".join(map(str, counts))}
+        for row in own.itertuples():
+            notes = [f"{share(row.lost)} lost"] * (lost and row.lost >= 0)
+            notes += [_seeds(row.seeds)] * (len(counts) > 1)
+            lines[name][row.split] = cell(row.score, signed=signed, note="; ".join(notes))
+    return pd.DataFrame(list(lines.values()), list(lines), [*columns, "seeds"], dtype=object)
+
+
+def _tidy(table: pd.DataFrame, name: str = "agent") -> pd.DataFrame:
+    """The table without its empty columns."""
+    table = table.where(table.notna(), "").rename_axis(name)
+    return table.loc[:, (table != "").any()]
+
+
+def _seeds(count: int) -> str:
+    return f"{count} seed{'s' * (count > 1)}"

@@ -114,15 +114,20 @@ def split_tasks(suite: Suite, name: str, *, quick: bool) -> tuple[NamedTask, ...
             f"{name} needs the real clips. Give their folder as --data, or to load_suite as "
             "data=. docs/datasets.md says how to get them."
         )
-    named = tuple(
-        NamedTask(f"{name}/{task.clip}@{task.frame_numbers[0]}", task, False, name, task.clip)
-        if task.clip
-        else NamedTask(f"{name}/{place}", task, bool(task.footage.renderer), name, str(place))
-        for place, task in enumerate(suite[name])
-    )
+    named = named_tasks(name, suite[name])
     if quick and split.clips:
         return tuple(each for each in named if each.cluster == named[0].cluster)
     return named[:: len(split.sceneries)] if quick else named
+
+
+def named_tasks(split: str, tasks: Sequence[Task]) -> tuple[NamedTask, ...]:
+    """Name each task by its split, and by its place there or its clip and first frame."""
+    return tuple(
+        NamedTask(f"{split}/{task.clip}@{task.frame_numbers[0]}", task, False, split, task.clip)
+        if task.clip
+        else NamedTask(f"{split}/{place}", task, bool(task.footage.renderer), split, str(place))
+        for place, task in enumerate(tasks)
+    )
 
 
 def stored_task(name: str, key: int = 0) -> EnvTask:
@@ -132,12 +137,12 @@ def stored_task(name: str, key: int = 0) -> EnvTask:
 
 
 def scored_tasks(
-    suite: Suite, splits: Sequence[str] | None, *, quick: bool
+    suite: Suite, splits: Sequence[str] | None, *, quick: bool, training: bool = False
 ) -> dict[str, tuple[NamedTask, ...]]:
     """The tasks of these splits. The default is the test splits, or those of a trial if `quick`."""
     if splits is None:
         splits = suite.trial_splits if quick else suite.test_splits
-    known = [name for name, split in suite.splits.items() if split.role != "train"]
+    known = [name for name, split in suite.splits.items() if training or split.role != "train"]
     names = in_order("score on", splits, known)
     return {name: split_tasks(suite, name, quick=quick) for name in names}
 
@@ -145,6 +150,8 @@ def scored_tasks(
 def in_order(purpose: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
     """These splits or looks in the suite's order, since the order is part of a run's key."""
     listed = [names] if isinstance(names, str) else names
+    if not isinstance(listed, Iterable) or not all(isinstance(name, str) for name in listed):
+        raise InputError(f"give what to {purpose} by name: one or more of {', '.join(known)}")
     asked = {name if name in known else name.lower().replace("_", "-") for name in listed}
     if not asked or not asked <= set(known):
         what = ", ".join(map(repr, sorted(asked - set(known)))) or "nothing"

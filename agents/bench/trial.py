@@ -29,8 +29,10 @@ from agents.evaluation import clocks, play
 from agents.policy import as_policy
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import ConvergenceWarning, InputError, Task
+from dragonfly_env.envs import core_of
 from dragonfly_env.features import Observer, observer_of
 from dragonfly_env.frames import Footage, frame_cache
+from dragonfly_env.suite import optimum_loses
 
 CHECKPOINTS = 20
 """The points of a learning curve, evenly spaced in steps."""
@@ -143,7 +145,11 @@ class _Trial:
         scores, training_scores = self._add_to_curves(env, range(len(run.test))), []
         if run.test != run.train:  # These come last, so that they can't change a test score.
             indices = _spread(len(run.train), _TRAINING_TASKS_SCORED)
-            training_scores = self._play(self._make_env(run.train), indices)
+            env = self._make_env(run.train)
+            if run.suite:
+                scenarios = core_of(env).scenarios
+                indices = [index for index in indices if not optimum_loses(scenarios[index].model)]
+            training_scores = self._play(env, indices)
         notes = [_UNCOUNTED] * (self._steps is None)
         notes += [_ESTIMATED] * (not all(score["is_exact"] for score in scores))
         return Record(scores, self._curves, notes, _versions(), training_scores)

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from agents.bench import Benchmark, Results, Run, suite_sweep
 from agents.bench.run import Outcome
-from agents.bench.standings import standings
-from agents.bench.tables import detail_table, difference_table, score_table
+from agents.bench.standings import counted, standings
+from agents.bench.tables import details, pairs, scores
 from agents.cli.bench_console import run_with_progress
+from benchmarks.markdown import markdown
 from benchmarks.reference.publishing import publish
 from benchmarks.reference.rows import ROWS, Row
 from dragonfly_env import InputError, load_suite
@@ -55,9 +56,12 @@ def plan(suite: Suite, rows: Sequence[Row], seeds: int, *, curves: bool = False)
 
 def tables(results: Results) -> str:
     """The scores and the paired differences of the finished runs, in Markdown."""
-    rows = standings(results)
-    made = score_table(rows), detail_table(rows), difference_table(rows)
-    return "\n".join(table.markdown() for table in made if table.lines)
+    suite = results.protocol
+    if suite is None or not len(episodes := counted(results, suite, reference=False)):
+        return ""
+    ranked = standings(episodes, suite, results.training)
+    made = scores(ranked, suite), details(ranked), pairs(ranked)
+    return "\n".join(markdown(table) for table in made if not table.empty)
 
 
 def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[str] = ()) -> Results:

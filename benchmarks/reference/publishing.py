@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from agents.bench import Benchmark, reference
-from agents.bench.standings import SplitScore, Standing, standings
+import pandas as pd
+
+from agents.bench import Benchmark, Results, standings, tables
+from agents.bench.results import NAMES, label_of
 from agents.bench.store import Store
-from agents.bench.tables import Cell, Line, Table, cell, names_of, share
+from benchmarks.markdown import markdown
 from dragonfly_env import InputError, Suite
 from dragonfly_env.utils.files import write_bytes
 
+FORMAT, FORMAT_VERSION = "dragonfly reference episodes", 1
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 MARKED = re.compile(r"(?<=<!-- reference table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
@@ -22,19 +25,18 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
 
     Seeds and splits of the same version of a row add up, and another version replaces the row.
     """
-    file = reference.reference_file(suite.name)
-    tasks, entries = reference.read_reference(file)
+    tasks, entries = standings.read_reference(suite.name)
     for folder in folders:
         if not (folder / "runs").is_dir():
             raise InputError(f"{folder} is not a results folder")
         results = Benchmark(Store(folder).finished_on(suite), out=folder).results
-        for new in (entry for row in standings(results) for entry in _entries(row, tasks)):
+        for new in _entries(results, suite, tasks):
             entries = [*(old for old in entries if not _is_replaced(old, new)), new]
     if folders:
         entries.sort(key=lambda entry: _order(entry, suite))
-        head = {"format": reference.FORMAT, "version": reference.FORMAT_VERSION, "splits": tasks}
+        head = {"format": FORMAT, "version": FORMAT_VERSION, "splits": tasks}
         lines = (json.dumps(line, separators=(",", ":")) + "\n" for line in [head, *entries])
-        write_bytes(file, "".join(lines).encode())
+        write_bytes(standings.reference_file(suite.name), "".join(lines).encode())
     table = published_table(suite)
     if folders and PAGE.is_file():
         write_bytes(PAGE, MARKED.sub(lambda _: table, PAGE.read_text(encoding="utf-8")).encode())
@@ -42,55 +44,63 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
 
 
 def published_table(suite: Suite) -> str:
-    """The file's rows in Markdown. Each cell has all four figures, one under another."""
-    splits = [name for name, split in suite.splits.items() if split.role == "test"]
+    """The file's rows in Markdown, the best first, with a score and its interval in each cell."""
+    episodes = standings.published(standings.read_reference(suite.name)[1], suite)
+    ranked = standings.standings(episodes, suite)
     lines = []
-    for row in reference.reference_standings(reference.reference_file(suite.name), suite, splits):
-        agent, shown, trained_on = names_of(row.names)
-        name, _, variant = agent.rpartition(":")[2].partition(" ")
-        notes = [f"on {shown}" * (shown not in ("", suite.representation)), variant.strip("()")]
-        notes.append(f"{row.seeds} seed{'s' * (row.seeds > 1)}" * bool(trained_on))
-        names = _stacked(f"`{name}`", notes), trained_on
-        lines.append(Line(0, names, [_cell(row.splits.get(split)) for split in splits]))
-    looks = [suite.splits[split].look for split in splits]
-    return Table.of(["agent", "trained on"], looks, lines).markdown()
+    for _, own in ranked[ranked["kind"] == "split"].groupby("label", sort=False):
+        row = own.iloc[0]
+        is_usual = row["representation"] in ("none", suite.representation)
+        notes = [f"on {row['representation']}" * (not is_usual), row["variant"]]
+        notes.append("told the state" * bool(row["told_state"]))
+        name = ", ".join(filter(None, [f"`{row['agent'].rpartition(':')[2]}`", *notes]))
+        line = {"agent": name, "trained on": row["trained_on"]}
+        line |= {
+            suite.splits[each.split].look: tables.cell(each.score) for each in own.itertuples()
+        }
+        line["seeds"] = " or ".join(map(str, sorted({*own["seeds"]})))
+        lines.append((own["score"].map(float).mean(), line))
+    lines.sort(key=lambda line: line[0], reverse=suite.score.higher_is_better)
+    table = pd.DataFrame([line for _, line in lines], columns=["agent"] if not lines else None)
+    return markdown(table.fillna("").set_index("agent"))
 
 
-def _cell(own: SplitScore | None) -> Cell:
-    if own is None:
-        return Cell()
-    score, lost, difference = cell(own.score), share(own.lost), cell(own.over_greedy, signed=True)
-    return Cell(_stacked(f"**{score.value}**", [score.interval, f"{lost} lost", *difference]))
+def _entries(results: Results, suite: Suite, tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The entries of the test splits. A split's tasks are added to `tasks` if they are new."""
+    versions = {label_of(run): run.version for run in results.runs}
+    episodes = standings.counted(results, suite, reference=False)
+    for (name, split, seed), own in episodes.groupby(["label", "split", "seed"], sort=False):
+        if suite.splits[split].role != "test":
+            continue
+        if own["over_budget"].any():
+            raise InputError(f"{name} took more than its budget, so it can't be published")
+        costs = {c: _rounded(own[c]) for c in ("optimal_cost", "greedy_cost")}
+        played = {"task": own["task"].tolist(), **costs}
+        if tasks.setdefault(split, played) != played:
+            raise InputError(f"{name} played other tasks than {split} has")
+        first = own.fillna({"steps": 0}).iloc[0]
+        yield {
+            **{column: first[column] for column in (*NAMES, "given")},
+            "told_state": bool(first["told_state"]),
+            "row_version": versions[name],
+            "seed": int(seed),
+            "split": split,
+            **{column: round(first[column]) for column in ("steps", "cpu_seconds")},
+            "cost": _rounded(own["cost"]),
+            "lost": [place for place, lost in enumerate(own["lost"]) if lost],
+        }
 
 
-def _stacked(first: str, notes: Sequence[str]) -> str:
-    return f"{first}<br><small>{'<br>'.join(filter(None, notes))}</small>" if any(notes) else first
-
-
-def _entries(row: Standing, tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The row's entries. A split's tasks are added to `tasks` if they aren't there yet."""
-    assert row.group
-    names = dict(zip(reference.NAMES, row.names, strict=True))
-    shared = {**names, "given": row.given, "row_version": row.group.finished[0][0].version}
-    for split, own in row.splits.items():
-        for seed, episodes in own.by_seed.items() if own.suite.splits[split].role == "test" else ():
-            columns = {
-                name: [round(e[name]) if name != "task" else e[name] for e in episodes]
-                for name in ("task", "cost", "optimal_cost", "greedy_cost")
-            }
-            costs = columns.pop("cost")
-            if tasks.setdefault(split, columns) != columns:
-                raise InputError(f"{row.group.label} played other tasks than {split} has")
-            spent = {name: round(episodes[0][name]) for name in ("steps", "cpu_seconds")}
-            lost = [place for place, episode in enumerate(episodes) if episode["lost"]]
-            yield {**shared, "seed": seed, "split": split, **spent, "cost": costs, "lost": lost}
+def _rounded(costs: pd.Series) -> list[float]:
+    """Whole costs are written without a point, which keeps the file small."""
+    return [int(cost) if cost.is_integer() else round(cost, 4) for cost in map(float, costs)]
 
 
 def _is_replaced(old: dict[str, Any], new: dict[str, Any]) -> bool:
     def agree(*names: str) -> bool:
         return all(old[name] == new[name] for name in names)
 
-    return agree(*reference.NAMES) and (agree("seed", "split") or not agree("row_version"))
+    return agree(*NAMES) and (agree("seed", "split") or not agree("row_version"))
 
 
 def _order(entry: dict[str, Any], suite: Suite) -> tuple[Any, ...]:

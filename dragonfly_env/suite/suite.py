@@ -28,7 +28,7 @@ def share_of_optimum(cost: float, optimal_cost: float) -> float:
 
 def interquartile_mean(values: Any, axis: int = -1) -> Any:
     """The mean along an axis, without the lowest and the highest `n // 4` values."""
-    ordered = np.sort(np.moveaxis(values, axis, -1))
+    ordered = np.sort(np.moveaxis(np.asarray(values), axis, -1))
     count = ordered.shape[-1]
     return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
 

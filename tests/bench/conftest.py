@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agents.bench import reference
+from agents.bench import standings
 from agents.cli import main
 
 CHECKOUT = Path(__file__).parents[2]
@@ -124,8 +124,7 @@ def wait_for():
 @pytest.fixture
 def no_plots(monkeypatch):
     """Leaves the slowest part out of the report."""
-    empty = {"plots": {}, "plots_caption": ""}
-    monkeypatch.setattr("agents.bench.report._write_plots", lambda *arguments: empty)
+    monkeypatch.setattr("agents.bench.report._write_plots", lambda *arguments: {})
 
 
 @pytest.fixture
@@ -155,7 +154,7 @@ def tiny_suite(tmp_path, monkeypatch):
     monkeypatch.setattr(Split, "build", build)
     monkeypatch.setattr(_suite, "checked_folder", Path)
     # The published episodes are of the true tasks.
-    monkeypatch.setattr(reference, "reference_file", lambda title: tmp_path / f"{title}.jsonl")
+    monkeypatch.setattr(standings, "reference_file", lambda title: tmp_path / f"{title}.jsonl")
     return VisualV1("clips")
 
 

@@ -25,8 +25,8 @@ def test_by_default_the_planners_run_once_and_neuro_dp_on_each_image(bench, clip
         *(("neuro-dp", name) for name in IMAGES),
     ]
     assert {row["optimal_cost"] for row in rows} == {row["cost"] for row in rows[3:]}
-    assert re.search(r"agent +representation +cost +ratio to greedy +regret +seconds", ended.out)
-    assert re.search(rf"exact-dp +{rows[1]['cost']} +[\d.]+ +0 ", ended.out)
+    assert re.search(r"agent +cost +ratio to greedy +regret +seconds", ended.out)
+    assert re.search(rf"exact-dp \(told the state\) +{rows[1]['cost']} +[\d.]+ +0 ", ended.out)
     assert "neuro-dp: the model, the whole flight, the next frame's regions" in ended.out
     assert "8/8" in ended.err
 
@@ -68,8 +68,7 @@ def test_a_fit_that_falls_short_is_a_footnote(bench, clip, read_rows):
         *clip, "--agents", "neuro-dp-direct", "--representations", "state", "--out", "out"
     )
     assert ended.status == 0
-    assert "state [1]" in ended.out
-    assert re.search(r"\[1\] +neuro-dp-direct on state: neuro-DP's fit falls short", ended.out)
+    assert re.search(r"Note +neuro-dp-direct on state: neuro-DP's fit falls short", ended.out)
     assert "falls short" in read_rows()[0]["notes"]
 
 
@@ -213,5 +212,5 @@ def test_the_flags_that_describe_a_track(bench, clip, row, missing):
     flags = ["--columns", "x=east,y=north", "--origin", "2,5", f"--missing={missing}"]
     plain = bench(*clip, "--agents", "greedy").out
     odd = bench(*clip[:3], "odd.csv", *clip[4:], *flags, "--agents", "greedy").out
-    costs = [re.search(r"greedy +([\d,]+) ", printed)[1] for printed in (plain, odd)]
+    costs = [re.search(r"state\) +([\d,]+) ", printed)[1] for printed in (plain, odd)]
     assert costs[0] == costs[1]

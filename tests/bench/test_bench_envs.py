@@ -5,9 +5,11 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from agents import ExactDP, Greedy, evaluate
 from agents.bench import Benchmark, NamedTask, Representation, builtin_tasks, sweep
+from agents.bench.report import plot_curves
 from agents.representations import REPRESENTATIONS
 from dragonfly_env import Task, load_tasks
 from dragonfly_env.frames import Footage
@@ -71,7 +73,7 @@ def test_the_chase(bench, tmp_path, read_rows, horizon, discount):
     flags += ["--discount", discount] if discount else ["--out", tmp_path]
     ended = bench("--agents", "greedy,exact-dp,neuro-dp-direct", *flags)
     assert (ended.status, "Costs are expected costs" in ended.out) == (0, True)
-    assert re.search(r"exact-dp +\S+ +\S+ +0 ", ended.out)
+    assert re.search(r"exact-dp \(told the state\) +\S+ +\S+ +0 ", ended.out)
     if horizon:
         env = gym.make("DragonflyChase-v0", size=3, horizon=horizon)
         optimum, greedy = (evaluate(agent(env), env).expected_cost for agent in (ExactDP, Greedy))
@@ -154,7 +156,7 @@ def test_a_representation_is_fitted_once_on_the_training_tasks_alone(
 
 def test_a_fitted_code_serves_bench_as_it_does_probe(bench, clip):
     ended = bench(*clip, "--agents", "neuro-dp-direct", "--representations", "PCA")
-    assert re.search(r"neuro-dp-direct +pca +\S+ +\S+ +0 ", ended.out)
+    assert re.search(r"neuro-dp-direct on pca \(told the state\) +\S+ +\S+ +0 ", ended.out)
 
 
 def test_a_record_of_many_tasks(named, write_module, clip):
@@ -191,7 +193,8 @@ def test_a_record_of_many_tasks(named, write_module, clip):
             5,
             score["regret"],
         )
-    last = results.groups()[0].curve("regret")[-1].value
+    plot_curves(axes := Figure().add_subplot(), results, "steps")
+    last = axes.lines[0].get_ydata()[-1]
     assert last == (learner.scores[0]["regret"] + learner.scores[2]["regret"]) / 2
 
 

@@ -78,7 +78,7 @@ def test_no_damage_to_a_record_of_version_1_alters_a_score(tmp_path):
     def rows():
         results = loaded(runs, folder)
         assert all(isinstance(note, str) for group in results.groups() for note in group.notes)
-        return [*results.rows(), *results.curve_rows()]
+        return [*results.rows(), results.curves.to_json()]
 
     intact, outcomes = rows(), []
     for content in damaged_copies(file.read_bytes(), 200):

@@ -9,7 +9,7 @@ import pytest
 
 from agents import Greedy, evaluate
 from agents.bench import score_policy
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Task
 from examples.visual_v1 import VisualV1
 
 ON_STATE = {"suite": VisualV1(), "splits": ["validation"], "representation": "state"}
@@ -153,11 +153,11 @@ class TakesBatches:
         (SimpleNamespace(predict=np.ravel), {}, "not an action.*lambda observation"),
         (lambda scene: np.zeros(5), {}, "action must be"),
         (chase, {"representation": "pca"}, "must not be fitted to test"),
-        (
-            chase,
-            {"splits": ["real-test"]},
-            "needs the real clips",
-        ),
+        (chase, {"splits": ["real-test"]}, "needs the real clips"),
+        (chase, {"splits": [[Task.builtin(0)]]}, "by name: one or more of blank-train"),
+        (chase, {"splits": {"mine": [0]}}, "lists of tasks, and 'mine' doesn't"),
+        (chase, {"splits": {"wild-test": [Task.builtin(0)]}}, "another name"),
+        (chase, {"splits": {}}, "can't score on nothing"),
         (chase, {"suite": "visual-v1"}, "load_suite"),
     ],
 )

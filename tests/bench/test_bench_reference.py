@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from agents.bench import reference as shipped
 from agents.bench import score_policy
+from agents.bench import standings as shipped
 from benchmarks.reference import __main__ as reference
 from benchmarks.reference import publishing
 from benchmarks.reference.rows import Row
@@ -48,7 +48,7 @@ def test_it_runs_seed_by_seed_resumes_and_survives_an_edit(run, write_module, ca
     assert Path("trained.txt").read_text().splitlines() == ["0 7", "3 9", "1 7", "3 9"]
     out, err = capsys.readouterr()
     assert "Skipped _mine:Agent on state, trained on real" in err
-    assert "| _mine:Agent (action=3, 9 steps) | state | shake |" in out
+    assert "| _mine:Agent on state, trained on shake, action=3, 9 steps (told the state) |" in out
     assert Path("out/table.md").read_text(encoding="utf-8") == out[:-1]
 
     write_module("_mine", AGENT + "    # Edited.")
@@ -60,7 +60,7 @@ def test_it_runs_seed_by_seed_resumes_and_survives_an_edit(run, write_module, ca
 @pytest.mark.slow
 def test_folders_merge_into_rows_that_bench_shows(run, bench, read_rows):
     def published():
-        _, entries = shipped.read_reference(shipped.reference_file("visual-v2"))
+        _, entries = shipped.read_reference("visual-v2")
         return [(e["seed"], e["split"]) for e in entries if e["trained_on"]]
 
     run("--out=a|--only|seed 0|--data=clips", BLANK)
@@ -78,7 +78,7 @@ def test_folders_merge_into_rows_that_bench_shows(run, bench, read_rows):
     figures = [float(row[name]) for name in ("score", "score_low", "score_high", "lost")]
     assert figures == [score.value, *score.interval, played.lost["wild-test"]]
     assert f"{score.value:.3f}" in ended.out
-    assert f"**{score.value:.3f}**" in Path("page.md").read_text(encoding="utf-8")
+    assert f"| {score.value:.3f} (" in Path("page.md").read_text(encoding="utf-8")
 
     run("--out=c|--only|seed 1", Row("_mine:Agent", "state", "blank", 7, {}, 2, True))
     run("--publish|c")
@@ -89,11 +89,18 @@ def test_the_shipped_episodes_are_of_the_suites_tasks():
     """The figures of greedy and of standing still were first measured by a separate script."""
     suite, file = load_suite("visual-v2"), shipped.reference_file("visual-v2")
     head = json.loads(file.read_text(encoding="utf-8").partition("\n")[0])
-    assert (head["version"], file.stat().st_size < 500_000) == (shipped.FORMAT_VERSION, True)
-    rows = shipped.reference_standings(file, suite, ["wild-test"])
-    scores = {row.names[0]: row.splits["wild-test"].array().mean() for row in rows}
+    assert (head["version"], file.stat().st_size < 500_000) == (publishing.FORMAT_VERSION, True)
+    episodes = shipped.published(shipped.read_reference(suite.name)[1], suite)
+    scores = episodes[episodes["split"] == "wild-test"].groupby("agent")["score"].mean()
     found = [scores[name] for name in ("stay", "greedy", "lookahead", "exact-dp")]
     assert found == pytest.approx([0.03, 0.63, 0.985, 1], abs=0.005)
+
+    # A published interval must not move. These are records of the first release's.
+    name = "examples.ppo:PPO on scene, trained on wild+real, bfloat16=True"
+    own = episodes[(episodes["label"] == name) & (episodes["split"] == "real-test")]
+    (score,) = shipped.standings(own, suite)["score"]
+    recorded = 0.601526812, 0.529014605, 0.675888408
+    assert (score.value, *score.interval) == pytest.approx(recorded, abs=1e-9)
 
 
 @pytest.mark.slow

@@ -8,12 +8,10 @@ import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
-from agents.bench import Benchmark, NamedTask, clip_tasks, reference, suite_sweep, sweep
-from agents.bench.plots import regret_figure
-from agents.bench.report import write_report
-from agents.bench.report_rows import rows_of
-from agents.bench.report_splits import pick_episodes, split_view
+from agents.bench import Benchmark, NamedTask, clip_tasks, standings, suite_sweep, sweep
+from agents.bench.report import plot_curves, write_report
 from dragonfly_env import Task, load_suite
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
@@ -42,10 +40,20 @@ class Page(HTMLParser):
     def films(self):
         return self.data["films"]
 
+    @property
+    def verdict(self):
+        return next(text for text in self.text if text.startswith("The best is"))
+
 
 def report_of(results):
     write_report(results, Path())
     return Page("report.html")
+
+
+def plotted(results, against="steps"):
+    axes = Figure(layout="constrained").add_subplot()
+    plot_curves(axes, results, against)
+    return axes
 
 
 def picture(url):
@@ -69,7 +77,7 @@ def test_the_page_holds_everything_and_names_stay_text(clip, write_module, read_
     page = Page("out/report.html")
     links = [attrs[name] for _, attrs in page.tags for name in ("src", "href") if name in attrs]
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert [tag for tag, _ in page.tags if tag in ("img", "script")] == ["img"] * 2 + ["script"] * 2
+    assert [tag for tag, _ in page.tags if tag in ("img", "script")] == ["img", "script", "script"]
     assert HOSTILE in page.text
     low, high = results.groups()[0].estimates["regret"].interval
     assert f"{low:,.0f}–{high:,.0f}" in page.text
@@ -78,9 +86,9 @@ def test_the_page_holds_everything_and_names_stay_text(clip, write_module, read_
     (film,) = page.films
     assert film["task"] == HOSTILE
     worst = max(results.rows(), key=lambda row: row["cost"])
-    (steps,) = (
-        t["steps"] for t in film["trackers"] if (t["place"], t["seed"]) == (0, worst["seed"])
-    )
+    tracker = film["trackers"][0]
+    steps = tracker["steps"]
+    assert (tracker["label"], tracker["seed"]) == ("random", worst["seed"])
     assert named.task.lattice.positions[[step[0] for step in steps]].tolist() == worst["positions"]
     assert [step[1] for step in steps[:-1]] == worst["actions"]
     assert [step[2] for step in steps[:-1]] == worst["regret_by_stage"]
@@ -90,11 +98,8 @@ def test_the_page_holds_everything_and_names_stay_text(clip, write_module, read_
     assert read_rows()[-1]["task"] == read_rows()[-1]["given"] == f"'{HOSTILE}"
     for against in ("steps", "seconds"):
         assert Path(f"out/regret-by-{against}.pdf").read_bytes().startswith(b"%PDF")
-    (axes,) = regret_figure(results.groups(), "steps").axes
-    assert [text.get_text() for text in axes.get_legend().texts] == [
-        "random",
-        "_named:Agent on state",
-    ]
+    names = [text.get_text() for text in plotted(results).get_legend().texts]
+    assert names == ["random", "_named:Agent on state"]
 
 
 def test_a_file_name_is_neither_markup_nor_a_control_code_in_the_terminal(bench, clip):
@@ -125,9 +130,9 @@ def test_the_animation_shows_the_asked_task_and_what_each_agent_saw(
     assert "can't animate 'shake/9'" in bench(*flags, "--animate", "shake/9").err
     mine = ["--agents", "_left:Agent", "--representations", "scene,pixels"]
     assert bench(*flags, *mine, "--animate", "shake/2").status == 0
-    (film,) = (film for film in Page("out/report.html").films if "frames" in film)
+    film = Page("out/report.html").films[0]
     assert film["task"] == "shake/2"
-    assert "view" not in film["trackers"][0]
+    assert film["trackers"][0]["view"] is None
 
     for tracker, wrapper in zip(
         film["trackers"][6:], (SceneObservation, PixelObservation), strict=True
@@ -135,9 +140,9 @@ def test_the_animation_shows_the_asked_task_and_what_each_agent_saw(
         env = wrapper(gym.make("DragonflyTrack-v0", task=tiny_suite["shake"][2], preview=5))
         env.reset()
         observation = [env.step(1)[0] for _ in range(2)][-1]
-        shown = picture(film["seen"][tracker["view"]["pictures"][2]])
+        shown = picture(tracker["view"]["pictures"][2])
         if wrapper is SceneObservation:
-            shown = np.stack([shown[:, 66 * frame :][:, :64] for frame in range(6)])
+            shown = np.stack([shown[:, 64 * frame :][:, :64] for frame in range(6)])
         assert alike(shown, observation) > 0.9
 
 
@@ -170,65 +175,96 @@ def learned(tiny_suite, write_module):
     return Benchmark(runs).run()
 
 
-def test_the_view_by_task_and_stage_has_the_profile_and_the_worst_episode(learned):
+def test_the_view_by_task_and_stage_has_the_profile_and_the_worst_episode(learned, no_plots):
     own = [row for row in learned.rows() if row["agent"] == "_left:Agent"]
-    ratios = sorted(row["cost"] / row["optimal_cost"] for row in own)
-    shares = np.mean([np.divide(row["regret_by_stage"], row["optimal_cost"]) for row in own], 0)
-    rows = rows_of(learned, [])
-    view = split_view(rows, "", pick_episodes(rows))
-    optimal, _, mine, *_ = view["lines"]
-    assert "worst" not in optimal["picks"]
-    assert [mine["picks"][kind].score for kind in ("typical", "worst")] == ratios[2:]
-    assert mine["stages"]["bars"] == pytest.approx(100 * shares / shares.max(), abs=0.5)
+    page = report_of(learned)
+    assert max(own, key=lambda row: row["ratio_to_optimum"])["task"] in page.text
+    assert page.text.count("always optimal") == 1
 
-    # Read off the logarithmic axis, the curve rises by a quarter at each of the four ratios.
-    x, y = np.array(re.findall(r"H([\d.]+)V([\d.]+)", mine["profile"]), float).T
-    places, ticks = np.array([(at, text.replace(",", "")) for at, text in view["ticks"]], float).T
-    assert np.exp(np.interp(x, places, np.log(ticks))) == pytest.approx(ratios, rel=0.01)
-    assert list(100 - y) == [25, 50, 75, 100]
+    paths = [attrs for tag, attrs in page.tags if tag == "path" and "d" in attrs]
+    profile = next(path["d"] for path in paths if path.get("data-place") == "3")
+    heights = [float(x) for x in re.findall(r"H([\d.]+)v-1", profile)]
+    shares = sorted((100 * row["optimal_cost"] / row["cost"] for row in own), reverse=True)
+    assert heights == pytest.approx(np.repeat(shares, 25), abs=0.06)
+
+    regrets = np.mean([np.divide(row["regret_by_stage"], row["optimal_cost"]) for row in own], 0)
+    bars = [[*map(int, re.findall(r"0v-(\d+)h", path["d"]))] for path in paths]
+    assert (100 * regrets / regrets.max()).round().tolist() in bars
 
 
 def test_a_sweeps_report_adds_the_floors_and_marks_who_is_no_better(learned, no_plots, tiny_suite):
     page = report_of(learned)
-    marked = {row["agent"]: bool(row["at_floor"]) for row in page.data["rows"]}
-    assert [agent for agent in marked if marked[agent]] == ["_left:Agent"]
-    assert list(marked)[-2:] == ["stay", "random"]
-    assert "stay" not in {row["agent"] for row in learned.rows()}
+    assert [name for name, row in page.data["rows"].items() if row["at_floor"]] == [
+        "_left:Agent on state"
+    ]
+    assert {"stay", "random"} <= {*page.data["rows"]} - {row["agent"] for row in learned.rows()}
     tasks = tiny_suite["validation"]
     costs = sorted(((task.targets - task.start) ** 2).sum() for task in tasks)
-    assert f"{np.mean(costs[1:3]):,.0f}" in page.text
+    assert f"{np.mean(costs[1:3]):,.0f}" in map(str.strip, page.text)
 
 
-def test_each_learner_has_its_films_and_a_published_row_has_none(
-    tiny_suite, no_plots, write_module, monkeypatch
+def test_a_clips_report_names_the_best_agent_and_not_the_last(clip, no_plots):
+    tasks = clip_tasks("clip.npy", "track.txt", region_size=10)
+    page = report_of(Benchmark(sweep(tasks, agents=["greedy", "exact-dp", "random"])).run())
+    assert page.verdict == (
+        "The best is exact-dp (told the state), with a ratio to optimum of 1.000: it is better "
+        "than standing still, and better than greedy."
+    )
+    rows = [attrs["class"] for tag, attrs in page.tags if tag == "tr" and attrs]
+    assert [place for place, kind in enumerate(rows) if "best" in kind] == [1]
+
+
+def test_a_lead_is_clear_only_on_the_splits_where_its_interval_leaves_out_0(
+    tiny_suite, no_plots, write_module
+):
+    write_module("_left", LEFTWARD)
+    splits = ["blank-test", "wild-test"]
+    results = Benchmark(suite_sweep(load_suite(), agents=["_left:Agent"], splits=splits)).run()
+    # It is optimal, but for the last task of wild-test, which it loses as standing still does.
+    stay = results.table.query("agent == 'stay'")["cost"].iloc[-1]
+    run, record = results.finished[-1]
+    for episode in record.scores:
+        episode.update(cost=episode["optimal_cost"], greedy_cost=2 * episode["optimal_cost"] + 1)
+    record.scores[-1]["cost"] = stay
+    for episode in record.scores[4:7]:
+        episode["greedy_cost"] = episode["cost"]
+    verdict = report_of(results).verdict
+    assert verdict.startswith(f"The best is {run.agent} on scene, trained on blank, with a mean")
+    assert verdict.endswith("standing still, and clearly better than greedy on blank-test only.")
+
+
+def test_each_learner_has_a_film_of_its_worst_episode_and_a_published_row_has_none(
+    tiny_suite, no_plots, write_module
 ):
     write_module("_left", LEFTWARD)
     write_module("_up", LEFTWARD.replace("return 1", "return 2"))
     agents, splits = ["_left:Agent", "_up:Agent"], ["blank-test", "wild-test"]
-    results = Benchmark(suite_sweep(load_suite("visual-v2"), agents=agents, splits=splits)).run()
+    results = Benchmark(suite_sweep(load_suite(), agents=agents, splits=splits)).run()
     tasks = {"task": ["wild-test/0", "wild-test/1"], "optimal_cost": [1, 3], "greedy_cost": [4, 4]}
-    entry = dict(zip(reference.NAMES, ["theirs", "scene", "wild", ""], strict=True), given="")
+    entry = dict(agent="theirs", representation="scene", trained_on="wild", variant="", given="")  # noqa: C408
     entry.update(split="wild-test", seed=0, steps=1, cpu_seconds=1, cost=[4, 4], lost=[0])
-    lines = map(json.dumps, [{"splits": {"wild-test": tasks}}, entry])
-    reference.reference_file("visual-v2").write_text("\n".join(lines))
+    lines = map(json.dumps, [{"splits": {"wild-test": tasks}}, entry | {"told_state": False}])
+    standings.reference_file("visual-v2").write_text("\n".join(lines))
 
     page = report_of(results)
     assert "higher is better" in "".join(page.text)
-    assert {"0.500", "50% lost", "0.250, lost"} <= set(page.text)
-    links = [attrs for tag, attrs in page.tags if tag == "a"]
-    assert {int(link["data-place"]) for link in links} == set(range(8))
-    for place, agent in enumerate(agents, 6):
-        films = [page.films[int(a["data-film"])] for a in links if a["data-place"] == str(place)]
-        for split, (typical, worst) in zip(splits, [films[:2], films[2:]], strict=True):
-            own = [e for e in results.rows() if (e["agent"], e["split"]) == (agent, split)]
-            ranked = [e["task"] for e in sorted(own, key=lambda e: e["score"])]
-            assert (worst["task"], typical["task"]) == tuple(ranked[:2])
-            assert "frames" in worst
+    assert {"0.500", "50% lost", "0.250, lost"} <= set(map(str.strip, page.text))
+    assert "theirs" not in page.verdict
+    filmed = {star.split()[0]: film["task"] for film in page.films for star in film["stars"]}
+    scores = results.table.set_index(["agent", "task"])["score"]
+    assert {agent: scores[agent, task] for agent, task in filmed.items()} == {
+        agent: scores[agent].min() for agent in agents
+    }
 
-    # Past the page's allowance, the films keep their paths and lose their footage.
-    monkeypatch.setattr("agents.bench.films._PICTURE_BYTES", 1)
-    lean = report_of(results).films
-    assert ["frames" in film for film in lean] == [True] + [False] * (len(page.films) - 1)
+
+def test_on_a_suite_the_curves_show_the_score(tiny_suite, write_module):
+    write_module("_left", LEFTWARD)
+    runs = suite_sweep(load_suite(), agents=["_left:Agent"], splits=["blank-test"])
+    results = Benchmark(runs).run()
+    axes, scores = plotted(results), results.table.groupby("agent", sort=False)["score"].mean()
+    assert axes.get_ylabel() == "score"
+    assert [line.get_ydata()[-1] for line in axes.lines] == pytest.approx(scores.tolist())
+    assert axes.lines[-1].get_xdata().tolist() == [50_000, 100_000]
 
 
 def test_a_film_finds_the_actions_that_an_earlier_release_didnt_store(learned, no_plots):
@@ -255,13 +291,13 @@ def test_a_long_film_keeps_the_first_mistake(tmp_path, monkeypatch, no_plots):
 
 @pytest.mark.parametrize(("against", "spread"), [("steps", 1), ("seconds", 1.2), ("seconds", 300)])
 def test_the_plot_marks_only_learners_and_its_labels_are_apart(learned, against, spread):
-    for place, group in enumerate(learned.groups()):
-        for _, record in group.finished:
-            for point in (*record.scores, *(point for curve in record.curves for point in curve)):
-                point["seconds"] = 0.0011 * spread**place
-    figure = regret_figure(learned.groups(), against)
+    agents = [group.agent for group in learned.groups()]
+    for run, record in learned.finished:
+        for point in (point for curve in record.curves for point in curve):
+            point["seconds"] = 0.0011 * spread ** agents.index(run.agent)
+    axes = plotted(learned, against)
+    figure = axes.figure
     figure.set_size_inches(5.2, 3.8)
-    (axes,) = figure.axes
     axes.get_legend().remove()
     figure.draw_without_rendering()
     if against == "steps":

@@ -117,7 +117,7 @@ def test_a_benchmark_run_is_plain_training_whatever_its_checkpoints(clip):
     env = represent(env, "centered", view=3, append="stage")
     plain = evaluate(SB3Agent(env, algorithm="a2c", seed=1).learn(1280), env)
     assert next(results.rows())["positions"] == plain.positions.tolist()
-    assert [point["steps"] for point in results.curve_rows()] == list(range(64, 1281, 64))
+    assert results.curves["steps"].tolist() == list(range(64, 1281, 64))
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn", "a2c"])
