@@ -16,7 +16,7 @@ import typer
 from matplotlib.figure import Figure
 
 from agents import play
-from dragonfly_env.suite import share_of_optimum
+from dragonfly_env.suite.suite import share_of_optimum
 from examples import dqn
 
 LEARNERS = {"DQN": False, "Double DQN": True}

@@ -21,7 +21,7 @@ from agents.representations import (
 )
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
-from dragonfly_env.suite import optimum_loses
+from dragonfly_env.suite.suite import optimum_loses
 
 DEFAULT_ENV = "DragonflyTrack-v0"
 

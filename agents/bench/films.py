@@ -45,12 +45,11 @@ def films(
     shown = episodes[episodes["run"].isin(runs) & episodes["task_key"].isin(tasks)]
     shown = shown.drop_duplicates(["label", "task_key"], keep="last")
     worst = shown[shown["label"].isin(stars)].drop_duplicates("label", keep="last").sort_index()
-    chosen = {key: [*stars] for name in asked for key in tasks if tasks[key].name == name}
+    chosen = {key: [*stars][::-1] for name in asked for key in tasks if tasks[key].name == name}
     # An agent that is always optimal has no worst episode, and has a film only if no other has.
-    for row in (worst[worst["regret"] > 0] if worst["regret"].any() else worst[:1])[
-        ::-1
-    ].itertuples():
-        chosen.setdefault(row.task_key, []).insert(0, row.label)
+    worst = worst[worst["regret"] > 0] if worst["regret"].any() else worst[:1]
+    for row in worst[::-1].itertuples():
+        chosen.setdefault(row.task_key, []).append(row.label)
     played = {key: as_dicts(shown[shown["task_key"] == key].sort_index()) for key in chosen}
     return [_film(tasks[key], own, runs, chosen[key]) for key, own in played.items() if own]
 

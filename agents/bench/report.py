@@ -29,7 +29,7 @@ from agents.bench.standings import FLOORS, counted, in_order, standings
 from agents.bootstrap import Estimate, summarize
 from agents.spreadsheet import write_csv
 from dragonfly_env import InputError
-from dragonfly_env.suite import Score, interquartile_mean, ratio, share_of_optimum
+from dragonfly_env.suite.suite import Score, interquartile_mean, ratio, share_of_optimum
 from dragonfly_env.utils.files import write_bytes
 
 _SWEEP_SCORE = Score(ratio, interquartile_mean, "", higher_is_better=False)
@@ -165,7 +165,7 @@ def _with_floors(results: Results) -> pd.DataFrame:
 def _verdict(
     episodes: pd.DataFrame, found: dict[Any, Estimate], names: list[str], score: Score, measure: str
 ) -> tuple[list[str], str]:
-    """The best of the rows with these names, and a sentence that compares it with `_BARS`.
+    """The best of these rows, and the end of a sentence that compares it with `_BARS`.
 
     The rows are compared on the splits of the last. A lead is clear if the 95% interval of the
     paired difference, over tasks and seeds, leaves out 0.
@@ -193,7 +193,7 @@ def _verdict(
     over = f" on {splits[0]}" if len(splits) == 1 else f" over {len(splits)} splits"
     tie = f", tied with {len(best) - 1} more" * (len(best) > 1)
     return best, (
-        f"The best is {tables.marked(own)[best[0]]}{tie}, with a "
+        f"best is {tables.marked(own)[best[0]]}{tie}, with a "
         f"{'mean ' * (len(splits) > 1)}{measure} of {tables.number(top)}{over * any(splits)}"
         f"{': it is ' * bool(clauses)}{', and '.join(clauses)}."
     )
@@ -247,6 +247,7 @@ def plot_curves(axes: Any, results: Results, against: str, colors: Any = None) -
             continue
         axes.plot(x := x.clip(1e-5), y["value"], "o-", color=color, markevery=[-1])
         axes.fill_between(x, y["low"], y["high"], color=color, alpha=0.2)
+        axes.vlines(x[-1], y["low"].iloc[-1], y["high"].iloc[-1], color=color, linewidth=1)
     if not suite:
         # Logarithmic, but for a linear stretch at the foot that holds a regret of 0.
         foot = 10 ** np.floor(np.log10(max(curves["regret"].max() / 1000, 1)))
@@ -262,6 +263,7 @@ def plot_curves(axes: Any, results: Results, against: str, colors: Any = None) -
         axes.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
         axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.set(xlabel=tables.heading(against), ylabel=measure)
+    axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.grid(alpha=0.25)
     legend = axes.legend(axes.lines, "-" * len(axes.lines), loc="upper left", bbox_to_anchor=(1, 1))
     # Given to `legend`, a leading underscore would hide a name, and dollar signs would be math.

@@ -32,7 +32,7 @@ from dragonfly_env import ConvergenceWarning, InputError, Task
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Observer, observer_of
 from dragonfly_env.frames import Footage, frame_cache
-from dragonfly_env.suite import optimum_loses
+from dragonfly_env.suite.suite import optimum_loses
 
 CHECKPOINTS = 20
 """The points of a learning curve, evenly spaced in steps."""

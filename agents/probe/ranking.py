@@ -20,7 +20,7 @@ from agents.probe.readout import fit_readout
 from dragonfly_env import InputError, Task
 from dragonfly_env.codes.image_models import Shape
 from dragonfly_env.footage.sharing import check_unseen
-from dragonfly_env.suite import share_of_optimum
+from dragonfly_env.suite.suite import share_of_optimum
 from dragonfly_env.utils.errors import flag, whole_number
 from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress

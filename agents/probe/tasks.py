@@ -10,7 +10,7 @@ import numpy as np
 from dragonfly_env import InputError, Task, load_suite
 from dragonfly_env.codes.image_models import Shape
 from dragonfly_env.envs import core_of
-from dragonfly_env.suite import Suite, optimum_loses
+from dragonfly_env.suite.suite import Suite, optimum_loses
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.errors import one_of, whole_number
 from dragonfly_env.utils.hashing import digest

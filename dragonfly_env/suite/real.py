@@ -53,24 +53,16 @@ def _manifest() -> dict[str, Any]:
 def _check(folder: Path, names: Iterable[str]) -> None:
     faults: dict[str, list[str]] = {"Missing": [], "Altered": []}
     for name in names:
-        with reading(folder / name, "a file of the suite"):
-            if not (folder / name).is_file():
+        with reading(file := folder / name, "a file of the suite"):
+            if not file.is_file():
                 faults["Missing"].append(name)
-            elif _sha256(folder / name) != _manifest()["sha256"][name]:
+            elif hashlib.sha256(file.read_bytes()).hexdigest() != _manifest()["sha256"][name]:
                 faults["Altered"].append(name)
     if found := [f"{fault}: {_listing(names)}." for fault, names in faults.items() if names]:
         raise InputError(
             f"{folder} doesn't hold the suite's clips as they were published. {' '.join(found)} "
             f"Get them from {_manifest()['source']}, as docs/datasets.md describes."
         )
-
-
-def _sha256(path: Path) -> str:
-    state = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(2**20):
-            state.update(block)
-    return state.hexdigest()
 
 
 def _listing(names: list[str]) -> str:

@@ -42,7 +42,7 @@ class Page(HTMLParser):
 
     @property
     def verdict(self):
-        return next(text for text in self.text if text.startswith("The best is"))
+        return next(text for text in self.text if " best is " in text)
 
 
 def report_of(results):
@@ -229,7 +229,7 @@ def test_a_lead_is_clear_only_on_the_splits_where_its_interval_leaves_out_0(
     for episode in record.scores[4:7]:
         episode["greedy_cost"] = episode["cost"]
     verdict = report_of(results).verdict
-    assert verdict.startswith(f"The best is {run.agent} on scene, trained on blank, with a mean")
+    assert verdict.startswith(f"Of your agents, the best is {run.agent} on scene, trained on blank")
     assert verdict.endswith("standing still, and clearly better than greedy on blank-test only.")
 
 

@@ -86,7 +86,7 @@ def test_a_reader_finds_who_is_best_and_where_each_learner_went_wrong(browser, f
         "return [document.documentElement, ...document.querySelectorAll('.scrolls')]"
         ".every((each) => each.scrollWidth <= each.clientWidth)"
     )
-    assert find("#verdict").text.startswith("The best is _mine:Late on scene")
+    assert find("#verdict").text.startswith("Of your agents, the best is _mine:Late on scene")
     names = browser.find_elements("css selector", "th[scope=row]")
     bold = [each for each in names if each.value_of_css_property("font-weight") == "700"]
     assert [each.text.split("\n")[0] for each in bold] == ["_mine:Late"]
