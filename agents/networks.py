@@ -206,8 +206,10 @@ def _trace_of_normalizer(model: Any) -> tuple[bool, bool]:
         return raw is not None, raw is not None and not is_bytes
     if _flat(raw).dtype == np.uint8 and not is_bytes:
         return True, True
-    if last is None or np.array_equal(raw := _flat(raw), last := _flat(last)):
-        return last is not None, False
+    if last is None or model.get_env() is not None:  # Giving it an env has erased any trace.
+        return False, False
+    if np.array_equal(raw := _flat(raw), last := _flat(last)):
+        return True, False
     # A step leaves some number as it was, or sets it to 0. Standardizing does neither.
     is_step = is_bytes or (raw.shape == last.shape and ((last == raw) ^ (last == 0)).any())
     return not is_step, not is_step

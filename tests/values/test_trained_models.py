@@ -67,6 +67,13 @@ def test_a_model_that_had_no_statistics_needs_none(make_env, kind, steps):
     assert figures(reloaded(model), make_env()) == figures(model, make_env())
 
 
+def test_a_trace_that_leaves_it_open_is_settled_by_the_env(make_env):
+    env = CenteredObservation(make_env())  # A step may change each of its numbers.
+    for steps in range(16, 36, 4):
+        model = train(DQN, CenteredObservation(make_env()), steps)
+        assert figures(reloaded(model, env), env) == figures(model, env)
+
+
 @pytest.mark.parametrize("kind", [PPO, DQN])
 def test_values_need_the_scale_of_rewards_and_actions_do_not(make_env, kind):
     env = SceneObservation(make_env(), size=8)
