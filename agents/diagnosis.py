@@ -134,7 +134,8 @@ def diagnose(
         raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
 
     sums: dict[str, float] = {}
-    policies, starts, total = {}, [], 0.0
+    starts: list[tuple[float, float]] = []
+    policies, total = {}, 0.0
     for scenario in map(core.scenario_at, progress(indices, "Diagnosing")):
         model, identity = scenario.model, (scenario.key, scenario.rules)
         if earlier and identity not in earlier._policies:

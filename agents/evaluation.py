@@ -118,7 +118,7 @@ def play(
 ) -> "pd.DataFrame":
     """Play each of the env's tasks once from its start, and return a row for each episode.
 
-    The columns are the fields of `Result`, with lists for its arrays, and a few more that
+    The columns are most of the fields of `Result`, with lists for its arrays, and a few more that
     docs/agents.md describes. In a stochastic env the costs and regrets are expectations, so that
     `cost` is always `optimal_cost + regret`. They are exact where `expected_cost` is, and are
     otherwise estimated without bias from what this episode's actions added to the cost-to-go.

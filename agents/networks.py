@@ -72,7 +72,7 @@ class TrainedModel:
 
         The probabilities are those of the policy whose values it learns: greedy for a Q-learner,
         and what an actor-critic samples from. One that `explores` gives those of its training, and
-        no values.
+        then its values aren't scaled back.
         """
         read = _read_jax if hasattr(self._model.policy, "prepare_obs") else _read_torch
         scores, values = read(self._model.policy, self.prepare(observations), masks)

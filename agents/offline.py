@@ -198,7 +198,8 @@ def _write(file: Any, episodes: Iterable[_Episode]) -> dict[str, int]:
     """Write the episodes, and count them. Minari's own writer compresses only with JPEG."""
     import h5py
 
-    guarded, lengths = _GuardedFile(file), []
+    guarded = _GuardedFile(file)
+    lengths: list[int] = []
 
     def add(episode: _Episode) -> None:
         group, rewards = hdf5.create_group(f"episode_{len(lengths)}"), episode["rewards"]

@@ -67,7 +67,8 @@ class Evaluator:
 
     def spread(self, first: int, state: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Yield each stage from `first` on, the states that it may be in, and their chances."""
-        states, chances = np.array([state]), np.ones(1)
+        states: np.ndarray = np.array([state])
+        chances: np.ndarray = np.ones(1)
         for stage in count(first):
             yield stage, states, chances
             goes_on = ~self.model.is_lost(stage, states)
@@ -190,7 +191,7 @@ def survey(
         rows = np.linspace(len(states) - 1, 0, repeats).round().astype(int)
         again = policy.ask(scenario, stages[rows], states[rows], about)
         second = again.probabilities if again.q_values is None else again.q_values
-        if not np.allclose(first[rows], second, *[rounding_of(second)] * 2):
+        if not np.allclose(first[rows], second, rounding := rounding_of(second), rounding):
             raise memory_error("it gave two different answers for the same observation")
     return decisions, said
 
