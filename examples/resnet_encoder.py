@@ -18,7 +18,7 @@ def compare(network: Any, layers: str, train: Sequence[Task], test: Sequence[Tas
     """Print the score of each layer in a list such as `"layer2,layer3"`, and of the controls."""
     encoders = {layer: ImageEncoder(network, layer=layer) for layer in layers.split(",")}
     for name, result in rank_encoders(encoders, train, test).items():
-        print(f"{name}: score {result.score.value:.2f}, found {result.found.value:.2f}")
+        print(f"{name}: score {result.score:.2f}, found {result.found:.2f}")
 
 
 def main(model: str = "microsoft/resnet-50", tasks: int = 16) -> None:

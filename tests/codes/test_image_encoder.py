@@ -10,6 +10,7 @@ from torch import nn
 from agents.representations import represent
 from dragonfly_env import InputError
 from dragonfly_env.codes import ImageEncoder, motion
+from dragonfly_env.wrappers import SceneObservation
 
 SCENES = np.random.default_rng(0).random((3, 4, 8, 8), np.float32)
 FRAMES = torch.from_numpy(SCENES.reshape(12, 1, 8, 8))
@@ -150,6 +151,14 @@ def test_features_follow_a_modules_weights(change):
     with torch.no_grad():
         change(model)
         np.testing.assert_allclose(encoder(SCENES), model(FRAMES).reshape(3, -1), atol=1e-5)
+
+
+def test_an_env_shows_the_features_of_the_present_weights(make_env):
+    model = nn.Conv2d(1, 2, 8, 8, bias=False)
+    env = SceneObservation(make_env(preview=2), encoder=plain(model))
+    before, _ = env.reset(seed=0)
+    model.weight.data *= -2
+    np.testing.assert_allclose(env.reset(seed=0)[0], -2 * before, atol=1e-5)
 
 
 def test_the_commands_give_it_the_scene(make_env, tmp_path, monkeypatch):
