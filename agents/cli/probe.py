@@ -1,6 +1,5 @@
 """`dragonfly-track probe`: rank encoders, or measure the statistics of representations."""
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
@@ -21,7 +20,7 @@ from agents.outputs import lock_folder, protect_inputs, replace_together
 from agents.probe import Sample, measure, split_by_clip
 from agents.probe.encoders import FRAME_CODES
 from agents.probe.measuring import check_name, pictures_as_tasks
-from agents.probe.ranking import LABELED_FRAMES, SIZE, Trial, find_models
+from agents.probe.ranking import SIZE, Trial, find_models
 from agents.probe.tasks import can_be_won, in_turns, shuffled_clips
 from agents.representations import FITTED_CODES, FIXED_CODES
 from agents.spreadsheet import write_csv
@@ -91,22 +90,19 @@ def probe(
         unused = {name: value for name, value in task_options.items() if name not in usable}
         refuse(f"needs a {'--track' if video else '--video'}", track=track, **unused)
     out = out and user_path("--out", out)
-
-    def own_tasks() -> list[Task]:
-        return [named.task for named in folder_tasks(clips, tracks, task_options)]
+    own = [named.task for named in folder_tasks(clips, tracks, task_options)]
 
     if encoders is not None:
         reason = "can't be given with --encoders, which takes --splits or a folder of --clips"
         refuse(reason, video=video, tasks=tasks, representations=representations, regions=regions)
         most_train = whole_number("--train-size", 40 if train_size is None else train_size, 1)
         most_test = whole_number("--test-size", 15 if test_size is None else test_size, 1)
-        counts: Any = LABELED_FRAMES
-        if labeled_frames is not None:
-            counts = parse_numbers("--labeled-frames", labeled_frames)
+        given = "1,4,16,64" if labeled_frames is None else labeled_frames
+        counts = parse_numbers("--labeled-frames", given)
         if clips is None:
             pools = _suite_splits(splits, data)
         else:
-            pools = {"clips": (f"two thirds of {clips}", *split_by_clip(own_tasks(), seed=seed))}
+            pools = {"clips": (f"two thirds of {clips}", *split_by_clip(own, seed=seed))}
         trials, subjects = {}, {}
         for split, (source, train, test) in pools.items():
             train, test = train[:most_train], list(islice(filter(can_be_won, test), most_test))
@@ -129,7 +125,7 @@ def probe(
         protect_inputs(files, [video, track, *files_named_by(names)])
     options: dict[str, Any] = {"regions": 500 if regions is None else regions, "seed": seed}
     if clips is not None:
-        sample = Sample(own_tasks()[:1], **options)
+        sample = Sample(own[:1], **options)
         source = f"{sample.tasks[0].clip} in {clips}"
     elif video is None:
         numbers = parse_numbers("--tasks", "0" if tasks is None else tasks)
@@ -171,7 +167,7 @@ def _rank(
         shown, rows = {}, []
         for split, trial in trials.items():
             show("Tasks", subjects[split])
-            scores = trial.rank(checked[split], lambda name: _announce("Scoring", name))
+            scores = trial.rank(checked[split], lambda line: typer.echo(printable(line), err=True))
             for name, each in scores.items():
                 facts = page.sizes_of(each, "x") | {"layer": each.layer}
                 for count, figures in each.curve.iterrows():
@@ -192,7 +188,7 @@ def _rank(
 
 
 def _measure(
-    names: list[str], sample: Sample, source: str, saved: Mapping[str, str], out: Path | None
+    names: list[str], sample: Sample, source: str, saved: dict[str, str], out: Path | None
 ) -> None:
     from agents.probe import page
 
@@ -207,7 +203,7 @@ def _measure(
             show("Note", note)
         found = {}
         for name in names:
-            _announce("Measuring", name)
+            typer.echo(f"Measuring {printable(name)}", err=True)
             found[name] = measure(sample, name)
         shown = {printable(name): each for name, each in found.items()}
         _print(page.table_of_measures(shown))
@@ -223,10 +219,6 @@ def _measure(
             for file in saved.values():
                 show("Code", str(out / file))
             show("Page", str(out / "probe.html"))
-
-
-def _announce(verb: str, name: str) -> None:
-    typer.echo(f"{verb} {printable(name)}", err=True)
 
 
 def _print(rows: pd.DataFrame) -> None:

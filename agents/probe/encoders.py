@@ -90,8 +90,18 @@ class Encoder:
         model = self.reader.model
         if not isinstance(model, TorchModel) or next(model.module.parameters(), None) is None:
             return None
-        twin = copy.copy(self)
-        twin.reader = replace(self.reader, model=_random_twin(model, self._seed))
+        import torch
+
+        twin, untrained = copy.copy(self), copy.deepcopy(model)
+        twin.reader, module = replace(self.reader, model=untrained), untrained.module
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self._seed)
+            _initialize(module.cpu())
+            # Weights that no layer can draw anew, such as position embeddings, are shuffled.
+            for new, old in zip(module.parameters(), model.module.parameters(), strict=True):
+                if torch.equal(new, old.cpu()):
+                    new.copy_(new.flatten()[torch.randperm(new.numel())].reshape(new.shape))
+        module.to(next(model.module.parameters()).device)
         return twin
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
@@ -193,23 +203,6 @@ def _load_network(name: str) -> Any:
             f"{missing[0]}. Load it with its own class in a file of yours, and give module:name."
         )
     return network.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-
-
-def _random_twin(model: TorchModel, seed: int) -> TorchModel:
-    """The same network as it would be before training."""
-    import torch
-
-    twin = copy.deepcopy(model)
-    device = next(twin.module.parameters()).device
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        _initialize(twin.module.cpu())
-        # Weights that no layer knows how to draw anew, such as position embeddings, are shuffled.
-        for new, old in zip(twin.module.parameters(), model.module.parameters(), strict=True):
-            if torch.equal(new, old.cpu()):
-                new.copy_(new.flatten()[torch.randperm(new.numel())].reshape(new.shape))
-    twin.module.to(device)
-    return twin
 
 
 def _initialize(module: Any) -> None:

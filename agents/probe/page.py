@@ -70,12 +70,13 @@ def sizes_of(score: EncoderScore, times: str) -> dict[str, str]:
 def write_page(path: Path, template: str, **parts: Any) -> None:
     """Fill `encoders.html` or `representations.html`, which call this module's functions."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True)
-    tools = table_of_measures, table_of_scores, curves, _examples, _spectra, _portrait, _data_url
-    pages.globals |= {tool.__name__.lstrip("_"): tool for tool in tools}
+    tools = table_of_measures, table_of_scores, curves, examples, spectra, portrait, data_url
+    pages.globals |= {tool.__name__: tool for tool in tools}
     write_bytes(path, pages.get_template(template).render(legend=LEGEND, **parts).encode())
 
 
-def _data_url(figure: Figure, kind: str = "png") -> str:
+def data_url(figure: Figure, kind: str = "png") -> str:
+    """The figure as the `src` of an image."""
     picture = io.BytesIO()
     figure.savefig(picture, format=kind, dpi=130)
     return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"
@@ -109,7 +110,7 @@ def _with_legend(figure: Figure, lines: Mapping[str, Any], **options: Any) -> Fi
     return figure
 
 
-def _examples(trial: Trial, score: EncoderScore) -> Figure:
+def examples(trial: Trial, score: EncoderScore) -> Figure:
     """A few test frames, which are dim where the readout doesn't expect the target."""
     tasks, (rows, columns) = trial.test[:_EXAMPLES], trial.shape
     figure = Figure((9, 9 / _EXAMPLES * rows / columns + 0.1), layout="constrained")
@@ -138,7 +139,7 @@ def _atom_sheet(code: SparseCode) -> np.ndarray:
     return sheet.reshape(down * pitch, -1)[1:, 1:]
 
 
-def _spectra(pictures: Sequence[np.ndarray], measurements: Mapping[str, Measurement]) -> Figure:
+def spectra(pictures: Sequence[np.ndarray], measurements: Mapping[str, Measurement]) -> Figure:
     """The footage's power spectrum, and each representation's singular values."""
     figure = Figure((12, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -155,10 +156,8 @@ def _spectra(pictures: Sequence[np.ndarray], measurements: Mapping[str, Measurem
 def _draw_power(axes: Axes, pictures: Sequence[np.ndarray]) -> None:
     axes.set(title="Power spectrum of the footage", xlabel="cycles a pixel")
     side = min(_MAX_SIDE, *(min(picture.shape) for picture in pictures))
-    corners = [(np.array(picture.shape) - side) // 2 for picture in pictures]
-    middles = np.stack(
-        [p[y : y + side, x : x + side] for p, (y, x) in zip(pictures, corners, strict=True)]
-    )
+    shifted = (p[(p.shape[0] - side) // 2 :, (p.shape[1] - side) // 2 :] for p in pictures)
+    middles = np.stack([picture[:side, :side] for picture in shifted])
     if side < 16 or not np.ptp(middles, axis=(1, 2)).any():
         axes.text(0.5, 0.5, "too small or too flat to have one", ha="center")
         return
@@ -168,7 +167,7 @@ def _draw_power(axes: Axes, pictures: Sequence[np.ndarray]) -> None:
     axes.legend(frameon=False)
 
 
-def _portrait(measurement: Measurement) -> Figure:
+def portrait(measurement: Measurement) -> Figure:
     """A representation's responses, their joint and conditional histograms, and its atoms."""
     figure = Figure((12, 3.3), layout="constrained")
     single, joint, conditional, atoms = figure.subplots(1, 4)

@@ -25,7 +25,7 @@ from dragonfly_env.utils.errors import flag, whole_number
 from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress
 
-SIZE, LABELED_FRAMES, DRAWS = 336, (1, 4, 16, 64), 3
+SIZE, DRAWS = 336, 3
 _MAX_SIZE = 2048
 _DICTIONARY_TASKS = 16
 _MAPS_AT_ONCE = 32
@@ -85,7 +85,7 @@ def rank_encoders(
     train: str | Sequence[Task],
     test: str | Sequence[Task],
     *,
-    labeled_frames: Sequence[int] = LABELED_FRAMES,
+    labeled_frames: Sequence[int] = (1, 4, 16, 64),
     size: int = SIZE,
     bfloat16: bool = False,
     seed: int = 0,
@@ -165,10 +165,10 @@ class Trial:
     def rank(
         self, encoders: Mapping[str, Encoder], announce: Callable[[str], Any] = str
     ) -> dict[str, EncoderScore]:
-        """Score each encoder and each network's twin, best first. `announce` is told each name."""
+        """Score each encoder and each network's twin, best first. `announce` gets the news."""
         scores = {}
         for name, encoder in encoders.items():
-            announce(name)
+            announce(f"Scoring {name}")
             with _blaming(name):
                 scores[name] = self._score(encoder)
                 if twin := encoder.twin():

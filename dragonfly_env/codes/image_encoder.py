@@ -78,7 +78,7 @@ class ImageEncoder:
         self._rgb = self._model.rgb if rgb is None else flag("rgb", rgb)
         self._max_features = whole_number("max_features", max_features, 1)
         self._cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
-        self._readers: dict[tuple[int, int], Reader] = {}
+        self._readers: dict[tuple[int, ...], Reader] = {}
         self._color = False
 
     def for_scene(self, *, color: bool) -> "ImageEncoder":
@@ -104,7 +104,11 @@ class ImageEncoder:
         if self.remove_shared == "before":
             moving = [motion.remove_shared(channel) for channel in np.moveaxis(frames, 2, 0)]
             frames = (0.5 + np.stack(moving, axis=2)).clip(0, 1)
-        read = partial(self._maps, self._reader(frames.shape[2], frames.shape[-1]), self.version)
+        if (shape := frames.shape[2:]) not in self._readers:
+            # Only "after" needs a function's output to be a picture. It may be a spectrum, say.
+            trusts = self.remove_shared != "after"
+            self._readers[shape] = self.check(shape[0], (shape[2], shape[2]), trusts=trusts)
+        read = partial(self._maps, self._readers[shape], self.version)
         # The first scene tells how large the maps are, and so how many to hold at once.
         first = read(frames[:1])
         step = max(1, _BYTES_AT_ONCE // first.nbytes)
@@ -122,13 +126,6 @@ class ImageEncoder:
                 maps[key] = self._cache.put(key, output.copy())
         stacked = np.stack([maps[key] for key in keys])
         return stacked.reshape(*frames.shape[:2], *stacked.shape[1:])
-
-    def _reader(self, channels: int, side: int) -> Reader:
-        if (channels, side) not in self._readers:
-            # Only "after" needs a function's output to be a picture. It may be a spectrum, say.
-            trusts = self.remove_shared != "after"
-            self._readers[channels, side] = self.check(channels, (side, side), trusts=trusts)
-        return self._readers[channels, side]
 
     def check(self, channels: int, shape: Shape, **options: Any) -> Reader:
         """Check the model on frames with these channels and shape, and return its map's reader."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dragonfly_env.codes.products import multiplier
+from dragonfly_env.codes.simd import multiplier
 
 Solver = Callable[[np.ndarray, np.ndarray], int]
 """Writes the codes of tiles to a zeroed array, and returns how many didn't converge."""

@@ -24,9 +24,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dragonfly_env.codes import products, simd
-from dragonfly_env.codes.products import BLOCK_ROWS, inner_kernel, pack, pad_columns, padded
-from dragonfly_env.codes.simd import LANES, clip, load, multiply_add, repeat, store, total
+from dragonfly_env.codes import simd
+from dragonfly_env.codes.simd import BLOCK_ROWS, LANES, inner_kernel, load, repeat, store, total
 from dragonfly_env.utils.compiled import kernel
 
 # These set only the speed, and were tuned on photographs and video. Each round has its α and a
@@ -75,12 +74,12 @@ class Lasso:
         (pixels, atoms), norms = dictionary.shape, np.linalg.norm(dictionary, axis=0)
         energies, axes = np.linalg.eigh(dictionary @ dictionary.T)
         turned = axes.T @ dictionary
-        self._axes = pack(axes)
+        self._axes = simd.pack(axes)
         self._problem = Problem(
-            analysis=pack(turned),
-            synthesis=pack(turned.T),
-            atoms=pad_columns(turned.T),
-            energies=pad_columns(energies.clip(0)[None]),
+            analysis=simd.pack(turned),
+            synthesis=simd.pack(turned.T),
+            atoms=simd.pad_columns(turned.T),
+            energies=simd.pad_columns(energies.clip(0)[None]),
             schedule=np.array(OVERCOMPLETE_SCHEDULE if atoms > 1.5 * pixels else COMPLETE_SCHEDULE),
             tau=penalty / 2,
             longest_atom=float(norms.max()),
@@ -96,14 +95,14 @@ class Lasso:
 
     def solve(self, tiles: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write the tiles' codes to the zeroed `out`. Return the rounds that each took."""
-        turned = products.product(tiles, self._axes)
+        turned = simd.product(tiles, self._axes)
         rounds = np.zeros(len(tiles), np.int64)
         _solve(
             self._problem,
             turned,
             out,
             rounds,
-            products.aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], padded(out.shape[1]))),
+            simd.aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], simd.padded(out.shape[1]))),
             np.full(BLOCK_ROWS, -1),
             np.zeros((2, BLOCK_ROWS)),
             np.empty(out.shape[1], np.uint32),
@@ -123,7 +122,7 @@ def _dual_point(
         dual = (load(ww, slot, i) - fit) * (1 / growth)
         scaled = (load(x, tile, i) - fit + dual) / (energy + rho)
         store(theta, slot, i, scaled * rho)
-        store(ww, slot, i, multiply_add(alpha, energy * scaled - dual, fit + dual))
+        store(ww, slot, i, simd.multiply_add(alpha, energy * scaled - dual, fit + dual))
 
 
 @inner_kernel
@@ -134,8 +133,8 @@ def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[in
     active, size = 0, repeat(0)
     for j in range(0, len(p.atoms), LANES):
         slope, dual = load(g, slot, j), load(u, slot, j) * (1 / growth)
-        w = multiply_add(alpha, slope * (1 / rho) - dual, load(z, slot, j) + dual)
-        dual = clip(w, p.tau / rho)
+        w = simd.multiply_add(alpha, slope * (1 / rho) - dual, load(z, slot, j) + dual)
+        dual = simd.clip(w, p.tau / rho)
         store(u, slot, j, dual)
         store(z, slot, j, w - dual)
         active += simd.count_bits(simd.nonzero_bits(w - dual))
@@ -150,13 +149,13 @@ def _dual_measures(p: Problem, x: Rows, tile: int, state: State, slot: int) -> t
     dots = squares = oversteps = steepest = repeat(0)
     for j in range(0, len(p.atoms), LANES):
         slope = load(g, slot, j)
-        beyond = slope - clip(slope, p.tau)
-        oversteps = multiply_add(beyond, beyond, oversteps)
+        beyond = slope - simd.clip(slope, p.tau)
+        oversteps = simd.multiply_add(beyond, beyond, oversteps)
         steepest = simd.maximum(steepest, simd.magnitude(slope))
     for i in range(0, x.shape[1], LANES):
         point = load(theta, slot, i)
-        dots = multiply_add(point, load(x, tile, i), dots)
-        squares = multiply_add(point, point, squares)
+        dots = simd.multiply_add(point, load(x, tile, i), dots)
+        squares = simd.multiply_add(point, point, squares)
     product, square = total(dots), total(squares)
     c = min(p.tau / simd.largest(steepest), product / square) if product > 0 else 0.0
     return total(oversteps), c * (2 * product - c * square)
@@ -170,8 +169,8 @@ def _errors(x: Rows, tile: int, state: State, slot: int) -> tuple[float, float]:
     for i in range(0, x.shape[1], LANES):
         residual = load(x, tile, i) - load(wz, slot, i)
         misfit = residual - load(theta, slot, i)
-        errors = multiply_add(residual, residual, errors)
-        misfits = multiply_add(misfit, misfit, misfits)
+        errors = simd.multiply_add(residual, residual, errors)
+        misfits = simd.multiply_add(misfit, misfit, misfits)
     return total(errors), total(misfits)
 
 
@@ -233,7 +232,7 @@ def _solve(
                 k = min(rounds[tile], last_round)
                 rho[slot] *= p.schedule[1, k]
                 _dual_point(p, x, tile, state, slot, rho[slot], k)
-        products.multiply(theta, p.analysis, g)
+        simd.multiply(theta, p.analysis, g)
 
         nonzeros = 0
         for slot in range(BLOCK_ROWS):
@@ -244,13 +243,13 @@ def _solve(
                 nonzeros += active
         is_dense = nonzeros * SPARSE_COST > BLOCK_ROWS * len(p.atoms)
         if is_dense:
-            products.multiply(z, p.synthesis, wz)
+            simd.multiply(z, p.synthesis, wz)
 
         for slot in range(BLOCK_ROWS):
             tile = tiles[slot]
             if tile >= 0:
                 if not is_dense:
-                    products.multiply_sparse(z, slot, p.atoms, wz, places)
+                    simd.multiply_sparse(z, slot, p.atoms, wz, places)
                 rounds[tile] += 1
                 if rounds[tile] == p.max_rounds or _is_solved(p, x, tile, state, slot, sizes[slot]):
                     _hand_over(state, slot, out, tile)

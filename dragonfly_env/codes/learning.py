@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dragonfly_env.codes.gabor import gabor_dictionary
-from dragonfly_env.codes.sparse_code import SparseCode, check_dictionary
+from dragonfly_env.codes.sparse_code import SparseCode, check_dictionary, gabor_dictionary
 from dragonfly_env.codes.tiles import finite_array, side_of
 from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
 from dragonfly_env.utils.progress import progress as with_progress
@@ -49,11 +48,9 @@ def learn_dictionary(
         A `SparseCode` with the learned atoms and this penalty.
     """
     batches = whole_number("batches", batches, 1)
-    steps: Iterator[np.ndarray]
     steps = islice(learning_steps(tiles, atoms, penalty=penalty, **options), batches)
-    if progress:
-        steps = with_progress(steps, f"Learning {atoms} atoms", batches)
-    return SparseCode(deque(steps, maxlen=1).pop(), penalty=penalty)
+    shown = with_progress(steps, f"Learning {atoms} atoms", batches) if progress else steps
+    return SparseCode(deque(shown, maxlen=1).pop(), penalty=penalty)
 
 
 def learning_steps(

@@ -95,17 +95,13 @@ def remove_means(tiles: np.ndarray) -> np.ndarray:
     return centered
 
 
-def join_tiles(tiles: np.ndarray) -> np.ndarray:
-    """Lay each region's tiles end to end: `(n, tiles, p)` to `(n, tiles·p)`, even for n = 0."""
-    return tiles.reshape(len(tiles), tiles.shape[1] * tiles.shape[2])
-
-
 def centered_tiles(regions: ArrayLike, tile_size: int = 10) -> np.ndarray:
     """Cut regions `(n, a, a)` into tiles, and subtract each tile's mean.
 
     The result is float32 `(n, tiles·tile_size²)`.
     """
-    return join_tiles(remove_means(split_tiles(regions, tile_size)))
+    tiles = remove_means(split_tiles(regions, tile_size))
+    return tiles.reshape(len(tiles), math.prod(tiles.shape[1:]))
 
 
 def sample_tiles(

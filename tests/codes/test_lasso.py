@@ -5,7 +5,7 @@ from sklearn.linear_model import lars_path
 
 from dragonfly_env import InputError
 from dragonfly_env.codes import GaborCode, SparseCode, lasso, learn_dictionary, sample_tiles
-from dragonfly_env.codes.products import multiply_sparse, pack, pad_columns, product
+from dragonfly_env.codes.simd import multiply_sparse, pack, pad_columns, product
 from dragonfly_env.codes.tiles import remove_means
 from dragonfly_env.video import open_video
 

@@ -7,8 +7,7 @@ from scipy import stats
 
 from dragonfly_env import InputError
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles, sample_tiles, statistics
-from dragonfly_env.codes.gabor import gabor_dictionary, gabor_sizes
-from dragonfly_env.codes.sparse_code import METHODS
+from dragonfly_env.codes.sparse_code import METHODS, gabor_dictionary, gabor_sizes
 from dragonfly_env.utils.archive import save_archive
 
 
@@ -146,5 +145,5 @@ def test_a_dictionary_past_the_limit_is_refused_at_once():
 
 def test_a_dictionary_made_in_parts_is_the_same(monkeypatch):
     whole = gabor_dictionary(50)
-    monkeypatch.setattr("dragonfly_env.codes.gabor._ENTRIES_AT_A_TIME", 700)
+    monkeypatch.setattr("dragonfly_env.codes.sparse_code._ENTRIES_AT_A_TIME", 700)
     np.testing.assert_allclose(gabor_dictionary(50), whole, atol=1e-15)
