@@ -5,13 +5,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-import pandas as pd
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
+from agents.bench.tables import render
 from agents.cli.lists import files_named_by, parse_names, parse_numbers
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.cli.tasks import folder_tasks, refuse
@@ -31,7 +27,9 @@ from dragonfly_env.utils.files import user_path
 _DEFAULT_NAMES = "pixels,centered,whitened,sparse,overcomplete,noise"
 _SAVED = [*FITTED_CODES, *FIXED_CODES]
 _NAMES = f"{', '.join(['state', *_SAVED])}, FILE.npz, module:encoder, or the default"
-_Text, _Number, _Folder = str | None, int | None, Path | None
+_Text = str | None
+_Number = int | None
+_Folder = Path | None
 
 
 def _option(metavar: str, description: str) -> Any:
@@ -175,7 +173,7 @@ def _rank(
                     rows.append(row | facts | {"true_cell_score": each.true_cell})
             shown[split] = {printable(name): each for name, each in scores.items()}
             show("Labels", f"{count} frames. A column score@N is for N of them.")
-            _print(page.table_of_scores(shown[split]))
+            typer.echo(render(page.table_of_scores(shown[split])))
         typer.echo(page.LEGEND)
         if out is not None:
             with replace_together(out) as staged:
@@ -206,7 +204,7 @@ def _measure(
             typer.echo(f"Measuring {printable(name)}", err=True)
             found[name] = measure(sample, name)
         shown = {printable(name): each for name, each in found.items()}
-        _print(page.table_of_measures(shown))
+        typer.echo(render(page.table_of_measures(shown)))
         if out is not None:
             rows = [{"representation": name, **each.values} for name, each in found.items()]
             with replace_together(out) as staged:
@@ -219,13 +217,3 @@ def _measure(
             for file in saved.values():
                 show("Code", str(out / file))
             show("Page", str(out / "probe.html"))
-
-
-def _print(rows: pd.DataFrame) -> None:
-    columns = (Column(title.replace(" ", "\n"), justify="right") for title in rows)
-    style: dict[str, Any] = {"box": box.SIMPLE_HEAD, "pad_edge": False, "collapse_padding": True}
-    table = Table(str(rows.index.name), *columns, **style)
-    for cells in rows.itertuples():
-        table.add_row(*map(Text, cells))
-    # Wider than any table: a long line may wrap in the terminal, but no number is cut short.
-    Console(width=1000).print(table)

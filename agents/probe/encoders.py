@@ -181,7 +181,7 @@ def _load_network(name: str) -> Any:
     try:
         logging.set_verbosity_error()  # Hides the report of a classifier's unused head.
         # From 5.3 on, transformers also refuses attention kernels that a config names on a hub.
-        safely = {"trust_remote_code": False, "use_safetensors": True}
+        safely: Any = {"trust_remote_code": False, "use_safetensors": True}
         network, report = AutoModel.from_pretrained(
             folder, **safely, dtype=torch.float32, output_loading_info=True
         )

@@ -103,8 +103,8 @@ def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
 
 
 def _with_legend(figure: Figure, lines: Mapping[str, Any], **options: Any) -> Figure:
-    names = [name[-40:] for name in lines]
-    legend = figure.legend(lines.values(), names, loc="outside right", frameon=False, **options)
+    entries = lines.values(), [name[-40:] for name in lines]
+    legend = figure.legend(*entries, loc="outside right center", frameon=False, **options)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure

@@ -58,7 +58,7 @@ class EncoderScore:
     @cached_property
     def curve(self) -> pd.DataFrame:
         """For each number of labeled frames, `score` and `found` with their intervals' ends."""
-        columns = {}
+        columns: dict[str, pd.Series] = {}
         for name in ("score", "found"):
             rows = summarize(self.episodes, name, by=["labeled_frames"]).set_index("labeled_frames")
             columns |= {name: rows["value"], f"{name}_low": rows.low, f"{name}_high": rows.high}

@@ -111,7 +111,7 @@ def clips(tmp_path):
     (tmp_path / "clips").mkdir()
     for clip in range(6):
         rng = np.random.default_rng(clip)
-        targets = (40 + rng.normal(0, 5, (12, 2)).cumsum(axis=0)).clip(5, 75).astype(int)
+        targets = (40 + rng.uniform(-5, 5, (12, 2)).cumsum(axis=0)).clip(5, 75).astype(int)
         frames = np.full((12, 80, 80), 60, np.uint8)
         for frame, target in zip(frames, targets.tolist(), strict=True):
             cv2.circle(frame, target, 3, 255, cv2.FILLED)
