@@ -103,7 +103,7 @@ class SceneSource(FeatureSource):
         for number in range(first, last + 1):
             chunk: Any = scene_cache.get((thumbnails.name, number))
             if chunk is None:
-                chunk = thumbnails.load(number, self._groups.get(thumbnails.batch_key, []))
+                chunk = thumbnails.load(number, self._groups.get(thumbnails.footage.batch_key, []))
             layout = _LAYOUT.pack(*chunk.layout, *lattice)
             self._cut(scene, layout, stage, state)
         if length == thumbnails.count:

@@ -77,15 +77,6 @@ class Thumbnails:
         self.chunk_length = min(self.count, max(1, _CHUNK_BYTES // frame_bytes))
         self.name = f"{footage.key} {factor!r} {left!r} {top!r} {color}"
 
-    @property
-    def batch_key(self) -> Hashable:
-        """Equal for tasks over one scenery, and for tasks from one video."""
-        from dragonfly_env.video import Clip
-
-        if isinstance(self.footage, Clip):
-            return self.footage.source.digest, self.footage.shape[1:]
-        return type(self.footage), self.footage.batch_key
-
     def key(self, chunk: int) -> str:
         """A chunk's key in the disk cache, which covers all that its pixels depend on."""
         return digest("thumbnails", _VERSION, self.name, self.chunk_length, chunk, _versions())
@@ -148,10 +139,10 @@ class Thumbnails:
 
 
 def group(thumbnails: Iterable[Thumbnails]) -> dict[Hashable, list[Thumbnails]]:
-    """The distinct thumbnails, by `batch_key`."""
+    """The distinct thumbnails, by their footage's `batch_key`."""
     groups = defaultdict(list)
     for each in {each.name: each for each in thumbnails}.values():
-        groups[each.batch_key].append(each)
+        groups[each.footage.batch_key].append(each)
     return groups
 
 
@@ -182,8 +173,9 @@ def _store(batch: Sequence[Thumbnails]) -> None:
 
 def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.ndarray | None]]:
     """For each frame, yield its owner, its chunk's number, and the chunk if that is now whole."""
-    stages, chunks = [0] * len(batch), {}
-    for place, frame in _stream(batch):
+    stages, chunks, first = [0] * len(batch), {}, batch[0]
+    footages = [each.footage for each in batch]
+    for place, frame in footages[0].stream_batch(footages, color=first.color, shrink=first.factor):
         owner = batch[place]
         number, row = divmod(stages[place], owner.chunk_length)
         if row == 0:
@@ -195,25 +187,6 @@ def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.nda
         if whole is not None:
             disk_cache.put(owner.key(number), whole)
         yield owner, number, whole
-
-
-def _stream(batch: Sequence[Thumbnails]) -> Iterator[tuple[int, np.ndarray]]:
-    from dragonfly_env.video import Clip
-
-    footages: list[Any] = [each.footage for each in batch]
-    first, color = footages[0], batch[0].color
-    if not isinstance(first, Clip):
-        yield from first.stream_batch(footages, color=color, shrink=batch[0].factor)
-        return
-    # Video is decoded from its start, so one pass serves all the tasks that were cut from it.
-    users = defaultdict(list)
-    for place, clip in enumerate(footages):
-        for number in clip.frame_numbers.tolist():
-            users[number].append(place)
-    numbers = sorted(users)
-    frames = Clip(first.source, numbers, downscale=first.downscale).stream(color=color)
-    for number, frame in zip(numbers, frames, strict=True):
-        yield from ((place, frame) for place in users[number])
 
 
 @cache

@@ -1,7 +1,8 @@
 """From a path to its frames, and a selection of them that may be scaled down."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -54,6 +55,23 @@ class Clip(Footage):
             if frame.shape[:2] != (height, width):
                 frame = cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA)
             yield frame
+
+    @property
+    def batch_key(self) -> Hashable:
+        return self.source.digest, self.shape[1:]
+
+    def stream_batch(
+        self, batch: Sequence["Clip"], *, color: bool, shrink: float
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """A video is decoded from its start, so one pass serves all the clips of it."""
+        users = defaultdict(list)
+        for place, clip in enumerate(batch):
+            for number in clip.frame_numbers.tolist():
+                users[number].append(place)
+        numbers = sorted(users)
+        frames = Clip(self.source, numbers, downscale=self.downscale).stream(color=color)
+        for number, frame in zip(numbers, frames, strict=True):
+            yield from ((place, frame) for place in users[number])
 
 
 def open_video(path: str | os.PathLike[str]) -> Clip:

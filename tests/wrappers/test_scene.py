@@ -202,12 +202,12 @@ def test_with_no_room_in_either_cache_an_episode_costs_one_pass(
         return scenes + [envs.step([4] * num_envs)[0] for _ in range(19 if num_envs == 1 else 7)]
 
     monkeypatch.setenv("DRAGONFLY_CACHE_GIB", "0")
-    expected, shrunk, stream = play(), [], thumbnails._stream
+    expected, shrunk, stream = play(), [], thumbnails._make
     scene_cache.clear()
     thumbnails._advise_more_room.cache_clear()
     monkeypatch.setattr(thumbnails, "_CHUNK_BYTES", 300)
     monkeypatch.setattr(scene_cache, "max_bytes", 1400 * num_envs)
-    monkeypatch.setattr(thumbnails, "_stream", lambda b: (shrunk.append(0) or f for f in stream(b)))
+    monkeypatch.setattr(thumbnails, "_make", lambda b: (shrunk.append(0) or f for f in stream(b)))
     assert np.array_equal(play(), expected)
     assert 20 <= len(shrunk) <= 20 * num_envs
     assert caplog.text.count("DRAGONFLY_CACHE_GIB") == 1
@@ -230,8 +230,8 @@ def test_a_source_that_wraps_the_scene_is_followed(make_task):
 def test_the_disk_serves_a_second_process_and_damage_is_mended(
     video_tasks, empty_caches, monkeypatch
 ):
-    passes, stream = [], thumbnails._stream
-    monkeypatch.setattr(thumbnails, "_stream", lambda batch: passes.append(0) or stream(batch))
+    passes, stream = [], thumbnails._make
+    monkeypatch.setattr(thumbnails, "_make", lambda batch: passes.append(0) or stream(batch))
 
     def anew():
         scene_cache.clear()
@@ -259,7 +259,7 @@ def test_a_cache_that_cannot_be_written_changes_nothing(video_tasks, tmp_path, m
 
 def test_workers_prepare_every_task(make_task, empty_caches, monkeypatch):
     env = gym.make(SCENE, task=[make_task(seed) for seed in range(8)], size=16).prepare(workers=2)
-    monkeypatch.setattr(thumbnails, "_stream", None)
+    monkeypatch.setattr(thumbnails, "_make", None)
     copy = pickle.loads(pickle.dumps(env))
     assert len({copy.reset(options={"task_index": i})[0].tobytes() for i in range(8)}) == 8
 
