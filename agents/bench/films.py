@@ -13,7 +13,7 @@ from agents.bench.results import Results, as_dicts, describe_env
 from agents.bench.run import Run
 from agents.bench.tables import number
 from agents.bench.tasks import NamedTask
-from agents.representations import REPRESENTATIONS
+from agents.representations import REPRESENTATIONS, Sight
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import PixelSource, SceneSource, observer_of
@@ -87,9 +87,9 @@ def _film(
         tracker["view"] = _seen(named, run, path) if tracker["label"] in stars else None
     with closing(task.footage.stream(color=True)) as stream:
         frames = [_webp(own, _FRAME_WIDTH, 30) for stage, own in enumerate(stream) if stage in kept]
-    film = {"task": named.name, "key": str(named.key), "stars": stars, "trackers": trackers}
+    film: dict[str, Any] = {"task": named.name, "key": str(named.key), "stars": stars}
     film |= {"width": width, "height": height, "lattice": vars(task.lattice), "frames": frames}
-    return film | {"stages": sorted(kept), "targets": task.targets.tolist()}
+    return film | {"stages": sorted(kept), "targets": task.targets.tolist(), "trackers": trackers}
 
 
 def _graded(model: Any, states: list[int], actions: Any, discount: float) -> list[tuple[Any, ...]]:
@@ -121,19 +121,23 @@ def _graded(model: Any, states: list[int], actions: Any, discount: float) -> lis
 
 def _seen(named: NamedTask, run: Run, path: dict[int, Any]) -> dict[str, Any] | None:
     """The pictures that the run's agent saw along its path, each with its frames side by side."""
+    source: Any
+    if run.sight is Sight.REGION:
+        env, view = run.env.with_tasks([named]).make(), run.settings["view"]
+        view, past, count = run.env.options.get("view", view), 0, 1
+        source = PixelSource(named.task.region_size, view=view, color=run.color)
     # A name that was read from a results file must never be imported.
-    if not run.reads_frames or (run.is_stored and run.representation not in REPRESENTATIONS):
+    elif run.sight is Sight.SCENE and (run.representation in REPRESENTATIONS or not run.is_stored):
+        source = observer_of(env := run.make_env([named])).source
+        if not isinstance(source := getattr(source, "pictures", source), SceneSource):
+            return None
+        past, count = source.past, source.frames
+    else:
         return None
-    env = run.make_env([named])
-    source, scenario = observer_of(env).source, core_of(env).scenarios[0]
-    source = getattr(source, "pictures", source)
-    if not (is_scene := isinstance(source, SceneSource)):
-        source = PixelSource(named.task.region_size, view=round(source.span), color=run.color)
-    past, count = (source.past, source.frames) if is_scene else (0, 1)
 
     def picture(stage: int, state: int) -> str:
-        seen = source.one(scenario, stage, state)
-        if is_scene:
+        seen = source.one(core_of(env).scenarios[0], stage, state)
+        if run.sight is Sight.SCENE:
             seen = np.hstack(seen.reshape(count, -1, *seen.shape[1:]).transpose(0, 2, 3, 1))
         return _webp(seen, count * _SEEN_WIDTH, 60)
 

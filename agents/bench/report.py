@@ -75,7 +75,7 @@ def write_tables(results: Results, folder: Path) -> None:
 
 def _ends(estimates: Any) -> dict[str, float | None]:
     """Each of these estimates as three columns."""
-    columns = {}
+    columns: dict[str, float | None] = {}
     for name, found in estimates.items():
         low, high = (found and found.interval) or (None, None)
         columns |= {name: found and found.value, f"{name}_low": low, f"{name}_high": high}
@@ -263,7 +263,8 @@ def plot_curves(axes: Any, results: Results, against: str, colors: Any = None) -
         axes.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
         axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.set(xlabel=tables.heading(against), ylabel=measure)
-    axes.xaxis.set_major_formatter("{x:,.10g}")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:,.10g}")
     axes.grid(alpha=0.25)
     legend = axes.legend(axes.lines, "-" * len(axes.lines), loc="upper left", bbox_to_anchor=(1, 1))
     # Given to `legend`, a leading underscore would hide a name, and dollar signs would be math.
@@ -288,7 +289,8 @@ def _write_plots(results: Results, colors: dict[str, str], folder: Path) -> dict
             # The page has a legend of its own, which wraps, and it may be light or dark.
             axes.legend([], []).remove()
             axes.tick_params(which="both", colors=_INK)
-            mpl.artist.setp([*axes.spines.values(), axes.xaxis.label, axes.yaxis.label], color=_INK)
+            for part in (*axes.spines.values(), axes.xaxis.label, axes.yaxis.label):
+                part.set(color=_INK)
             figure.set_size_inches(5.2, 3.8)
             figure.savefig(svg := io.BytesIO(), format="svg", transparent=True)
             plots[against] = data_url("image/svg+xml", svg.getvalue())

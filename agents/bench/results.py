@@ -168,7 +168,9 @@ def episode_table(rows: Any, suite: Suite | None, *more: str) -> pd.DataFrame:
 def groups_of(table: pd.DataFrame, notes: dict[str, list[str]]) -> list[Group]:
     """A table of episodes, grouped by row."""
     by_row = table.groupby(["label", "agent", "representation"], sort=False)
-    return [Group(*names, table=own, notes=notes.get(names[0], [])) for names, own in by_row]
+    return [
+        Group(name, agent, sees, own, notes.get(name, [])) for (name, agent, sees), own in by_row
+    ]
 
 
 def as_dicts(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -1,8 +1,11 @@
-"""A suite's reference results: python -m benchmarks.reference --data DIR
+"""Trains and publishes a suite's reference rows. To add one, in a checkout:
 
-It trains the agents of rows.py seed by seed, and keeps each run as it ends, so the same command
-resumes. The table of whatever has finished is in table.md, in the output folder. --publish then
-merges results folders into the file of episodes that the package ships.
+1. Add a line to benchmarks/reference/rows.py.
+2. Run `python -m benchmarks.reference --data DIR --out FOLDER --jobs 2 --only YourAgent`. It trains
+   three seeds, and the same command resumes. The table of what has finished is in FOLDER/table.md.
+3. Run `python -m benchmarks.reference --publish FOLDER`, which rewrites the package's file of
+   episodes and the docs' table. It takes several folders, from any machines, and also those of
+   `bench --out`. It refuses a row that is over budget.
 """
 
 import argparse
@@ -68,7 +71,7 @@ def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[st
     """Do the runs that `out` lacks, or those of them whose description has all words of `only`."""
     with Benchmark(runs, out=out, resume=True) as whole:
         wanted = [run for run in whole.pending if all(word in str(run) for word in only)]
-        part = Benchmark(wanted, out=out)
+        part = Benchmark(wanted, out=out, resume=True)
 
         def keep(run: Run, outcome: Outcome) -> None:
             whole.results.records.update(part.results.records)
@@ -88,7 +91,11 @@ def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[st
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status, which is 0 once every run has finished."""
-    parser = argparse.ArgumentParser("python -m benchmarks.reference", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.reference",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("--suite", choices=ROWS, default="visual-v2")
     add("--data", metavar="DIR", help="the folder of the real clips, which adds the real splits")

@@ -29,7 +29,7 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
     for folder in folders:
         if not (folder / "runs").is_dir():
             raise InputError(f"{folder} is not a results folder")
-        results = Benchmark(Store(folder).finished_on(suite), out=folder).results
+        results = Benchmark(Store(folder).finished_on(suite), out=folder, resume=True).results
         for new in _entries(results, suite, tasks):
             entries = [*(old for old in entries if not _is_replaced(old, new)), new]
     if folders:

@@ -85,6 +85,23 @@ def test_folders_merge_into_rows_that_bench_shows(run, bench, read_rows):
     assert published() == [(1, split) for split in drawn]
 
 
+@pytest.mark.slow
+def test_a_folder_of_bench_is_published_unless_its_agent_overspent(run, bench, write_module):
+    flags = ["--suite", "visual-v2", "--agents", "_mine:Agent", "--splits", "wild-test"]
+    bench(*flags, "--out", "fair")
+    assert run("--publish|fair") == 0
+    _, entries = shipped.read_reference("visual-v2")
+    assert [entry["agent"] for entry in entries] == ["greedy", "stay", "_mine:Agent"]
+
+    write_module(
+        "_mine", AGENT.replace("steps):", "steps, progress):\n            progress(10**7)")
+    )
+    bench(*flags, "--out", "unfair")
+    with pytest.raises(SystemExit):
+        run("--publish|unfair")
+    assert shipped.read_reference("visual-v2")[1] == entries
+
+
 def test_the_shipped_episodes_are_of_the_suites_tasks():
     """The figures of greedy and of standing still were first measured by a separate script."""
     suite, file = load_suite("visual-v2"), shipped.reference_file("visual-v2")
