@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from agents.bootstrap import summarize
-from agents.cli.lists import parse_names
+from agents.cli.flags import parse_names
 from agents.probe import EncoderScore, rank_encoders
 from agents.probe.encoders import TWIN
 from agents.probe.page import curves, table_of_scores

@@ -34,31 +34,46 @@ ENV_OBSERVATION = "env-default"
 
 @dataclass(frozen=True)
 class EnvDescription:
-    """The arguments of `gym.make` as plain data, from which any process can make the env.
+    """An env and its observation, from which any process can make them.
 
     Attributes:
         id: a registered id, or `module:id` for one that importing `module` registers.
         options: keywords for the env.
-        tasks: its tasks. An env that takes no `task=` keyword, such as the chase, has its own.
-        shows: the name of the representation that the env comes in, and needs no wrapper for.
+        shows: the name of its observation.
+        representation: the wrapper that gives that, unless the env comes with it.
+        registered: the id's spec, for a process that can't import it.
     """
 
     id: str = DEFAULT_ENV
     options: Mapping[str, Any] = field(default_factory=dict)
-    tasks: tuple[BenchTask, ...] = ()
     shows: str = ENV_OBSERVATION
+    representation: Representation | None = None
+    registered: EnvSpec | None = None
 
-    def with_tasks(self, tasks: Sequence[BenchTask]) -> "EnvDescription":
-        """Return a description of the same env with other tasks."""
-        return replace(self, tasks=tuple(tasks))
+    @property
+    def takes(self) -> tuple[str, ...]:
+        """Which of the options `view`, `color` and `append` its observation takes."""
+        return getattr(self.representation or REPRESENTATIONS.get(self.shows), "options", ())
 
-    def make(self, spec: EnvSpec | None = None) -> gym.Env:
-        """Make the env. Give `spec` in a process that hasn't registered the id."""
-        options = dict(self.options)
-        if tasks := [named.task for named in self.tasks if isinstance(named, NamedTask)]:
-            options["task"] = tasks
+    def showing(self, name: str, own: Any = None) -> "EnvDescription":
+        """Return the env in this representation. `own` is the user's object of that name."""
+        if name in (NO_FEATURES, self.shows):
+            return self
+        found = find_representation(name) if own is None else as_representation(own)
+        return replace(self, shows=name, representation=found)
+
+    def make(self, tasks: Sequence[BenchTask] = (), **options: Any) -> gym.Env:
+        """Make the env on these tasks, with these options of its observation. Nothing is fitted."""
+        if self.representation is None:
+            return self.bare(tasks, **options)
+        return self.representation.apply(self.bare(tasks), **options)
+
+    def bare(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
+        """Make the env as it comes. One such as the chase has its own task, and takes none."""
+        if own := [named.task for named in tasks if isinstance(named, NamedTask)]:
+            options["task"] = own
         try:
-            env = gym.make(spec or self.spec(), **options)
+            env = gym.make(self.registered or self.spec(), **{**self.options, **options})
         except TypeError as error:
             # Gymnasium appends all the keywords, which may be a thousand tasks.
             reason = str(error).partition(" was raised from the environment creator")[0]
@@ -89,7 +104,7 @@ class EnvDescription:
 
     def scorable(self, tasks: Sequence[NamedTask], *, refuse: bool) -> list[NamedTask]:
         """Leave out the known flights that even the optimum loses in this env, or refuse them."""
-        scenarios = core_of(self.with_tasks(tasks).make()).scenarios
+        scenarios = core_of(self.bare(tasks)).scenarios
         lost = [n for n, own in zip(tasks, scenarios, strict=True) if optimum_loses(own.model)]
         if lost and (refuse or len(lost) == len(tasks)):
             raise InputError(
@@ -109,41 +124,6 @@ class EnvDescription:
             for name, value in sorted(self.options.items())
             if name not in defaults or not np.array_equal(value, defaults[name])
         }
-
-
-class View:
-    """An env in the representation with this name.
-
-    Args:
-        shipped: the user's representation and env by name, where they can't be imported.
-
-    Attributes:
-        representation: None if the env is played as it comes.
-        takes: which of the options `view`, `color` and `append` it takes.
-    """
-
-    def __init__(
-        self, env: EnvDescription, name: str, shipped: Mapping[str, Any] | None = None
-    ) -> None:
-        shipped = shipped or {}
-        self.env, self._spec = env, shipped.get(env.id)
-        self.representation: Representation | None = None
-        if name in shipped:
-            self.representation = as_representation(shipped[name])
-        elif name not in (NO_FEATURES, env.shows):
-            self.representation = find_representation(name)
-        self.takes = getattr(self.representation or REPRESENTATIONS.get(name), "options", ())
-
-    def bare(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
-        """The env on these tasks, as it comes."""
-        env = replace(self.env, options={**self.env.options, **options}, tasks=tuple(tasks))
-        return env.make(self._spec)
-
-    def make(self, tasks: Sequence[BenchTask], **options: Any) -> gym.Env:
-        """The env on these tasks, in the representation. Nothing is fitted."""
-        if self.representation is None:
-            return self.bare(tasks, **options)
-        return self.representation.apply(self.bare(tasks), **options)
 
 
 def plain_data(name: str, value: Any, **parsing: Any) -> Any:

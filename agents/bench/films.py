@@ -68,7 +68,7 @@ def _film(
     """
     task, played = named.task, [runs[episode["run"]] for episode in episodes]
     rules = {describe_env(run): run.env for run in played}
-    models = {name: core_of(env.with_tasks([named]).make()).model for name, env in rules.items()}
+    models = {name: core_of(env.make([named])).model for name, env in rules.items()}
     trackers = []
     for episode, run in zip(episodes, played, strict=True):
         model: Any = models[describe_env(run)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from agents.bench.envs import DEFAULT_ENV, EnvDescription, View
+from agents.bench.envs import DEFAULT_ENV, EnvDescription
 from agents.bench.registry import Entry, find_agent
 from agents.bench.run import Run, is_own, label
 from agents.bench.tasks import BenchTask, NamedTask
@@ -114,12 +114,12 @@ class Plan:
         Returns:
             Its kind, its space, its part of a run's settings, and `Run.legacy_features`.
         """
-        view = View(self._env_for(name), name)
-        found = view.representation
-        options: dict[str, Any] = {"view": self.view} if "view" in view.takes else {}
-        if self.color and "color" in view.takes:
+        shown = self._env_for(name).showing(name)
+        found = shown.representation
+        options: dict[str, Any] = {"view": self.view} if "view" in shown.takes else {}
+        if self.color and "color" in shown.takes:
             options["color"] = True
-        env = self._make(view, name, tasks, options)
+        env = self._make(shown, tasks, options)
         sight = (found and found.kind) or Sight.of(env)
         is_picture = sight in (Sight.REGION, Sight.SCENE)
         if self.color and "color" not in options and is_picture and entry.representations:
@@ -129,9 +129,9 @@ class Plan:
                 "encoders."
             )
         appends = entry.append and (sight is not Sight.SCENE or entry.appends_to_scene)
-        if appends and "append" in view.takes:
+        if appends and "append" in shown.takes:
             options["append"] = entry.append
-            env = self._make(view, name, tasks, options)
+            env = self._make(shown, tasks, options)
 
         source, space = observer_of(env).source, env.observation_space
         settings = {"view": 1, "append": None, **options, "features": source.fingerprint}
@@ -147,12 +147,12 @@ class Plan:
     def _env_for(self, representation: str) -> EnvDescription:
         return self.shown if self.shown and representation == self.shown.shows else self.env
 
-    def _make(self, view: View, name: str, tasks: Tasks, options: dict[str, Any]) -> gym.Env:
+    def _make(self, shown: EnvDescription, tasks: Tasks, options: dict[str, Any]) -> gym.Env:
         # An observation's space and fingerprint depend on a task only through its region size.
         samples = {n.task.region_size: n for n in tasks if isinstance(n, NamedTask)}
-        key = name, frozenset(samples), *options.items()
+        key = shown.shows, frozenset(samples), *options.items()
         if key not in self._envs:
-            self._envs[key] = view.make([*samples.values()], **options)
+            self._envs[key] = shown.make([*samples.values()], **options)
         return self._envs[key]
 
     def _parts(self, entry: Entry, test: Tasks) -> list[tuple[Tasks, Tasks]]:

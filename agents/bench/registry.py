@@ -121,10 +121,10 @@ AGENTS: dict[str, Entry] = {
 }
 
 
-def find_agent(name: str) -> Entry:
-    """The entry of a name in `AGENTS`, or of the user's own `module:Class`."""
+def find_agent(name: str, own: Any = None) -> Entry:
+    """The entry of a name in `AGENTS`, or of the user's `module:Class`, which `own` may be."""
     if ":" in name:
-        return own_agent(name, import_object(name))
+        return _own_agent(name, import_object(name) if own is None else own)
     entry = AGENTS.get(name) or AGENTS.get(name.lower().replace("_", "-"))
     if entry is None:
         raise InputError(
@@ -136,7 +136,7 @@ def find_agent(name: str) -> Entry:
     return entry
 
 
-def own_agent(name: str, make: Any) -> Entry:
+def _own_agent(name: str, make: Any) -> Entry:
     """The entry that a user's class describes by its attributes. An `Entry` is taken as it is."""
     if isinstance(make, Entry):
         return make

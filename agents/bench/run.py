@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from agents.bench.envs import NO_FEATURES, EnvDescription, View
+from agents.bench.envs import NO_FEATURES, EnvDescription
 from agents.bench.tasks import BenchTask, NamedTask
 from agents.representations import Sight
 from dragonfly_env.frames import Footage
@@ -120,13 +120,11 @@ class Run:
         """An option of the observation, such as `append`, whether a wrapper or the env has it."""
         return self.settings.get(name) or self.env.options.get(name)
 
-    def make_env(
-        self, tasks: Sequence[BenchTask], view: View | None = None, **fitted: Any
-    ) -> gym.Env:
-        """Make the env on these tasks, as the agent sees it once `fitted` has been fitted."""
-        view = view or View(self.env, self.representation)
-        options = {name: self.settings[name] for name in view.takes if self.settings.get(name)}
-        return view.make(tasks, **fitted | options)
+    def make_env(self, tasks: Sequence[BenchTask], **fitted: Any) -> gym.Env:
+        """Make the env on these tasks, as the agent sees it. `fitted` is what a fit returned."""
+        env = self.env.showing(self.representation)
+        options = {name: self.settings[name] for name in env.takes if self.settings.get(name)}
+        return env.make(tasks, **fitted | options)
 
     def __str__(self) -> str:
         if self.trained_on:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from agents import play
 from agents.bench import tables
-from agents.bench.envs import NO_FEATURES, EnvDescription, View
+from agents.bench.envs import NO_FEATURES, EnvDescription
 from agents.bench.registry import find_agent
 from agents.bench.results import as_dicts, episode_table, place_of
 from agents.bench.standings import FLOORS, standings
@@ -146,7 +146,7 @@ def play_baseline(
         own = [named.task for named in tasks if isinstance(named, NamedTask)]
         flights = digest(*(part for task in own for part in _flight(task)))
         if flights not in played:
-            made = env.with_tasks(tasks).make()
+            made = env.make(tasks)
             preview = getattr(core_of(made).scenario, "preview", 1)
             played[flights] = play(entry.create(made, preview=preview), made, discount=discount)
         told = name not in FLOORS
@@ -188,12 +188,12 @@ def _splits(suite: Suite, bare: EnvDescription, asked: Any, *, quick: bool) -> t
     return chosen, mark
 
 
-def _view(bare: EnvDescription, shown: EnvDescription, representation: Any) -> View:
+def _view(bare: EnvDescription, shown: EnvDescription, representation: Any) -> EnvDescription:
     if isinstance(representation, str):
-        view = View(shown if representation == shown.shows else bare, representation)
+        view = shown if representation == shown.shows else bare.showing(representation)
     elif callable(representation):
         is_one = isinstance(representation, Representation)
-        view = View(bare, "", {"": representation if is_one else Representation(representation)})
+        view = bare.showing("", representation if is_one else Representation(representation))
     else:
         raise InputError(f"representation must be a name or a function, not {representation!r}")
     if view.representation and view.representation.fit:

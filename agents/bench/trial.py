@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from types import ModuleType, SimpleNamespace
@@ -21,8 +22,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from agents import evaluate
-from agents.bench.envs import DEFAULT_ENV, View
-from agents.bench.registry import AGENTS, Entry, find_agent, own_agent
+from agents.bench.envs import DEFAULT_ENV
+from agents.bench.registry import AGENTS, Entry, find_agent
 from agents.bench.run import MEASURES, Failure, Measures, Outcome, Record, Run
 from agents.bench.tasks import BenchTask
 from agents.evaluation import clocks, play
@@ -58,19 +59,21 @@ Whatever may import must hold it too: loading a compiled module deadlocks with a
 
 def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
     """Do the run. `shipped` has the user's agent, encoder and env by name, where no file does."""
+    own = (shipped or {}).get
     try:
         with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage, color=run.color):
-            make, view = (shipped or {}).get(run.agent), View(run.env, run.representation, shipped)
-            entry = find_agent(run.agent) if make is None else own_agent(run.agent, make)
+            entry = find_agent(run.agent, own(run.agent))
+            env = run.env.showing(run.representation, own(run.representation))
+            run = replace(run, env=replace(env, registered=own(env.id)))
             _warm_up(
                 run.agent if run.agent in AGENTS else "greedy",
                 run.representation if run.representation in REPRESENTATIONS else "state",
                 run.settings["append"],
             )
-            prepare_scenes([run], 1, view)
+            prepare_scenes([run], workers=1)
             with isolated(run.seed), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", ConvergenceWarning)
-                record = _Trial(run, view).carry_out(entry)
+                record = _Trial(run).carry_out(entry)
     except (Exception, SystemExit) as error:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         return Failure(f"{kind}{error}", traceback.format_exc())
@@ -78,11 +81,11 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
     return record
 
 
-def prepare_scenes(runs: Iterable[Run], workers: int, view: View | None = None) -> None:
+def prepare_scenes(runs: Iterable[Run], workers: int) -> None:
     """Put these runs' scenes in the disk cache, so that no run is charged for drawing them."""
     on_scenes = (run for run in runs if run.sight is Sight.SCENE)
     for run in {(r.representation, r.color, r.train, r.test): r for r in on_scenes}.values():
-        env = run.make_env(list(dict.fromkeys(run.train + run.test)), view)
+        env = run.make_env(list(dict.fromkeys(run.train + run.test)))
         if env.has_wrapper_attr("prepare"):
             env.get_wrapper_attr("prepare")(workers)
 
@@ -119,10 +122,10 @@ class _AgentsEnv(gym.Wrapper):
 class _Trial:
     """An agent's training and its scores. Making envs and scoring are off the training's clock."""
 
-    def __init__(self, run: Run, view: View) -> None:
-        self._run, self._view, began = run, view, clocks()
-        fit = view.representation and view.representation.fit
-        self._fitted = fit(view.bare(run.train), run.seed) if fit else {}
+    def __init__(self, run: Run) -> None:
+        self._run, began = run, clocks()
+        fit = run.env.representation and run.env.representation.fit
+        self._fitted = fit(run.env.bare(run.train), run.seed) if fit else {}
         self._spent = clocks() - began
         self._env = _AgentsEnv(self._make_env(run.train))
         self._steps: int | None = 0
@@ -157,7 +160,7 @@ class _Trial:
     def _make_env(self, tasks: Sequence[BenchTask]) -> gym.Env:
         """Each env is new, so that no run finds features that another has encoded."""
         run = self._run
-        env = run.make_env(tasks, self._view, **self._fitted)
+        env = run.make_env(tasks, **self._fitted)
         is_saved = run.representation.lower().endswith(".npz")
         if is_saved and observer_of(env).source.fingerprint != run.settings["features"]:
             raise InputError(f"{run.representation} has changed since the benchmark began")

@@ -14,9 +14,15 @@ from agents.bench.registry import AGENTS, DEFAULT_AGENTS
 from agents.bench.store import CODE_VERSIONS, INDEX, OUTPUTS
 from agents.bench.sweeps import DEFAULT_STEPS, takes_tasks
 from agents.cli.bench_console import print_results, run_with_progress
-from agents.cli.lists import files_named_by, parse_names, parse_options
+from agents.cli.flags import (
+    TaskFlags,
+    choose_tasks,
+    files_named_by,
+    parse_names,
+    parse_options,
+    refuse,
+)
 from agents.cli.options import TaskOptions, with_task_options
-from agents.cli.tasks import TaskFlags, choose_tasks, refuse
 from agents.cli.terminal import show
 from agents.outputs import protect_inputs
 from agents.representations import REPRESENTATIONS, import_object

@@ -10,7 +10,7 @@ import typer
 
 from agents import Greedy, Result, evaluate
 from agents.bench.registry import AGENTS, Entry, find_agent
-from agents.cli.lists import files_named_by
+from agents.cli.flags import files_named_by
 from agents.cli.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import lock_folder, protect_inputs, replace_together

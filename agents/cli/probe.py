@@ -8,9 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from agents.bench.tables import render
-from agents.cli.lists import files_named_by, parse_names, parse_numbers
+from agents.cli.flags import files_named_by, folder_tasks, parse_names, parse_numbers, refuse
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
-from agents.cli.tasks import folder_tasks, refuse
 from agents.cli.terminal import printable, show
 from agents.outputs import lock_folder, protect_inputs, replace_together
 from agents.probe import Sample, measure, split_by_clip
