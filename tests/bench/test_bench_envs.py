@@ -116,10 +116,11 @@ def test_clips_and_built_in_tasks_mix_on_the_scene_and_no_whole_frame_is_held(
     Path("other").mkdir()
     np.save("other/clip.npy", 255 - np.load("clip.npy"))
     np.save("third.npy", np.load("clip.npy") // 2)
+    Path("near.txt").write_text("".join(f"{15 + 2 * stage},15\n" for stage in range(11)))
     load = Footage.load
     monkeypatch.setattr(Footage, "load", lambda own, **k: own.shape[0] > 3 or load(own, **k))
     flags = [*clip, "--video", "other/clip.npy", "--track", "track.txt", "--tasks", 0]
-    flags += ["--test-video", "third.npy", "--test-track", "track.txt", "--test-tasks", 1]
+    flags += ["--test-video", "third.npy", "--test-track", "near.txt", "--test-tasks", 1]
     flags += ["--scenery", 7, "--distractors", 1, "--representations", "scene", "--color"]
     assert bench("--agents", "sitter:Sitter", *flags, "--out", "out").status == 0
     assert __import__("sitter").Sitter.seen[0].shape == (18, 64, 64)

@@ -77,6 +77,8 @@ def test_no_damage_to_a_record_of_version_1_alters_a_score(tmp_path):
 
     def rows():
         results = loaded(runs, folder)
+        if not results.records:
+            return []
         assert all(isinstance(note, str) for group in results.groups() for note in group.notes)
         return [*results.rows(), results.curves.to_json()]
 
