@@ -123,7 +123,7 @@ def _seen(named: NamedTask, run: Run, path: dict[int, Any]) -> dict[str, Any] | 
     """The pictures that the run's agent saw along its path, each with its frames side by side."""
     source: Any
     if run.sight is Sight.REGION:
-        env, view = run.env.with_tasks([named]).make(), run.settings["view"]
+        env, view = run.env.make([named]), run.settings["view"]
         view, past, count = run.env.options.get("view", view), 0, 1
         source = PixelSource(named.task.region_size, view=view, color=run.color)
     # A name that was read from a results file must never be imported.
