@@ -70,9 +70,8 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
     clip = LabeledClip(video, track, **options)
     source, reading, task = clip.source, clip.reading, clip.whole_task()
     rate = f"{source.fps:.4g} frames/s" if source.fps else "an unknown rate"
-    show(
-        "Video", f"{source.path}: {source.count} frames of {source.width}×{source.height} at {rate}"
-    )
+    frames = f"{source.count} frames of {source.width}×{source.height}"
+    show("Video", f"{source.path}: {frames} at {rate}")
     show("Track", f"{reading.path}: {reading.track.is_labeled.sum()} positions")
     show("Format", reading.format)
     objects = f"{reading.selected!r}, of {len(reading.objects)}: {listing(reading.objects)}"
@@ -110,9 +109,8 @@ def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskO
     from dragonfly_env.footage.dataset import Dataset
     from dragonfly_env.footage.folders import find_clips
 
-    inputs = [
-        path for own in find_clips(folder, tracks) for path in (own.video, *own.tracks) if path
-    ]
+    found = find_clips(folder, tracks)
+    inputs = [path for own in found for path in (own.video, *own.tracks) if path]
     sheet = _sheet_path(out, user_path("folder", folder), inputs)
     dataset, solved = Dataset(folder, tracks=tracks, **options), []
     for index, (clip, tasks) in enumerate(dataset.clips):
@@ -123,26 +121,20 @@ def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskO
         if own:
             ratios = _span([each.greedy / each.optimal for each in own], ".2f")
             parts.append(f"greedy costs {ratios} times the optimum")
-        if len(clip.reading.objects) > 1:
-            parts.append(
-                f"follows {clip.reading.selected!r} of {len(clip.reading.objects)} objects"
-            )
+        if (count := len(clip.reading.objects)) > 1:
+            parts.append(f"follows {clip.reading.selected!r} of {count} objects")
         show("" if index else "Clips", f"{clip.name}: {', '.join(parts)}")
     show("Folder", str(dataset.folder))
     show("Format", "; ".join(dict.fromkeys(clip.reading.format for clip, _ in dataset.clips)))
     clips = _count(len({clip.source.path for clip, _ in dataset.clips}), "clip")
     stages = sum(len(task.targets) for task in dataset.tasks)
-    show(
-        "Tasks", f"{_count(len(dataset.tasks), 'task')} from {clips}, with {stages:,} stages in all"
-    )
+    show("Tasks", f"{_count(len(dataset.tasks), 'task')} from {clips}, with {stages:,} stages")
     if solved:
         median = np.median([own.greedy / own.optimal for own in solved])
         hard = f"{sum(own.planning_matters for own in solved)} of {_count(len(solved), 'task')}"
         show("Greedy", f"costs a median of {median:.2f} times the optimum, and over 1.2 on {hard}")
-        show(
-            "Lookahead",
-            f"follows the target in {sum(own.can_be_followed for own in solved)} of them",
-        )
+        followed = sum(own.can_be_followed for own in solved)
+        show("Lookahead", f"stays near the target, within 1.1 times the optimum, on {followed}")
     for line in dataset.summary().splitlines():
         show("", line)
     save_clips_sheet([tasks[0] for _, tasks in dataset.clips], sheet)

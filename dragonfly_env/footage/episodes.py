@@ -35,13 +35,13 @@ _EPISODES_JUDGED, _STAGES_JUDGED = 12, 60
 def cut(clip: LabeledClip, stages: int) -> list[Task]:
     """The tasks of a clip, none of which crosses a jump or a long gap."""
     options, motion, size = clip.options, clip.motion, _target_size(clip)
-    is_cut = motion.jumps(size / 2) & (not options.allow_jumps)
+    is_cut = motion.breaks(options, size / 2)
     breaks = np.flatnonzero(is_cut | (np.diff(motion.frames) > clip.max_gap + 1)) + 1
     is_junk = np.zeros(len(motion.frames), bool)
     for is_marked, _ in motion.junk(flags=False)[:1] if is_cut.any() else ():
         is_junk = is_marked
-    runs = zip(np.split(motion.frames - clip.frames[0], breaks), np.split(is_junk, breaks))  # noqa: B905
-    pieces = [range(run[0], run[-1] + 1) for run, marks in runs if not marks.all()]
+    places, runs = motion.frames - clip.frames[0], np.split(np.arange(len(is_junk)), breaks)
+    pieces = [range(places[run[0]], places[run[-1]] + 1) for run in runs if not is_junk[run].all()]
     if max(map(len, pieces), default=1) == 1:
         motion.check(clip.reading.path, options)
         raise InputError(

@@ -38,14 +38,19 @@ class Motion:
         self._far = math.sqrt(math.prod(size)) / 10
         self._is_zero = (track.written == 0).all(axis=1)
 
-    def jumps(
-        self, least: float | None = None, kept: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
+    def breaks(self, options: SimpleNamespace, least: float = math.inf) -> np.ndarray:
+        """Which steps are jumps that a task may not cross. Those over `least` long count too."""
+        is_jump = self._jumps(slice(None), min(least, self._far))
+        if not options.allow_jumps:
+            return is_jump
+        # Positions are made up across a jump only if max_gap asks for that too.
+        return is_jump & (np.diff(self.frames) > 1) & (options.max_gap is None)
+
+    def _jumps(self, kept: np.ndarray | slice, least: float) -> np.ndarray:
         """Which steps between the `kept` rows no real thing would take.
 
-        Those are a step longer than `least`, by default a tenth of the frame, at four times the
-        speed of the steps around it; and steps of over a tenth of the frame, if they turn back at
-        once or are most of the track.
+        Those are a step longer than `least` at four times the speed of the steps around it, and
+        steps of over a tenth of the frame that turn back at once or are most of the track.
         """
         steps, lengths = np.diff(self._points[kept], axis=0), step_lengths(self._points[kept])
         speeds = lengths / np.diff(self.frames[kept])
@@ -57,7 +62,7 @@ class Motion:
         is_zigzag = is_fast & np.isin(runs, runs[1:][turns_back])
         if len(steps) < 3:
             return is_zigzag
-        is_long = lengths > (self._far if least is None else least)
+        is_long = lengths > least
         is_long |= np.diff(self._is_zero[kept]) & (lengths > _LEAST_JUMP_TO_ZERO)
         # The fastest neighbor is left out of the comparison, since one wrong label makes two jumps.
         around = np.lib.stride_tricks.sliding_window_view(np.pad(speeds, 5), 11)[is_long]
@@ -66,9 +71,9 @@ class Motion:
 
     def junk(self, *, flags: bool = True) -> list[Junk]:
         """The sets of rows without which most of the jumps are gone, the smallest first."""
-        jumps, found = np.flatnonzero(self.jumps()), []
+        jumps, found = np.flatnonzero(self._jumps(slice(None), self._far)), []
         for is_marked, advice in self._suspects(np.union1d(jumps[:4], jumps[:4] + 1), flags):
-            if (~is_marked).sum() > 1 and 2 * self.jumps(kept=~is_marked).sum() < len(jumps):
+            if (~is_marked).sum() > 1 and 2 * self._jumps(~is_marked, self._far).sum() < len(jumps):
                 found.append((is_marked, advice))
         # Junk that stays in one place has no jumps either, and must not pass for the track.
         moving = [own for own in found if np.ptp(self._points[~own[0]], axis=0).any()]
@@ -76,10 +81,8 @@ class Motion:
 
     def check(self, path: Path, options: SimpleNamespace) -> None:
         """Refuse a track that jumps, and offer the options that fit it."""
-        frames, is_jump = self.frames, self.jumps()
-        longest_gap = (np.diff(frames)[is_jump] - 1).max(initial=0)
-        # Positions are made up across a jump only on request.
-        if not is_jump.any() or (options.allow_jumps and (options.max_gap or not longest_gap)):
+        frames, is_jump = self.frames, self.breaks(options)
+        if not is_jump.any():
             return
         steps, junk = np.flatnonzero(is_jump), self.junk()
         spans = describe_spans(list(zip(frames[steps], frames[steps + 1], strict=True)))
@@ -100,6 +103,7 @@ class Motion:
             sentences.append("If several objects take turns, add a column named id.")
         elif parts:
             sentences.append(f"At a cut or a wrong label, keep what comes {' or '.join(parts)}.")
+        longest_gap = np.diff(frames)[steps].max() - 1
         line = f", and max_gap={longest_gap} to draw a line across" if longest_gap else ""
         sentences.append(f"If the target really moves so, give allow_jumps=True{line}.")
         raise InputError(" ".join(sentences))

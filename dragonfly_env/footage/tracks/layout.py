@@ -1,7 +1,7 @@
 """A plain table's objects, from its header and from any roles that the user gave its columns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import combinations, pairwise, product
@@ -140,16 +140,16 @@ class _Layout:
         headings, columns, moments = self._headings, self._columns, self._frames
         if self._clocks:
             moments = _numbered(columns.text(self._clocks[-1]))
-        is_crowded = moments is not None and len(np.unique(moments)) < len(moments)
 
         def repeating(places: list[int]) -> list[int]:
             # An `id` that never repeats numbers the rows.
             return [i for i in places if len(set(columns.ids(i))) < len(columns.lines)]
 
-        points = columns.numbers(*self._first.point)
-        rows = np.flatnonzero(~np.isnan(points).any(axis=1))
-        if moments is None or not is_crowded or not len(rows):
+        if moments is None or len(np.unique(moments)) == len(moments):
             return repeating(self._ids) or repeating(self._role("id", headings.likely_owners))[:1]
+        points = columns.numbers(*self._first.point)
+        if not len(rows := np.flatnonzero(~np.isnan(points).any(axis=1))):
+            return self._ids
         named = repeating(self._ids) if self._clocks else self._ids or headings.labels
         codes = cache(lambda place: _numbered(columns.ids(place))[rows])
 
@@ -170,20 +170,15 @@ class _Layout:
         if fits(named, len(rows) - 1, 1 / 2):
             return named
         usual = headings.likely_owners + ([] if self._clocks else headings.labels)
-        places = [*named, *usual, *([] if self._clocks else self._columns_of_names())]
-        places = [place for place in dict.fromkeys(places) if codes(place).any()]
+        # Names are words or whole numbers, and not measurements.
+        others = self._unused_places() if not self._clocks and self._unused() else []
+        others = [i for i in others if not (cells.truths(columns.cells[i][:200]) % 1 > 0).any()]
+        places = [place for place in dict.fromkeys(named + usual + others) if codes(place).any()]
         places = sorted(places, key=lambda place: (place not in usual, codes(place).max()))[:8]
         for chosen in (*combinations(places, 1), *combinations(places, 2)):
             if fits(chosen, len(rows) - 1 if set(chosen) <= set(usual) else len(rows) / 2, 0):
                 return sorted(chosen)
         return named
-
-    def _columns_of_names(self) -> Iterator[int]:
-        """The unused columns that start with words or whole numbers, and not with measurements."""
-        self._unused()
-        for place in self._unused_places():
-            if not (cells.truths(self._columns.cells[place][:200]) % 1 > 0).any():
-                yield place
 
     def _unused_places(self) -> list[int]:
         used = {place for own in (self.positions | self.others).values() for place in own.places}
@@ -242,9 +237,7 @@ class _Layout:
     def _check_one_object(self, track: Track) -> Track:
         """Refuse numbered pairs of x and y that may be a box or several objects."""
         box, path = self._first, self._table.path
-        corners = [
-            key for key, own in self.others.items() if own.point in (box.point, box.far_corner)
-        ]
+        corners = [n for n, own in self.others.items() if own.point in (box.point, box.far_corner)]
         names = [name for name in self.others if name not in corners]
         roles = dict(zip(("x", "y", "x2", "y2"), [*box.point, *box.far_corner], strict=False))
         if len(corners) == 2 and _corners_move_apart(track):
@@ -263,7 +256,8 @@ class _Layout:
         name, texts = self._name(place), self._columns.cells[place]
         times = {row: cells.time_of(texts[row]) for row in rows.tolist()}
         times = {row: time for row, time in times.items() if time}
-        for earlier, row in pairwise(times):
+        # A column that never changes, such as the video's name, is no clock.
+        for earlier, row in pairwise(times if len(set(texts)) > 1 else ()):
             if times[row] <= times[earlier]:
                 fault = "repeats" if times[row] == times[earlier] else "goes backward"
                 raise InputError(
