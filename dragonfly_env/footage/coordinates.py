@@ -1,14 +1,13 @@
 """From a track's coordinates to its video's pixels, with a refusal of those that can't be."""
 
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
+from dragonfly_env.footage.options import Options
 from dragonfly_env.footage.tracks import Reading, Track
 from dragonfly_env.footage.tracks.track import OWN_AXES
-from dragonfly_env.utils.errors import InputError, real_number
+from dragonfly_env.utils.errors import InputError
 from dragonfly_env.video.source import Source
 
 # A point this near the frame, as a share of its side, is a target at the edge.
@@ -16,20 +15,7 @@ _MARGIN = 0.02
 _MOST_OUTSIDE = 0.1
 
 
-def check_pair(name: str, value: Any) -> np.ndarray | None:
-    """`scale` or `origin`, as numbers for x and y. One number can stand for both of a scale's."""
-    if value is None:
-        return None
-    pair = value.tolist() if isinstance(value, np.ndarray) else value
-    if name == "scale" and not isinstance(pair, tuple | list):
-        pair = pair, pair
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise InputError(f"{name} must be a pair of numbers, for x and y, not {value!r}")
-    bounds = (0, 1e12) if name == "scale" else (-1e6, 1e6)
-    return np.array([real_number(name, own, *bounds, above_minimum=True) for own in pair])
-
-
-def to_pixels(track: Track, reading: Reading, source: Source, options: SimpleNamespace) -> Track:
+def to_pixels(track: Track, reading: Reading, source: Source, options: Options) -> Track:
     """The track, all of whose rows are labeled, in the pixels of `source` with y down."""
     path, scale, origin = reading.path, options.scale, options.origin
     size, frame = np.array([source.width, source.height]), f"{source.width}×{source.height}"

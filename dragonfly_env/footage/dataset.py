@@ -6,7 +6,8 @@ from typing import Any
 
 from dragonfly_env.footage.episodes import cut
 from dragonfly_env.footage.folders import Found, find_clips
-from dragonfly_env.footage.pairing import LabeledClip, check_options
+from dragonfly_env.footage.options import Options
+from dragonfly_env.footage.pairing import LabeledClip
 from dragonfly_env.footage.sharing import group_by_footage
 from dragonfly_env.footage.tracks import read_track
 from dragonfly_env.task import Task
@@ -38,7 +39,7 @@ class Dataset:
     ) -> None:
         self._stages, strict = whole_number("stages", stages, 2), flag("strict", strict)
         self._options = {"frame_stride": "auto"} | options
-        check_options(self._options)
+        Options(**self._options)  # A bad option is refused once, and not for each clip.
         self.folder = user_path("folder", folder)
         self.clips: list[tuple[LabeledClip, list[Task]]] = []
         self.skipped: list[tuple[str, str]] = []

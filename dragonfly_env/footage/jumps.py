@@ -7,10 +7,10 @@ A jump is a scene cut, a wrong label, junk that stands for "not seen", or a seco
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
+from dragonfly_env.footage.options import Options
 from dragonfly_env.footage.timing import describe_spans
 from dragonfly_env.footage.tracks import Track
 from dragonfly_env.footage.tracks.cells import truths
@@ -38,7 +38,7 @@ class Motion:
         self._far = math.sqrt(math.prod(size)) / 10
         self._is_zero = (track.written == 0).all(axis=1)
 
-    def breaks(self, options: SimpleNamespace, least: float = math.inf) -> np.ndarray:
+    def breaks(self, options: Options, least: float = math.inf) -> np.ndarray:
         """Which steps are jumps that a task may not cross. Those over `least` long count too."""
         is_jump = self._jumps(slice(None), min(least, self._far))
         if not options.allow_jumps:
@@ -79,7 +79,7 @@ class Motion:
         moving = [own for own in found if np.ptp(self._points[~own[0]], axis=0).any()]
         return sorted(moving or found, key=lambda own: own[0].sum())
 
-    def check(self, path: Path, options: SimpleNamespace) -> None:
+    def check(self, path: Path, options: Options) -> None:
         """Refuse a track that jumps, and offer the options that fit it."""
         frames, is_jump = self.frames, self.breaks(options)
         if not is_jump.any():
@@ -119,10 +119,10 @@ class Motion:
                 elif truth > 0 and (truths(cells) > 0).sum() == cells.count(cell):
                     mend = f"give {track.option('hidden', name)}"
                 yield np.equal(cells, cell), f"column {name!r} is {cell[:40]!r}. {unseen}, {mend}"
-        if track.confidence is not None and len(ends):
-            lows = track.confidence[ends][track.confidence[ends] < np.nanmax(track.confidence) / 2]
-            if len(lows):
-                least = float(f"{(lows.max() + np.nanmax(track.confidence)) / 2:.2g}")
+        if track.confidence is not None:
+            best = np.fmax.reduce(track.confidence)
+            if len(lows := track.confidence[ends][track.confidence[ends] < best / 2]):
+                least = float(f"{(lows.max() + best) / 2:.2g}")
                 advice = f"the confidence is low. {unseen}, give min_confidence={least:g}"
                 yield track.confidence < least, advice
         for x, y in np.unique(track.written[ends], axis=0):

@@ -2,18 +2,17 @@
 
 import math
 import os
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.coordinates import check_pair, to_pixels
+from dragonfly_env.footage.coordinates import to_pixels
 from dragonfly_env.footage.jumps import Motion, step_lengths
-from dragonfly_env.footage.loading import load_task
+from dragonfly_env.footage.options import Options
 from dragonfly_env.footage.timing import align, describe_spans
 from dragonfly_env.footage.tracks import Reading, Track, read_track
 from dragonfly_env.task import Task
-from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, whole_number
+from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import ending_with, user_path
 from dragonfly_env.video import Clip, open_video
 
@@ -25,31 +24,6 @@ WITHOUT_A_TRACK = (
 )
 _GAP_AT_UNKNOWN_RATE = 15
 _TILE_SIZE = 10
-
-
-def check_options(given: dict[str, Any]) -> SimpleNamespace:
-    """All the options of `load_task`, with the `given` ones checked."""
-    defaults = load_task.__kwdefaults__ or {}
-    if unknown := sorted(given.keys() - defaults.keys()):
-        raise TypeError(f"load_tasks() got an unexpected keyword argument {unknown[0]!r}")
-    options = defaults | given
-    least = {"region_size": 1, "first_frame": 0, "stop_frame": 2, "max_gap": 0}
-    for name, minimum in least.items():
-        if options[name] is not None:
-            options[name] = whole_number(name, options[name], minimum)
-    found = SimpleNamespace(**options)
-    if found.frame_offset is not None:
-        found.frame_offset = whole_number("frame_offset", found.frame_offset, -(10**9), 10**9)
-    if not (isinstance(found.frame_stride, str) and found.frame_stride == "auto"):
-        found.frame_stride = whole_number("frame_stride, unless 'auto',", found.frame_stride, 1)
-    if found.min_confidence is not None:
-        found.min_confidence = real_number("min_confidence", found.min_confidence)
-    found.scale, found.origin = check_pair("scale", found.scale), check_pair("origin", found.origin)
-    found.downscale = real_number("downscale", found.downscale, 1)
-    found.max_bytes = int(real_number("max_bytes", found.max_bytes, 1))
-    found.allow_jumps = flag("allow_jumps", found.allow_jumps)
-    one_of("y_axis", found.y_axis, ("down", "up", None))
-    return found
 
 
 class LabeledClip:
@@ -73,7 +47,7 @@ class LabeledClip:
         name: str | None = None,
         **given: Any,
     ) -> None:
-        self.name, self.options = name, (options := check_options(given))
+        self.name, self.options = name, (options := Options(**given))
         # Surveying a video is slow, so everything that can be refused without it comes first.
         self.reading = reading = _read(track, options, longest=name is not None)
         with ending_with(reading.caution):
@@ -117,9 +91,7 @@ class LabeledClip:
             notes.append(f"region_size is {region_size}: {reason}.")
         if stride == "auto":
             stride = choose_stride(self.points, region_size)
-            notes.append(
-                f"frame_stride is {stride}, chosen to keep 90% of steps within one region."
-            )
+            notes.append(f"frame_stride is {stride}, which keeps 90% of steps within one region.")
         if len(kept := self.frames[::stride]) < 2:
             count = len(self.frames)
             raise InputError(f"frame_stride {stride} keeps 1 of {count} frames, and a task needs 2")
@@ -173,11 +145,9 @@ def choose_stride(points: np.ndarray, region_size: int) -> int:
     return chosen
 
 
-def _read(track: Any, options: SimpleNamespace, *, longest: bool) -> Reading:
+def _read(track: Any, options: Options, *, longest: bool) -> Reading:
     if track is None:
-        raise InputError(
-            f"a video needs a track, which says where the target is. {WITHOUT_A_TRACK}"
-        )
+        raise InputError(f"a video needs a track of its target's positions. {WITHOUT_A_TRACK}")
     if not os.path.lexists(path := user_path("track", track)):
         advice = f"Check the path. If you have no track yet: {WITHOUT_A_TRACK}"
         raise InputError(f"track {path} doesn't exist. {advice}")
@@ -185,7 +155,7 @@ def _read(track: Any, options: SimpleNamespace, *, longest: bool) -> Reading:
     return read_track(path, longest=longest, **given)
 
 
-def _usable_rows(reading: Reading, options: SimpleNamespace) -> Track:
+def _usable_rows(reading: Reading, options: Options) -> Track:
     """The track without its unsure positions, once the options answer all its questions."""
     track, path, least = reading.track, reading.path, options.min_confidence
     whose = f" for {reading.selected!r}" if reading.selected else ""
@@ -193,9 +163,7 @@ def _usable_rows(reading: Reading, options: SimpleNamespace) -> Track:
         problem = f"{path}, read as {reading.format}, has no position{whose}."
         raise InputError(" ".join([problem, *track.notes]))
     if track.is_labeled.sum() == 1:
-        raise InputError(
-            f"{path} has only one position{whose}, and a task needs 2. {WITHOUT_A_TRACK}"
-        )
+        raise InputError(f"{path} has one position{whose}, and a task needs 2. {WITHOUT_A_TRACK}")
     for option, refusal in track.questions.items():
         if getattr(options, option) is None:
             raise InputError(f"{path} {refusal}")

@@ -12,29 +12,36 @@ import numpy as np
 from dragonfly_env.task import Task
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.hashing import digest
 from dragonfly_env.video import Clip
 from dragonfly_env.video.source import Source
 
 _SIDE = 32
-_FRAMES_COMPARED, _FEWEST_FRAMES, _MOVING_CELLS = 16, 4, 16
-# Two encodings of a picture differ by less than this share of its own contrast, and what moves in
-# them has at least this correlation.
-_MOST_DIFFERENCE, _LEAST_CORRELATION = 0.2, 0.8
+_FRAMES_COMPARED, _FEWEST_FRAMES, _MOVING_CELLS = 16, 8, 16
+# Two encodings of a picture differ by less than this share of its own contrast, and their changes
+# over time have at least this correlation.
+_MOST_DIFFERENCE, _LEAST_CORRELATION = 0.2, 0.75
 
 
 def check_unseen(train: Sequence[Task], test: Sequence[Task]) -> None:
     """Refuse a test task that is a training task, or is from its video or from a copy of that."""
     if set(train) & set(test):
         raise InputError("train and test share a task, and a test must be of unseen tasks")
-    sides = [dict.fromkeys(_source(task) for task in tasks) for tasks in (train, test)]
+    sides = [[*filter(None, dict.fromkeys(map(_source, tasks)))] for tasks in (train, test)]
+    if not all(sides):
+        return
+    key = "unseen-" + digest(*(sorted(task.key for task in tasks) for tasks in (train, test)))
+    if disk_cache.get(key) is not None:
+        return
     same_footage = _comparison([*train, *test])
-    for seen, new in product(*(filter(None, side) for side in sides)):
+    for seen, new in product(*sides):
         if same_footage(seen, new):
             what = "the same video" if seen.path == new.path else f"its copy {seen.path}"
             raise InputError(
                 f"a test task is from {new.path}, and a training task is from {what}. A test "
                 "must be of unseen footage, so keep a clip and all its copies on one side."
             )
+    disk_cache.put(key, np.ones(1, bool))
 
 
 def group_by_footage(clips: Sequence[list[Task]], hints: Sequence[Hashable]) -> list[int]:
@@ -116,7 +123,7 @@ def _look_alike(short: np.ndarray, long: np.ndarray) -> bool:
     ours, theirs = ours[overlap], theirs[frames[overlap]]
     if not np.abs(ours - theirs).mean() < _MOST_DIFFERENCE * ours.std():
         return False
-    ours, theirs = ours - ours.mean(axis=0), theirs - theirs.mean(axis=0)
+    ours, theirs = np.diff(ours, axis=0), np.diff(theirs, axis=0)
     moving = np.argsort((ours**2 + theirs**2).sum(axis=0), kind="stable")[-_MOVING_CELLS:]
     ours, theirs = ours[:, moving].ravel(), theirs[:, moving].ravel()
     return bool(ours @ theirs >= _LEAST_CORRELATION * np.sqrt((ours @ ours) * (theirs @ theirs)))

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
+from dragonfly_env.footage.options import Options
 from dragonfly_env.footage.tracks import Track
 from dragonfly_env.footage.tracks.cells import time_of
 from dragonfly_env.utils.errors import InputError
@@ -19,9 +19,7 @@ _ROWS_ARE_FRAMES = (
 )
 
 
-def align(
-    track: Track, path: Path, source: Source, options: SimpleNamespace
-) -> tuple[np.ndarray, Track]:
+def align(track: Track, path: Path, source: Source, options: Options) -> tuple[np.ndarray, Track]:
     """The wanted frames of the video that have a position, in order, and the track's rows there."""
     track, frames = _number_rows(track, path, source, options.frame_offset)
     is_inside = (frames >= 0) & (frames < source.count)

@@ -1,9 +1,13 @@
 """Video files, through OpenCV. Seeking is inexact, so frames are always decoded in order."""
 
 import json
+import re
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -11,7 +15,7 @@ import numpy as np
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import opencv_path
-from dragonfly_env.video import containers, source
+from dragonfly_env.video import source
 from dragonfly_env.video.source import Frames, Source
 
 # FFmpeg "decodes" a text file, by drawing it.
@@ -29,6 +33,17 @@ _MEASURED = (
 _FRAMES_CHECKED = 4
 _MOST_FRAMES_RETRIED = 300
 
+Matrix = tuple[int, int, int, int]
+"""The signs a, b, c, d that show a stored pixel (x, y) at (a·x + c·y, b·x + d·y)."""
+
+_UPRIGHT: Matrix = (1, 0, 0, 1)
+_CHUNK_NAME = re.compile(rb"[\w ]{4}")
+_VIDEO_CHUNK = re.compile(rb"\d\dd[bc]")
+# With more uneven steps than this share, the rate varies.
+_MOST_UNEVEN = 0.05
+# A decoder holds back at most this many frames to reorder them.
+_REORDER_DEPTH = 16
+
 
 class Movie(Source):
     """Whatever OpenCV decodes, turned and mirrored as a player shows it."""
@@ -36,7 +51,7 @@ class Movie(Source):
     _is_skimmed = _breaks_off = _decodes_packets = False
 
     def survey(self) -> None:
-        self._matrix = a, b, c, d = containers.display_matrix(self.path)
+        self._matrix = a, b, c, d = _display_matrix(self.path)
         self._is_mirrored = a * d < b * c
         decoder = f"OpenCV {cv2.__version__}{'' if _has_ffmpeg() else ' without FFmpeg'}"
         key = f"video survey {_SURVEY_VERSION}, {decoder}, {self.digest}"
@@ -108,7 +123,7 @@ class Movie(Source):
         steps = np.diff(times)
         if len(steps) < _FRAMES_CHECKED or not steps.min() > np.median(steps) / 4:
             return ()
-        if len(times) != self._promised and containers.find_loss(np.array(times)):
+        if len(times) != self._promised and _find_loss(np.array(times)):
             return ()
         with self._capture() as capture:
             if list(islice(_grab_all(capture), _FRAMES_CHECKED)) != times[:_FRAMES_CHECKED]:
@@ -130,15 +145,15 @@ class Movie(Source):
         if frame is None:
             return None
         if self._decodes_packets or self._is_mirrored or not _has_ffmpeg():
-            frame = containers.displayed(frame, self._matrix)
+            frame = _displayed(frame, self._matrix)
         return frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
 
     def _find_damage(self) -> None:
         """Explain why the header's count of frames is not the number that decode."""
         short = round(self._promised) - self.count
-        loss = containers.find_loss(np.array(self._milliseconds))
+        loss = _find_loss(np.array(self._milliseconds))
         # An AVI file's frames have no times of their own, so a loss leaves no hole in them.
-        place = containers.frames_before_break(self.path) if short > 0 else None
+        place = _frames_before_break(self.path) if short > 0 else None
         if place is not None and place < self.count:
             loss = place, short
         if loss:
@@ -224,3 +239,76 @@ def _decode_packet(capture: cv2.VideoCapture) -> np.ndarray | None:
         return None
     values = np.frombuffer(content, ">u2").astype(np.uint16).reshape(height, width, -1)
     return values[..., 0] if values.shape[2] == 1 else values[..., ::-1]
+
+
+def _display_matrix(path: Path) -> Matrix:
+    """How an MP4 or MOV file asks that its first video track be turned or mirrored."""
+    with path.open("rb") as stream:
+        spans = [(0, path.stat().st_size)]
+        for name in (b"moov", b"trak", b"tkhd"):
+            spans = [inner for span in spans for inner in _boxes(stream, *span, name)]
+        for start, stop in spans:
+            if stop - start >= 84:
+                # A track's header ends with a 3×3 matrix and a size, which is 0 for sound.
+                stream.seek(stop - 44)
+                a, b, _, c, d, *_, width, _ = np.sign(
+                    np.frombuffer(stream.read(44), ">i4")
+                ).tolist()
+                if width:
+                    is_right_angle = (a and d and not (b or c)) or (b and c and not (a or d))
+                    return (a, b, c, d) if is_right_angle else _UPRIGHT
+    return _UPRIGHT
+
+
+def _boxes(stream: BinaryIO, start: int, stop: int, name: bytes) -> Iterator[tuple[int, int]]:
+    """Where the content of each box called `name` starts and stops."""
+    while start + 16 <= stop:
+        stream.seek(start)
+        size, kind, long_size = struct.unpack(">I4sQ", stream.read(16))
+        size, header = (long_size, 16) if size == 1 else (size or stop - start, 8)
+        if not header <= size <= stop - start or not kind.isascii():
+            return
+        if kind == name:
+            yield start + header, start + size
+        start += size
+
+
+def _displayed(frame: np.ndarray, matrix: Matrix) -> np.ndarray:
+    """The frame as `matrix` shows it."""
+    a, b, c, d = matrix
+    return np.ascontiguousarray(frame[::d, ::a] if a else frame.swapaxes(0, 1)[::b, ::c])
+
+
+def _frames_before_break(path: Path) -> int | None:
+    """How many frames of an AVI file precede the first place at which its chunks break off."""
+    with path.open("rb") as stream:
+        if stream.read(12)[8:] != b"AVI ":
+            return None
+        frames = 0
+        while len(header := stream.read(8)) == 8:
+            name, size = struct.unpack("<4sI", header)
+            if not _CHUNK_NAME.fullmatch(name):
+                return frames
+            frames += bool(size and _VIDEO_CHUNK.fullmatch(name))
+            stream.seek(4 if name in (b"RIFF", b"LIST") else size + size % 2, 1)
+    return None
+
+
+def _find_loss(milliseconds: np.ndarray) -> tuple[int, int] | None:
+    """Where a steady run of timestamps first skips frames, and how many it skips in all."""
+    # The frames that are flushed from a decoder at the end may have no time, which reads as 0.
+    times = milliseconds[: len(np.trim_zeros(milliseconds, "b"))]
+    ordered = np.sort(times)
+    steps = np.diff(ordered)
+    if len(steps) < 3 or not np.median(steps) > 0:
+        return None
+    skipped = np.rint(steps / np.median(steps)) - 1
+    if np.count_nonzero(skipped) > max(1, _MOST_UNEVEN * len(steps)):
+        return None
+    # A late frame that the next one makes up for is no loss.
+    lasting = np.minimum.accumulate(skipped.cumsum()[::-1])[::-1]
+    if lasting[-1] < 1:
+        return None
+    first = int((lasting > 0).argmax()) + 1
+    misplaced = np.flatnonzero(times[:first] != ordered[:first])
+    return int(misplaced[misplaced >= first - _REORDER_DEPTH].min(initial=first)), int(lasting[-1])

@@ -221,7 +221,9 @@ def is_true_if_seen(name: str) -> bool:
 
 
 def _telling_words(cell: str) -> tuple[str, ...]:
-    words = [word for word in words_of(cell) if word not in _FILLERS]
+    # `xHead` may have lost its capital.
+    words = words_of(re.sub(r"^([xy])(?=[a-z]{4})", r"\1 ", cell, flags=re.IGNORECASE))
+    words = [word for word in words if word not in _FILLERS]
     # `x1` is the x of object 1, as `x_1` is.
     parts = (match.groups() if (match := _NUMBERED_WORD.fullmatch(w)) else [w] for w in words)
     return tuple(word for own in parts for word in own)

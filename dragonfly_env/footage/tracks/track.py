@@ -97,7 +97,7 @@ class Track:
         taken: dict[str, Any] = {name: a[rows] for name, a in arrays.items() if a is not None}
         return replace(self, **taken)
 
-    def without(self, is_absent: np.ndarray) -> "Track":
+    def without(self, is_absent: Any) -> "Track":
         """The same rows, with no position where `is_absent`."""
         return replace(self, points=np.where(is_absent[:, np.newaxis], np.nan, self.points))
 

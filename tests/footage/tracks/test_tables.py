@@ -18,6 +18,8 @@ from dragonfly_env.footage.tracks import file, read_track
         "xmin,ymin,xmax,ymax\n25,35,35,45\n27,39,37,49\n",
         "bb_left,bb_top,bb_width,bb_height\n25,35,10,10\n27,39,10,10\n",
         "X,Y,BX,BY,Width,Height\n31,41,25,35,10,10\n33,45,27,39,10,10\n",
+        "XHEAD,YHEAD\n30,40\n32,44\n",
+        "xpixels,ypixels,yellow\n30,40,1\n32,44,0\n",
         "x_head,y_head\n30,40\n32,44\n",
         "# frame,y,x,score\n0.0e+00 4.0e+01 3.0e+01 1\n1.0e+00 4.4e+01 3.2e+01 1\n",
         "#frame,y,x,score\n0,40,30,1\n1,44,32,1\n",
