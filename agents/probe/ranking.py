@@ -19,7 +19,6 @@ from agents.probe.planner import MapPlanner, found_share
 from agents.probe.readout import fit_readout
 from dragonfly_env import InputError, Task
 from dragonfly_env.codes.image_models import Shape
-from dragonfly_env.footage.sharing import check_unseen
 from dragonfly_env.suite.suite import share_of_optimum
 from dragonfly_env.utils.errors import flag, whole_number
 from dragonfly_env.utils.hashing import digest
@@ -132,6 +131,8 @@ class Trial:
     def __init__(
         self, train: Any, test: Any, labeled_frames: Sequence[int], size: int, seed: int
     ) -> None:
+        from dragonfly_env.footage.sharing import check_unseen
+
         self._train, self.test = tasks.as_tasks("train", train), tasks.as_tasks("test", test)
         check_unseen(self._train, self.test)
         if lost := [index for index, task in enumerate(self.test) if not tasks.can_be_won(task)]:

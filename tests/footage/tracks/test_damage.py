@@ -61,9 +61,9 @@ def test_damage_raises_only_input_errors(name, samples, workbook, pandas_table, 
 
 
 CROWD = "".join(
-    f"{frame},-1,{animal},{30 + frame},40,{60 + frame},50,1\n"
+    f"{frame},-1,{animal},{30 + frame},{top},{60 + frame},{top + 10},1\n"
     for frame in range(5)
-    for animal in "ab"
+    for animal, top in (("a", 40), ("b", 70))
 )
 
 
