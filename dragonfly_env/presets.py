@@ -59,9 +59,9 @@ def _scene(*, preview: int = 5, **options: Any) -> gym.Env:
 
 
 @cache
-def _drawn_suite() -> Suite:
+def _drawn_suite(name: str) -> Suite:
     """One for all envs, since RL libraries make many and a split takes a second to build."""
-    return load_suite("visual-v2")
+    return load_suite(name)
 
 
 def _game(
@@ -82,7 +82,8 @@ def _game(
             f"yourself, as in task=range(1000), {fixed[0]}={options[fixed[0]]!r}."
         )
     else:
-        suite = _drawn_suite() if data is None else load_suite("visual-v2", data)
+        name = "live-v1" if options.get("live") else "visual-v2"
+        suite = _drawn_suite(name) if data is None else load_suite(name, data)
         try:
             options["task"] = suite["blank-train" if split is None else str(split)]
         except KeyError as error:
@@ -90,10 +91,16 @@ def _game(
     return _scene(clock=clock, lose_at=lose_at, **options)
 
 
-_scene.metadata = _game.metadata = TrackEnv.metadata  # type: ignore[attr-defined]
+def live(*, past: int = 3, preview: int = 0, **options: Any) -> gym.Env:
+    """The game on live tasks, with past frames in place of future ones."""
+    return _game(live=True, past=past, preview=preview, **options)
+
+
+_scene.metadata = _game.metadata = live.metadata = TrackEnv.metadata  # type: ignore[attr-defined]
 
 _scene_vector = partial(_vector, _scene)
 _game_vector = partial(_vector, _game)
+live_vector = partial(_vector, live)
 state_vector = partial(_vector, TrackEnv)
 pixels_vector = partial(_vector, pixels)
 sparse_vector = partial(_vector, sparse)
@@ -108,6 +115,7 @@ def register_envs() -> None:
         ("", "envs:TrackEnv", "state_vector"),
         ("Scene", "presets:_scene", "_scene_vector"),
         ("Game", "presets:_game", "_game_vector"),
+        ("Live", "presets:live", "live_vector"),
         ("Pixels", "presets:pixels", "pixels_vector"),
         ("Sparse", "presets:sparse", "sparse_vector"),
         ("Overcomplete", "presets:overcomplete", "overcomplete_vector"),

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dragonfly_env.builtin.flights import DIFFICULTIES, REGION_SIZE, draw_flight
+from dragonfly_env.builtin.flights import DIFFICULTIES, REGION_SIZE, draw_flight, live_flight
 from dragonfly_env.builtin.footage import DrawnFootage
 from dragonfly_env.frames import ArrayFootage, Footage
 from dragonfly_env.models import Lattice
@@ -42,6 +42,7 @@ class Task:
         lattice: the positions that the tracker can take.
         ancestors: the keys of the tasks from which `with_targets()` derived this one, the most
             recent first.
+        is_live: whether it is from `Task.live`, so that its optimum doesn't know its future.
     """
 
     footage: Footage
@@ -52,6 +53,7 @@ class Task:
     lattice: Lattice
     notes: tuple[str, ...]
     ancestors: tuple[int, ...]
+    is_live = False
 
     def __init__(
         self,
@@ -114,8 +116,30 @@ class Task:
         """
         index = whole_number("index", index)
         flight = draw_flight(index, one_of("difficulty", difficulty, DIFFICULTIES))
-        footage = DrawnFootage(flight, index if scenery is None else scenery, background, **looks)
+        footage = DrawnFootage(flight, index if scenery is None else scenery, background, looks)
         return Task(footage, flight, region_size=REGION_SIZE)
+
+    @classmethod
+    def live(
+        cls,
+        index: int,
+        *,
+        scenery: int | None = None,
+        background: str | os.PathLike[str] | None = None,
+        **looks: float,
+    ) -> "Task":
+        """Make a live task: a built-in one whose flight is drawn from a known Markov chain.
+
+        The dragonfly hovers, winds up and darts. No frame tells anything of the flight after it,
+        and the optimal policy knows only the chain and the positions so far. The arguments are
+        those of `Task.builtin`.
+        """
+        flight = live_flight(whole_number("index", index))
+        scenery = index if scenery is None else scenery
+        footage = DrawnFootage(flight, scenery, background, looks, is_live=True)
+        task = Task(footage, flight, region_size=REGION_SIZE)
+        task.__dict__.update(is_live=True)
+        return task
 
     def with_targets(self, targets: Any, *, probabilities: Any = None) -> "Task":
         """Return a task with the same frames and start, and other targets.
@@ -163,6 +187,7 @@ class Task:
             self.target_probabilities,
             self.start,
             self.region_size,
+            *["live"] * self.is_live,
         )
 
     def __eq__(self, other: object) -> bool:

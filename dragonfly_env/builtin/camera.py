@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from dragonfly_env.builtin.flights import FRAME_SHAPE
-from dragonfly_env.builtin.insects import headings, paint_dragonfly
-from dragonfly_env.builtin.looks import LOOKS, checked_looks
+from dragonfly_env.builtin.insects import headings, idle_headings, paint_dragonfly
+from dragonfly_env.builtin.looks import LOOKS
 from dragonfly_env.builtin.riverbank import Riverbank
 from dragonfly_env.frames import Footage
 from dragonfly_env.utils.files import existing_path
@@ -74,12 +74,17 @@ _riverbank = lru_cache(maxsize=2)(Riverbank)
 
 
 class Take:
-    """What one task adds to a background: its looks, which its flight seeds, and the dragonfly."""
+    """What one task adds to a background: its looks, and the dragonfly."""
 
-    def __init__(self, flight: np.ndarray, looks: Mapping[str, float]) -> None:
-        seed = integer_key(flight.tolist())
-        self.flight, self.headings = flight, headings(flight)
-        self.looks = [LOOKS[name](amount, seed) for name, amount in checked_looks(looks).items()]
+    def __init__(
+        self, flight: np.ndarray, looks: Mapping[str, float], scenery: int, is_live: bool
+    ) -> None:
+        # A live frame may depend on the flight only up to its own stage.
+        seed = integer_key(scenery if is_live else flight.tolist())
+        pasts = [integer_key(flight[: end + 1]) for end in range(_STAGES)] if is_live else []
+        self.flight = flight
+        self.headings = idle_headings(seed) if is_live else headings(flight)
+        self.looks = [LOOKS[name](amount, seed, pasts) for name, amount in looks.items()]
         self.brightness = math.prod(look.brightness for look in self.looks)
         self.suits_gray = all(look.suits_gray for look in self.looks)
 

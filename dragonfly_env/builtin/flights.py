@@ -14,6 +14,7 @@ from random import Random
 import numpy as np
 
 from dragonfly_env.models import Lattice, TrackingModel
+from dragonfly_env.models.chain import Motion, fly
 
 FRAME_SHAPE = (30, 720, 1280)
 """The frames, height and width of every built-in task."""
@@ -55,6 +56,12 @@ def draw_flight(index: int, difficulty: str) -> np.ndarray:
     least, limit = GRADES[difficulty].ratio
     candidates = candidate_flights(index, difficulty)
     return next(flight for flight in candidates if least <= greedy_ratio(flight) < limit)
+
+
+def live_flight(index: int) -> np.ndarray:
+    """A flight of the Markov chain from the frame's center, with no selection."""
+    random = Random(index).random
+    return fly(Motion(), (random() for _ in range(_STAGES - 1)))
 
 
 def candidate_flights(index: int, difficulty: str) -> Iterator[np.ndarray]:

@@ -1,6 +1,6 @@
 """The footage of a built-in task. OpenCV isn't loaded until a pixel is needed."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,8 +24,15 @@ class DrawnFootage(Footage):
     shape = FRAME_SHAPE
     frame_numbers = np.arange(FRAME_SHAPE[0])
 
-    def __init__(self, flight: np.ndarray, scenery: int, background: Any, **looks: float) -> None:
-        self._flight = flight
+    def __init__(
+        self,
+        flight: np.ndarray,
+        scenery: int,
+        background: Any,
+        looks: Mapping[str, float],
+        is_live: bool = False,
+    ) -> None:
+        self._flight, self._is_live = flight, is_live
         self._scenery = whole_number("scenery", scenery)
         self._looks = checked_looks(looks)
         self._backdrop = None
@@ -37,7 +44,7 @@ class DrawnFootage(Footage):
     @cached_property
     def key(self) -> str:
         # Looks at their defaults add nothing, so that a plain task keeps its released key.
-        looks = sorted(self._looks.items())
+        looks = [*sorted(self._looks.items()), *["live"] * self._is_live]
         return digest("scene", _DRAWING_VERSION, self._flight.tolist(), *self.batch_key, *looks)
 
     @property
@@ -61,5 +68,5 @@ class DrawnFootage(Footage):
     def _film(self, batch: Sequence[Any], **options: Any) -> Iterator[tuple[int, np.ndarray]]:
         from dragonfly_env.builtin.camera import Take, film
 
-        takes = [Take(each._flight, each._looks) for each in batch]
+        takes = [Take(each._flight, each._looks, self._scenery, each._is_live) for each in batch]
         return film(takes, self._scenery, self._backdrop, **options)

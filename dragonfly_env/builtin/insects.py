@@ -1,5 +1,6 @@
 """The dragonfly and the distractors: sprites, seen from above with their heads toward +x."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from random import Random
@@ -10,6 +11,7 @@ import numpy as np
 from dragonfly_env.builtin.canvas import Canvas, Layer, ellipse, mix
 from dragonfly_env.builtin.flights import FRAME_SHAPE, candidate_flights
 from dragonfly_env.builtin.plants import Color
+from dragonfly_env.models.chain import REACH, Motion, fly
 
 # Every sprite lies within this many pixels of its center.
 _REACH = 64
@@ -59,6 +61,11 @@ def headings(flight: np.ndarray) -> np.ndarray:
     stages = np.arange(len(steps))
     nearness = 0.3 ** np.abs(stages[:, np.newaxis] - stages)
     return np.angle((nearness * steps).sum(axis=1))
+
+
+def idle_headings(seed: int) -> np.ndarray:
+    """A slow turn, which tells nothing of where a live flight has been or will go."""
+    return 2 * np.pi * Random(seed).random() + 0.1 * np.arange(_STAGES)
 
 
 def paint_dragonfly(
@@ -155,7 +162,7 @@ class Distractor:
         _paint_sprite(frame, sprite, self.positions[stage], self.angles[stage])
 
 
-def draw_distractors(count: int, seed: int) -> list[Distractor]:
+def draw_distractors(count: int, seed: int, pasts: Sequence[int]) -> list[Distractor]:
     """The first `count` of an endless series, so that a higher count only adds to a lower one."""
     chance = Random(seed).random
     first_kind = int(chance() * len(_KINDS))
@@ -165,6 +172,11 @@ def draw_distractors(count: int, seed: int) -> list[Distractor]:
         variety, own_seed = int(chance() * len(_KINDS[kind][1])), int(chance() * 2**48)
         if kind == "leaf":
             positions, angles = _drift(Random(own_seed))
+        elif pasts:
+            random = Random(own_seed).random
+            start = Motion(*(int(random() * (2 * reach + 1)) - reach for reach in REACH))
+            positions = fly(start, (Random(own_seed + past).random() for past in pasts[:-1]))
+            angles = idle_headings(own_seed + 1)
         else:
             positions = next(candidate_flights(own_seed, "medium"))
             angles = headings(positions)

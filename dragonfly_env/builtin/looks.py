@@ -5,7 +5,7 @@ its name as a keyword. OpenCV is imported at use, so that a task can be made wit
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from random import Random
 from typing import Any, ClassVar
@@ -21,7 +21,9 @@ class Look(ABC):
 
     Args:
         amount: the keyword's value, from 0 to `most`. It is a whole number if `default` is.
-        seed: a number that the task's flight gives, for whatever the look draws at random.
+        seed: for whatever the look draws at random. It comes from the task's flight or, so that
+            it tells nothing of a live flight's future, from a live task's scenery.
+        pasts: in a live task, a seed for each stage that comes from the flight up to there.
 
     Attributes:
         default: the amount that changes nothing.
@@ -36,8 +38,8 @@ class Look(ABC):
     suits_gray: ClassVar[bool] = False
     brightness = 1.0
 
-    def __init__(self, amount: Any, seed: int) -> None:
-        self.amount, self.seed = amount, seed
+    def __init__(self, amount: Any, seed: int, pasts: Sequence[int] = ()) -> None:
+        self.amount, self.seed, self.pasts = amount, seed, pasts
 
     @abstractmethod
     def apply(self, frame: np.ndarray, stage: int) -> np.ndarray:
@@ -49,9 +51,9 @@ class Clutter(Look):
 
     default, most, suits_gray = 1.0, 1.0, True
 
-    def __init__(self, amount: float, seed: int) -> None:
-        super().__init__(amount, seed)
-        self.brightness = amount
+    @property
+    def brightness(self) -> float:  # type: ignore[override]
+        return self.amount
 
     def apply(self, frame: np.ndarray, stage: int) -> np.ndarray:
         import cv2
@@ -103,7 +105,7 @@ class Distractors(Look):
     def _things(self) -> list[Any]:
         from dragonfly_env.builtin.insects import draw_distractors
 
-        return draw_distractors(self.amount, self.seed)
+        return draw_distractors(self.amount, self.seed, self.pasts)
 
     def apply(self, frame: np.ndarray, stage: int) -> np.ndarray:
         for thing in self._things:

@@ -15,7 +15,7 @@ from dragonfly_env.envs.track_scenario import TrackScenario, TrackScenarios
 from dragonfly_env.footage import load_task
 from dragonfly_env.models.tracking import CONTROLS, TrackingModel
 from dragonfly_env.task import Task
-from dragonfly_env.utils.errors import InputError, UnknownKeywordError, whole_number
+from dragonfly_env.utils.errors import InputError, UnknownKeywordError, flag, whole_number
 
 MAX_PREVIEW = 1000
 
@@ -53,6 +53,7 @@ class TrackEnv(ModelEnv):
     Args:
         task: a built-in task's index, a `Task`, or a list or range of them for `reset` to draw
             from. They may differ in frame size and region size. By default, built-in task 0.
+        live: play only live tasks, so that an index means `Task.live(index)`.
         video: a video file to make the task from. It needs `track`.
         track: a file with the target's positions in `video`.
         preview: how many future targets the observation shows.
@@ -78,6 +79,7 @@ class TrackEnv(ModelEnv):
         self,
         *,
         task: Any = None,
+        live: bool = False,
         video: str | os.PathLike[str] | None = None,
         track: str | os.PathLike[str] | None = None,
         preview: int = 1,
@@ -100,6 +102,7 @@ class TrackEnv(ModelEnv):
         builtin_options |= {name: options.pop(name, None) for name in LOOKS}
         scenarios = TrackScenarios(
             _tasks(task, video, track, options),
+            flag("live", live),
             {name: value for name, value in builtin_options.items() if value is not None},
             preview=preview,
             slip=slip,

@@ -1,7 +1,7 @@
 """The scenarios of `DragonflyTrack-v0`, and an env's list of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dragonfly_env.models import TrackingModel
+from dragonfly_env.models.live import LiveModel
 from dragonfly_env.models.model import pick
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
@@ -45,7 +46,8 @@ class TrackScenario(Scenario):
     ) -> None:
         self.task = task
         self.key, self.ancestors, self.index = task.key, task.ancestors, index
-        self.model = model(task.lattice, task.target_outcomes, task.target_probabilities, **rules)
+        make = LiveModel if task.is_live else model
+        self.model = make(task.lattice, task.target_outcomes, task.target_probabilities, **rules)
         if not isinstance(self.model, TrackingModel):
             raise InputError(f"model must make a TrackingModel, and {model!r} made {self.model!r}")
         if self.model.is_lost(0, self.model.start):
@@ -54,7 +56,9 @@ class TrackScenario(Scenario):
                 f"more than lose_at={self.model.lose_at:g} regions from the tracker's start, "
                 f"{list(task.start)}. Give a larger lose_at, or begin at a later frame."
             )
-        self.rules = _describe_rules(self.model)
+        self.rules = self.model.rules
+        if type(self.model) not in (TrackingModel, LiveModel):
+            self.rules += f" model={type(self.model).__qualname__}"
         self.region_size, self.preview = task.region_size, preview
         self.centers = self.model.positions
         self.regions_key = f"{task.footage.key} {task.lattice.origin} {task.region_size}"
@@ -142,9 +146,11 @@ class TrackScenarios(Sequence[TrackScenario]):
             for those given by index.
     """
 
-    def __init__(self, tasks: Any, builtin_options: dict[str, Any], **options: Any) -> None:
+    def __init__(
+        self, tasks: Any, live: bool, builtin_options: dict[str, Any], **options: Any
+    ) -> None:
         self._tasks = _as_list(tasks)
-        self._builtin_options = builtin_options
+        self._draw = partial(Task.live if live else Task.builtin, **builtin_options)
         self._options = options
         limit = _MAX_SCENARIO_BYTES if len(self) <= _MANY_TASKS else _MAX_BYTES_AMONG_MANY
         self._posed = LRUCache[TrackScenario](limit, keep_newest=True)
@@ -154,9 +160,10 @@ class TrackScenarios(Sequence[TrackScenario]):
         if len(samples) < len(distinct):
             # All built-in tasks have one size, so one stands for them all.
             index = next(task for task in distinct if not isinstance(task, Task))
-            samples.append(Task.builtin(index, **builtin_options))
+            samples.append(self._draw(index))
         elif builtin_options:
             raise InputError(f"{', '.join(builtin_options)} can only be given for built-in tasks")
+        _check_live(samples, live, options)
         self.sample_tasks = tuple(samples)
         self.region_sizes = tuple(sorted({task.region_size for task in samples}))
         self.reach = max(map(_reach, samples))
@@ -182,17 +189,23 @@ class TrackScenarios(Sequence[TrackScenario]):
         if isinstance(task, Task):
             return task
         posed = self._posed.get(index)
-        return Task.builtin(task, **self._builtin_options) if posed is None else posed.task
+        return self._draw(task) if posed is None else posed.task
 
 
-def _describe_rules(model: TrackingModel) -> str:
-    """Saved agents hold this text, so an option at its default adds nothing to it."""
-    rules = f"controls={model.controls.tolist()} power={model.power} slip={model.slip}"
-    if model.lose_at is not None:
-        rules += f" lose_at={model.lose_at}"
-    if type(model) is not TrackingModel:
-        rules += f" model={type(model).__qualname__}"
-    return rules
+def _check_live(tasks: Sequence[Task], live: bool, options: Mapping[str, Any]) -> None:
+    if live and not all(task.is_live for task in tasks):
+        raise InputError(
+            "the live game needs tasks from Task.live, since its answer key rests on their chain. "
+            "For other tasks with no future frames, give DragonflyTrackGame-v0 preview=0, past=3."
+        )
+    if any(task.is_live for task in tasks):
+        if options["preview"]:
+            raise InputError(
+                f"a live task's future is hidden, and preview={options['preview']} would show it. "
+                "Give preview=0, as DragonflyTrackLive-v0 does by default."
+            )
+        if options["model"] is not TrackingModel:
+            raise InputError("a live task is solved on its chain, so it takes no model=")
 
 
 def _as_list(tasks: Any) -> Sequence[Any]:

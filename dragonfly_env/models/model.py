@@ -1,5 +1,6 @@
 """What every model gives a planner, and dynamic programming on it."""
 
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -34,9 +35,11 @@ class Model(ABC):
             the limit for that stage and for each that remains. A step's reward is then
             `1 − cost / cost_limit`, or 0 if it loses. With None, no state is ever lost.
         is_deterministic: whether the same actions always lead to the same states and costs.
+        is_live: whether the costs to come are hidden from the optimal policy. See `LiveModel`.
     """
 
     cost_limit: float | None = None
+    is_live = False
 
     def __init__(
         self,
@@ -174,6 +177,20 @@ class Model(ABC):
         """Every state's optimal cost-to-go at `stage`. The table is kept in `value_cache`."""
         return value_cache.table(self, discount)[0 if self.horizon is None else stage]
 
+    def values_ahead(
+        self, stage: int, discount: float = 1.0, *, depth: int | None = None
+    ) -> np.ndarray:
+        """Every state's optimal cost-to-go at the stage after `stage`, as it is known at `stage`.
+
+        With `depth`, only that many stages count.
+        """
+        if depth is None:
+            return self.optimal_values(stage + 1, discount)
+        values = np.zeros(self.n_states)
+        for ahead in range(min(stage + depth, (self.horizon or math.inf) - 1), stage, -1):
+            values = self.backup(ahead, values, discount)
+        return values
+
     def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
         """The cost-to-go after each action in `states`, if play is optimal from there on.
 
@@ -181,8 +198,7 @@ class Model(ABC):
         """
         if self.is_last(stage):
             return np.zeros((*np.shape(states), self.n_actions))
-        next_values = self.optimal_values(stage + 1, discount)
-        costs = self.expect(states, next_values[self.successors[states]])
+        costs = self.expect(states, self.values_ahead(stage, discount)[self.successors[states]])
         if self.cost_limit is not None:
             costs[self.is_lost(stage, states)] = 0.0
         return costs

@@ -96,6 +96,12 @@ class TrackingModel(Model):
         )
         self.is_deterministic &= self.target_outcomes.shape[1] == 1
 
+    @property
+    def rules(self) -> str:
+        """The options, as text. Saved agents hold it, so a later option adds nothing by default."""
+        rules = f"controls={self.controls.tolist()} power={self.power} slip={self.slip}"
+        return rules if self.lose_at is None else f"{rules} lose_at={self.lose_at}"
+
     def distance(self, dx: Any, dy: Any) -> Any:
         """The cost of being `(dx, dy)` from the target, for numbers or arrays."""
         return dx * dx + dy * dy if self.power == 2 else abs(dx) + abs(dy)

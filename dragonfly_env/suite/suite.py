@@ -13,7 +13,6 @@ import numpy as np
 from dragonfly_env.models import Model
 from dragonfly_env.suite.real import checked_folder, real_tasks
 from dragonfly_env.task import Task
-from dragonfly_env.utils.errors import one_of
 
 
 def ratio(cost: float, reference: float) -> float:
@@ -38,7 +37,8 @@ def optimum_loses(model: Model) -> bool:
 
     Every agent then pays much the same charge for the loss, so a score would mean nothing.
     """
-    if model.cost_limit is None or model.horizon is None or not model.is_deterministic:
+    is_known = model.is_deterministic and not model.is_live
+    if model.cost_limit is None or model.horizon is None or not is_known:
         return False
     state = model.start
     for stage in range(model.horizon - 1):
@@ -76,6 +76,7 @@ class Split:
         sceneries: the backgrounds that those flights take in turn.
         clips: the name of one of the pinned lists of real tasks, `"real-train"` or `"real"`.
         tasks: tasks of any other kind.
+        live: whether `flights` are those of `Task.live`.
     """
 
     role: Literal["train", "validation", "test"]
@@ -84,14 +85,15 @@ class Split:
     sceneries: Sequence[int] = (0,)
     clips: str = ""
     tasks: Sequence[Task] = ()
+    live: bool = False
 
     def build(self, looks: Mapping[str, Mapping[str, Any]], data: Path | None) -> list[Task]:
         """Make its tasks. No frame is drawn or read until one is needed."""
         if self.clips and data:
             return real_tasks(data, self.clips)
-        sceneries = self.sceneries
+        sceneries, draw = self.sceneries, Task.live if self.live else Task.builtin
         return list(self.tasks) or [
-            Task.builtin(flight, scenery=sceneries[place % len(sceneries)], **looks[self.look])
+            draw(flight, scenery=sceneries[place % len(sceneries)], **looks[self.look])
             for place, flight in enumerate(self.flights)
         ]
 
@@ -206,21 +208,3 @@ class Suite(Mapping[str, list[Task]]):
 
     def __repr__(self) -> str:
         return f"<Suite {self.name}: {', '.join(self)}>"
-
-
-SUITES = {Suite.name: Suite}
-"""The suites that are known by name."""
-
-
-def load_suite(name: str = "visual-v2", data: str | os.PathLike[str] | None = None) -> Suite:
-    """A standard benchmark suite, as a mapping from each split's name to its tasks.
-
-    `visual-v2` is played as the game. It has five drawn looks, `blank`, `plain`, `distractors`,
-    `shake` and `wild`, each with the splits `LOOK-train` (1,000 flights over 100 backgrounds),
-    `LOOK-validation` (50 over 10 others) and `LOOK-test` (100 over 20 others).
-
-    Args:
-        data: the folder of the real clips, which adds the splits `real-train` and `real-test`.
-            docs/datasets.md says how to get them. A missing or altered file is an `InputError`.
-    """
-    return SUITES[one_of("the suite's name", name, SUITES)](data)
