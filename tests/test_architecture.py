@@ -20,7 +20,7 @@ LAYERS = [
     ["envs"],
     ["vector", "answer_key"],
     ["wrappers"],
-    ["presets"],
+    ["presets", "jax"],
 ]
 RANKS = {f"dragonfly_env.{name}": rank for rank, layer in enumerate(LAYERS) for name in layer}
 RANKS |= {

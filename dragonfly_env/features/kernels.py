@@ -14,7 +14,7 @@ BLOCK = 32
 """`cut` moves this many bytes at once, so it may read that far before a chunk or past it."""
 
 # A little over a half, so that a tie goes the same way whatever the rounding error.
-_HALF = 0.5 + 1e-6
+HALF = 0.5 + 1e-6
 
 
 def shrink(frame: np.ndarray, factor: float, margins: tuple[float, float], out: np.ndarray) -> None:
@@ -85,8 +85,8 @@ def cut(
         if not length:
             continue
         down, across = divmod(states[row], int(job[9]))
-        left = math.floor(job[6] + across * job[8] - size / 2 + _HALF)
-        top = math.floor(job[7] + down * job[8] - size / 2 + _HALF)
+        left = math.floor(job[6] + across * job[8] - size / 2 + HALF)
+        top = math.floor(job[7] + down * job[8] - size / 2 + HALF)
         for x in range(size):
             is_inside[x] = 255 * (0 <= left + x < columns)
             bar[x] = 255 * (x < tick * (last - stages[row]))

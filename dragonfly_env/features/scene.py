@@ -46,10 +46,10 @@ class SceneSource(FeatureSource):
         self.past = whole_number("past", past, 0, _MAX_PAST)
         self.color = flag("color", color)
         self.clock = flag("clock", clock)
-        self._tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
+        self.tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
         self.frames: int = self.past + 1 + scenarios[0].preview
-        self._channels = 3 if color else 1
-        shape = (self.frames * self._channels, self.size, self.size)
+        self.channels = 3 if color else 1
+        shape = (self.frames * self.channels, self.size, self.size)
         if math.prod(shape) > _MAX_BYTES:
             raise InputError(
                 f"a scene of shape {shape} exceeds the limit of {_MAX_BYTES // 2**20} MiB. Give a "
@@ -63,7 +63,7 @@ class SceneSource(FeatureSource):
         # The tasks that are one chunk, for as long as `scene_cache` keeps it.
         self._whole: dict[Hashable, tuple[Callable[[], Any], bytes]] = {}
         for task in scenarios.sample_tasks:
-            self._thumbnails(task)  # It refuses frames that would be enlarged too far.
+            self.thumbnails(task)  # It refuses frames that would be enlarged too far.
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_whole": {}}
@@ -73,7 +73,7 @@ class SceneSource(FeatureSource):
         if (_chunk := reference()) is None:
             return self.gather([(scenario, stage, state)])[0]
         scene = np.empty(self.space.shape, np.uint8)
-        kernels().cut_one(scene, layout, stage, state, self._channels, self.past, self._tick)
+        kernels().cut_one(scene, layout, stage, state, self.channels, self.past, self.tick)
         return scene
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
@@ -81,7 +81,7 @@ class SceneSource(FeatureSource):
         return self.gather_columns([place[0] for place in places], stages, states)
 
     def gather_columns(self, scenarios: Sequence[Scenario], stages: Any, states: Any) -> np.ndarray:
-        shape = (len(scenarios), self.frames, self._channels, self.size, self.size)
+        shape = (len(scenarios), self.frames, self.channels, self.size, self.size)
         scenes, whole, chunks = np.empty(shape, np.uint8), self._whole, []
         layouts: list[bytes] = []
         for scenario in scenarios:
@@ -101,28 +101,41 @@ class SceneSource(FeatureSource):
         length = thumbnails.chunk_length
         first, last = (min(max(end, 0), thumbnails.count - 1) // length for end in ends)
         for number in range(first, last + 1):
-            chunk: Any = scene_cache.get((thumbnails.name, number))
-            if chunk is None:
-                chunk = thumbnails.load(number, self._groups.get(thumbnails.footage.batch_key, []))
+            chunk = self._chunk(thumbnails, number)
             layout = _LAYOUT.pack(*chunk.layout, *lattice)
             self._cut(scene, layout, stage, state)
         if length == thumbnails.count:
             self._whole[scenario.regions_key] = weakref.ref(chunk), layout
 
     def _cut(self, scenes: np.ndarray, layouts: bytes, stages: Any, states: Any) -> None:
-        kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self._tick)
+        kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self.tick)
+
+    def shrunk(self, scenario: Scenario) -> tuple[np.ndarray, np.ndarray]:
+        """All of a task's shrunk frames, and the top left `(x, y)` there of each state's scene."""
+        thumbnails, (x, y, spacing, columns) = self._add_task(scenario)
+        chunks = range(math.ceil(thumbnails.count / thumbnails.chunk_length))
+        places = np.column_stack(np.divmod(np.arange(scenario.model.n_states), columns)[::-1])
+        corners = np.floor((x, y) + places * spacing - self.size / 2 + kernels().HALF)
+        return np.concatenate([self._chunk(thumbnails, n) for n in chunks]), corners.astype(int)
+
+    def _chunk(self, thumbnails: Thumbnails, number: int) -> Any:
+        chunk = scene_cache.get((thumbnails.name, number))
+        if chunk is None:
+            chunk = thumbnails.load(number, self._groups.get(thumbnails.footage.batch_key, []))
+        return chunk
 
     def prepare(self, workers: int | None = None) -> None:
         """Fill the disk cache for all of the env's tasks."""
         workers = default_threads() if workers is None else whole_number("workers", workers, 1)
         tasks = map(self._scenarios.task_at, range(len(self._scenarios)))
-        store(map(self._thumbnails, tasks), workers)
+        store(map(self.thumbnails, tasks), workers)
 
     @cached_property
     def _groups(self) -> dict[Hashable, list[Thumbnails]]:
-        return group(map(self._thumbnails, self._scenarios.sample_tasks))
+        return group(map(self.thumbnails, self._scenarios.sample_tasks))
 
-    def _thumbnails(self, task: Task) -> Thumbnails:
+    def thumbnails(self, task: Task) -> Thumbnails:
+        """A task's frames at the scene's resolution. None is made yet."""
         side = self.span * task.region_size
         # With pixels laid out from one scene's corner, that scene is centered exactly. So are all
         # of them, if a move is a whole number of pixels.
@@ -132,7 +145,7 @@ class SceneSource(FeatureSource):
 
     def _add_task(self, scenario: Any) -> tuple[Thumbnails, tuple[float, ...]]:
         """Store and return a task's thumbnails, and its lattice in their pixels."""
-        thumbnails, lattice = self._thumbnails(scenario.task), scenario.task.lattice
+        thumbnails, lattice = self.thumbnails(scenario.task), scenario.task.lattice
         (x, y), (left, top) = _first_middle(scenario.task), thumbnails.margins
         scaled = [length / thumbnails.factor for length in (left + x, top + y, lattice.spacing)]
         if len(self._known) >= _TASKS_KEPT:

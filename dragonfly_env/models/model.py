@@ -89,11 +89,11 @@ class Model(ABC):
         stages = discounted_count(self.horizon - stage, discount)
         return charged_costs(costs, self.cost_limit, stages, total)
 
-    def reward(self, cost: float) -> float:
-        """The reward of a step whose `info` has this cost."""
+    def reward(self, cost: Any) -> Any:
+        """The reward of a step whose `info` has this cost, or of an array of them."""
         if self.cost_limit is None:
             return -cost / self.cost_unit
-        return float(game_rewards(cost, self.cost_limit))
+        return game_rewards(cost, self.cost_limit)
 
     def returns(self, stage: int, states: Any, action_costs: Any, discount: float = 1.0) -> Any:
         """Convert each action's cost-to-go in `states` to a Q-value, in the units of rewards."""
