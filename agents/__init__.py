@@ -5,7 +5,7 @@ sparse code increases the speed and efficiency of neuro-dynamic programming for 
 tasks with correlated inputs", which is called "the paper" throughout.
 """
 
-from agents.baselines import ConstantVelocity, Lookahead, RandomAgent
+from agents.baselines import AimAhead, ConstantVelocity, Lookahead, RandomAgent
 from agents.diagnosis import Diagnosis, diagnose
 from agents.evaluation import Result, evaluate, play
 from agents.exact_dp import ExactDP
@@ -21,6 +21,7 @@ from agents.values import PolicyValues, policy_values
 
 __all__ = [
     "Agent",
+    "AimAhead",
     "ConstantVelocity",
     "Diagnosis",
     "ExactDP",

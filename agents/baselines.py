@@ -9,6 +9,7 @@ from agents.planner import Planner
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs.track_scenario import TrackScenario
+from dragonfly_env.models import LiveModel
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import whole_number
 
@@ -17,7 +18,8 @@ class Lookahead(Planner):
     """Minimizes the cost of the next `depth` stages, and plans again at each step.
 
     It knows what an observation with `preview=depth` shows, so it is the baseline for a learner
-    on a task that it has never seen. Depth 1 is greedy.
+    on a task that it has never seen. Depth 1 is greedy. On a live task it knows no future target,
+    and plans on the chain.
     """
 
     def __init__(self, env: gym.Env, *, depth: int) -> None:
@@ -25,6 +27,11 @@ class Lookahead(Planner):
         self.depth = whole_number("depth", depth, 1)
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        if isinstance(scenario.model, LiveModel):
+            return scenario.model.lookahead_costs(stage, states, self.depth)
+        return self._search(scenario, stage, states)
+
+    def _search(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         model = scenario.model
         depth = self.depth if model.horizon is None else min(self.depth, model.horizon - 1 - stage)
         layers = [states]
@@ -58,6 +65,9 @@ class ConstantVelocity(Lookahead):
         if not isinstance(self._core.scenario, TrackScenario):
             raise InputError("ConstantVelocity forecasts a flight, so it needs DragonflyTrack")
 
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        return self._search(scenario, stage, states)
+
     def _cost(self, scenario: Scenario, stage: int, ahead: int, states: np.ndarray) -> np.ndarray:
         assert isinstance(scenario, TrackScenario)
         task, model = scenario.task, scenario.model
@@ -71,6 +81,27 @@ def constant_velocity(known: np.ndarray, count: int) -> np.ndarray:
     """Forecast that the target keeps repeating its last step."""
     velocity = known[-1] - known[max(len(known) - 2, 0)]
     return known[-1] + np.arange(1, count + 1)[:, np.newaxis] * velocity
+
+
+class AimAhead(Planner):
+    """A simple rule: make the move that ends nearest to a point ahead of the target.
+
+    That point is the mean of the targets that the env's `preview` shows, weighted by 1, 0.3, 0.09
+    and so on. With no preview, it is where the target's last step leads: three steps on if that was
+    shorter than half a region, as in a wind-up, and otherwise one.
+    """
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        if not isinstance(scenario, TrackScenario):
+            raise InputError("AimAhead aims at a flight, so it needs DragonflyTrack")
+        targets, model = scenario.task.targets, scenario.model
+        if len(coming := targets[stage + 1 : stage + 1 + scenario.preview]):
+            aim = np.average(coming, axis=0, weights=0.3 ** np.arange(len(coming)))
+        else:
+            step = targets[stage] - targets[max(stage - 1, 0)]
+            aim = targets[stage] + step * (3 if abs(step).max() < scenario.region_size / 2 else 1)
+        offsets = model.positions[model.successors[states]] - aim
+        return model.expect(states, model.distance(offsets[..., 0], offsets[..., 1]))
 
 
 class RandomAgent:

@@ -45,15 +45,16 @@ class Result:
 
     Attributes:
         optimal_cost: the cost of the optimal policy from the same start, with the same random
-            draws.
+            draws. On a live task that policy is the Bayes-optimal one, on the same flight.
         greedy_cost: the cost of the greedy policy, under the same conditions.
-        regret: `cost − optimal_cost`. In a stochastic env, luck can make it negative.
+        regret: `cost − optimal_cost`. With chance or a live task, luck can make it negative.
         normalized_regret: the regret divided by `stages · region_size²`.
         ratio_to_greedy: `cost / greedy_cost`, the paper's "cost ratio". It is 1 when both costs are
             0.
         expected_cost: the exact expectation of `cost`. It is None unless the agent has
             `depends_on_state_only = True`, as the planners do. It is also None if a wrapper might
-            change the agent's actions or, for an agent that isn't a planner, its observations.
+            change the agent's actions or, for an agent that isn't a planner, its observations,
+            and on a live task.
         expected_optimal_cost: the exact expectation of `optimal_cost`.
         actions: `(stages − 1,)`, the actions taken.
         positions: `(stages, 2)`, the tracker's path.
@@ -119,9 +120,10 @@ def play(
     """Play each of the env's tasks once from its start, and return a row for each episode.
 
     The columns are most of the fields of `Result`, with lists for its arrays, and a few more that
-    docs/agents.md describes. In a stochastic env the costs and regrets are expectations, so that
-    `cost` is always `optimal_cost + regret`. They are exact where `expected_cost` is, and are
-    otherwise estimated without bias from what this episode's actions added to the cost-to-go.
+    docs/agents.md describes. In a stochastic env or on a live task, the costs and regrets are
+    expectations, so that `cost` is always `optimal_cost + regret`. They are exact where
+    `expected_cost` is, and are otherwise estimated without bias from what this episode's actions
+    added to the cost-to-go.
 
     Args:
         agent: anything that `evaluate` takes.
@@ -163,16 +165,19 @@ def _episode(
         stages = model.horizon - start.stage
     weights = discount ** np.arange(stages)
     least = float(model.optimal_values(start.stage, discount)[start.state])
-    optimum, greedy = (
-        _walk(planner.act, start.fork(), None, start.info, weights)[0]["cost"]
+    (best, _), (nearest, greedy_choices) = (
+        _walk(planner.act, start.fork(), None, start.info, weights)
         for planner in (ExactDP(start, discount=discount), Greedy(start))
     )
+    optimum, greedy = best["cost"], nearest["cost"]
 
     def expect(rule: Rule) -> float:
         return float(Evaluator(model, rule, discount).cost_to_go(*place))
 
     sees_changes = stack.observation_changers and not policy.is_planner
-    is_markov = policy.depends_on_state_only and not stack.action_changers and not sees_changes
+    is_followed = not stack.action_changers and not sees_changes
+    # One live flight gives no exact expectation over all of them.
+    is_markov = policy.depends_on_state_only and is_followed and not model.is_live
     # A planner may have been given the task under other rules, such as no slip.
     own = (policy.is_planner and agent.counterpart(scenario)) or scenario
     rule = remembered(partial(policy.actions, own), model)
@@ -185,7 +190,10 @@ def _episode(
                 spread = islice(Evaluator(model, rule).spread(*place), stages - 1)
                 choices = (_choose(model, rule, *layer) for layer in spread)
         by_stage, out_of_view = _break_down(model, choices, discount, stack.observer.source.span)
-    if not with_luck and not model.is_deterministic:
+    if not with_luck and model.is_live:
+        optimum, cost = least, least + sum(by_stage)
+        greedy = least + sum(_break_down(model, greedy_choices, discount, None)[0])
+    elif not with_luck and not model.is_deterministic:
         optimum, greedy = least, expect(partial(Greedy(start).actions, scenario))
         cost = expected if is_markov else least + sum(by_stage)
         # Sums of the same costs in another order differ in their last digits.
@@ -203,7 +211,7 @@ def _episode(
         "expected_optimal_cost": least,
         "regret_by_stage": by_stage,
         "regret_out_of_view": out_of_view,
-        "is_exact": bool(is_markov) or model.is_deterministic,
+        "is_exact": bool(is_markov) or (model.is_deterministic and not model.is_live),
         "told_state": policy.is_told_state,
     }
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.baselines import constant_velocity
+from agents.baselines import Lookahead, constant_velocity
 from agents.greedy import Greedy
 from agents.planner import Planner
 from agents.policy import Policy, as_policy
@@ -15,7 +15,7 @@ from agents.protocols import Agent
 from agents.values import Evaluator, remembered
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs.track_scenario import TrackScenario
-from dragonfly_env.models import Model
+from dragonfly_env.models import LiveModel, Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import whole_number
 
@@ -95,6 +95,8 @@ class Rollout(Planner):
         return _known_to(self.base, scenario) is not None
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        if isinstance(scenario.model, LiveModel):
+            return scenario.model.rollout_costs(stage, states, self._depth_on_chain(scenario))
         # What was worked out is kept for as long as the base's policy is known to be the same. One
         # that gives no version may be trained at any time.
         identity, kept = (scenario.key, scenario.rules, self.base, self.policy_version), self._kept
@@ -117,6 +119,16 @@ class Rollout(Planner):
             return evaluator.action_costs(stage, states)
         simulate = partial(self._simulate, partial(base.actions, known), imagined.model, stage)
         return scenario.model.look_ahead(states, simulate)
+
+    def _depth_on_chain(self, scenario: Scenario) -> int:
+        """The base's depth. Only such a base can be asked about flights that were never drawn."""
+        is_on_chain = type(self.base) in (Greedy, Lookahead) and not self.foresight
+        if not is_on_chain or _must_know(self.base, scenario).rules != scenario.rules:
+            raise InputError(
+                "on a live task, rollout plans on the chain: give a Greedy or a Lookahead of the "
+                "same env as its base, and no foresight"
+            )
+        return getattr(self.base, "depth", 1)
 
     def _evaluator(self, base: Policy, known: Scenario, model: Model) -> Evaluator:
         """Random moves spread over many states, which one wide pass serves for a whole episode."""

@@ -109,6 +109,7 @@ AGENTS: dict[str, Entry] = {
     ),
     "rollout": Entry(agents.Rollout, "the model, {flight}"),
     "lookahead": Entry(_lookahead, "the model, {preview}"),
+    "aim-ahead": Entry(agents.AimAhead, "the model, {preview}"),
     "constant-velocity": Entry(agents.ConstantVelocity, "the model, the targets so far"),
     "stay": Entry(_Stay, "nothing"),
     "random": Entry(agents.RandomAgent, "nothing"),

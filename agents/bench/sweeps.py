@@ -14,7 +14,7 @@ from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of
 from dragonfly_env.envs.stack import stack_of
-from dragonfly_env.suite.suite import SUITES, Suite
+from dragonfly_env.suite import SUITES, Suite
 from dragonfly_env.utils.errors import whole_number
 
 DEFAULT_STEPS = 100_000

@@ -93,6 +93,11 @@ class NeuroDP(ValuePlanner):
         seed: int = 0,
     ) -> None:
         super().__init__(env, discount=discount)
+        if self._core.model.is_live:
+            raise InputError(
+                "NeuroDP fits each stage of a known flight, which would tell it a live task's "
+                "future. Use FittedQ, whose weights serve any flight."
+            )
         if isinstance(samples, Integral):
             whole_number("samples", samples, 1)
         elif samples not in (None, "all"):

@@ -13,9 +13,9 @@ from dragonfly_env.models.tracking import TrackingModel
 class LiveModel(TrackingModel):
     """A `TrackingModel` of one flight from the chain, whose optimal values don't use its future.
 
-    `cost` and `is_lost` are those of the flight that is played. The optimal values, and all that
-    `values_ahead` gives, are expectations over the ways in which it may go on. Below, *motions*
-    are the numbers of the chain's states, and values are `(motions, the tracker's states)`.
+    `cost` and `is_lost` are those of the flight that is played. All values are expectations
+    over the ways in which it may go on. Below, *motions* are the numbers of the chain's states, and
+    tables of values are `(motions, the tracker's states)`.
     """
 
     is_live = True
@@ -28,12 +28,18 @@ class LiveModel(TrackingModel):
     def is_standard(self) -> bool:
         return True
 
-    def values_ahead(
-        self, stage: int, discount: float = 1.0, *, depth: int | None = None
-    ) -> np.ndarray:
-        if depth is None:
-            return self.chain_values(discount)[stage, self.motions[stage]]
-        return self._plan(stage, np.array([self.motions[stage]]), depth, discount)[0]
+    def values_ahead(self, stage: int, discount: float = 1.0) -> np.ndarray:
+        return self.chain_values(discount)[stage, self.motions[stage]]
+
+    def lookahead_costs(self, stage: int, states: np.ndarray, depth: int) -> np.ndarray:
+        """The least expected cost of the next `depth` stages, after each action in `states`."""
+        [values] = self._plan(stage, np.array([self.motions[stage]]), depth, 1.0)
+        return self.expect(states, values[self.successors[states]])
+
+    def rollout_costs(self, stage: int, states: np.ndarray, depth: int) -> np.ndarray:
+        """The expected cost-to-go after each action, if a lookahead of `depth` then takes over."""
+        values = self.chain_values(1.0, depth)[stage, self.motions[stage]]
+        return self.expect(states, values[self.successors[states]])
 
     def chain_values(self, discount: float = 1.0, depth: int | None = None) -> np.ndarray:
         """`values_ahead` for every stage and motion. One table serves all tasks with these rules.

@@ -1,6 +1,5 @@
 """What every model gives a planner, and dynamic programming on it."""
 
-import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -177,19 +176,9 @@ class Model(ABC):
         """Every state's optimal cost-to-go at `stage`. The table is kept in `value_cache`."""
         return value_cache.table(self, discount)[0 if self.horizon is None else stage]
 
-    def values_ahead(
-        self, stage: int, discount: float = 1.0, *, depth: int | None = None
-    ) -> np.ndarray:
-        """Every state's optimal cost-to-go at the stage after `stage`, as it is known at `stage`.
-
-        With `depth`, only that many stages count.
-        """
-        if depth is None:
-            return self.optimal_values(stage + 1, discount)
-        values = np.zeros(self.n_states)
-        for ahead in range(min(stage + depth, (self.horizon or math.inf) - 1), stage, -1):
-            values = self.backup(ahead, values, discount)
-        return values
+    def values_ahead(self, stage: int, discount: float = 1.0) -> np.ndarray:
+        """Every state's optimal cost-to-go at the stage after `stage`, as it is known at `stage`."""
+        return self.optimal_values(stage + 1, discount)
 
     def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
         """The cost-to-go after each action in `states`, if play is optimal from there on.

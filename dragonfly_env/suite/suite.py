@@ -176,7 +176,7 @@ class Suite(Mapping[str, list[Task]]):
     def baselines(self) -> tuple[str, ...]:
         """The planners and the floors that every table shows, by their names in `bench`."""
         ahead = ["lookahead"] if self.observation.get("preview") != 0 else []
-        return "exact-dp", *ahead, "greedy", "constant-velocity", "stay", "random"
+        return "exact-dp", *ahead, "aim-ahead", "greedy", "constant-velocity", "stay", "random"
 
     @property
     def test_splits(self) -> tuple[str, ...]:
