@@ -177,7 +177,7 @@ class Model(ABC):
         return value_cache.table(self, discount)[0 if self.horizon is None else stage]
 
     def values_ahead(self, stage: int, discount: float = 1.0) -> np.ndarray:
-        """Every state's optimal cost-to-go at the stage after `stage`, as it is known at `stage`."""
+        """Every state's optimal cost-to-go at the next stage, as it is known at `stage`."""
         return self.optimal_values(stage + 1, discount)
 
     def optimal_action_costs(self, stage: int, states: Any, discount: float = 1.0) -> np.ndarray:
