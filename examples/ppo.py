@@ -1,6 +1,7 @@
 """PPO on the game's raw frames, from rewards alone, in one file. Copy it, and change it.
 
     python examples/ppo.py --look blank --steps 60000 --bfloat16
+    python examples/ppo.py --suite live-v1 --look plain --steps 400000
     dragonfly-track bench --suite visual-v2 --train-on wild --agents examples.ppo:PPO
 
 It needs PyTorch, and uses a GPU if there is one. Four things set it apart from a stock PPO:
@@ -210,12 +211,19 @@ class PPO:
         return torch.as_tensor(array, device=self.device)
 
 
-def main(look: str = "blank", steps: int = 60_000, seed: int = 0, bfloat16: bool = False) -> None:
+def main(
+    look: str = "blank",
+    steps: int = 60_000,
+    seed: int = 0,
+    bfloat16: bool = False,
+    suite: str = "visual-v2",
+) -> None:
     """Train on a look's training split, and score the agent on its validation split."""
-    env = gym.make("DragonflyTrackGame-v0", split=f"{look}-train")
+    splits = load_suite(suite)
+    env = gym.make(splits.env_id, split=f"{look}-train")
     agent = PPO(env, seed, bfloat16=bfloat16).learn(steps)
     print(f"Trained in {time.process_time():.0f} CPU seconds.")
-    print(score_policy(agent, load_suite("visual-v2"), splits=[f"{look}-validation"]))
+    print(score_policy(agent, splits, splits=[f"{look}-validation"]))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.timing import Row, Settings
 
-GROUPS = ["encoding", "dictionaries", "stepping", "scenes", "planning"]
+GROUPS = ["encoding", "dictionaries", "stepping", "scenes", "compiled", "planning"]
 
 
 def main(

@@ -32,8 +32,8 @@ def rows(settings: Settings) -> Iterator[Row]:
     _prepare(FLIGHTS)
     bigfish = envpool.make_gymnasium("BigfishEasy-v0", num_envs=NUM_ENVS, num_threads=1, seed=0)
     ours, theirs = alternate(
-        _stepping(gym.make_vec(GAME, NUM_ENVS, split="plain-train"), 5, 2000),
-        _stepping(bigfish, bigfish.action_space.n, 300),
+        stepping(gym.make_vec(GAME, NUM_ENVS, split="plain-train"), 5, 2000),
+        stepping(bigfish, bigfish.action_space.n, 300),
         repeats=settings.repeats,
     )
     work = f"{NUM_ENVS} envs of the game on plain-train"
@@ -103,7 +103,7 @@ def _empty_disk_cache() -> Iterator[None]:
         yield
 
 
-def _stepping(envs: Any, actions: int, steps: int) -> Callable[[], float]:
+def stepping(envs: Any, actions: int, steps: int) -> Callable[[], float]:
     batches = np.random.default_rng(0).integers(actions, size=(steps, NUM_ENVS), dtype=np.int32)
     envs.reset()
 
