@@ -1,8 +1,8 @@
 """What memory is worth in the live game: python -m benchmarks.memory
 
-On the blank look with `past=0`, it trains PPO with and without an LSTM, on one small network. Beside
-them it scores tables that are fitted to the answer key, and that are told the target's offset in the
-last few frames. Each table is a lower bound on the best score with that much memory.
+On the blank look with `past=0`, it trains PPO with and without an LSTM, on one small network.
+Beside them it scores tables that are fitted to the answer key, and are told the target's offset in
+the last few frames. Each table is a lower bound on the best score with that much memory.
 """
 
 from collections import defaultdict

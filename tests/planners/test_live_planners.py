@@ -129,11 +129,12 @@ def test_a_planner_that_would_need_the_future_is_refused():
         ([50, 50, 53, 80, 80, 80], 4, Action.RIGHT),  # The weighted mean is 60.9.
         ([50, 50, 53, 80, 80, 80], 1, Action.STAY),
         ([50, 47, 0, 0, 0, 0], 0, Action.LEFT),  # Three short steps on is 38.
-        ([64, 53, 0, 0, 0, 0], 0, Action.LEFT),
+        ([50, 39, 0, 0, 0, 0], 0, Action.STAY),  # From 30, one long step on is 28.
     ],
 )
 def test_aim_ahead_heads_for_the_point_that_it_states(targets, preview, action):
     points = [(x, 10) for x in targets]
     task = Task(np.zeros((6, 20, 110), np.uint8), points, region_size=20)
     env = gym.make("DragonflyTrack-v0", task=task, preview=preview)
-    assert AimAhead(env).act(*env.reset(options={"stage": 1})) == action
+    start = {"stage": 1, "position": (30 if targets[1] == 39 else 50, 10)}
+    assert AimAhead(env).act(*env.reset(options=start)) == action
