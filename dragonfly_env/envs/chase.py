@@ -108,7 +108,7 @@ class ChaseScenario(Scenario):
         return image if color else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
 
 
-class ChaseEnv(ModelEnv):
+class ChaseEnv(ModelEnv, gym.Env):  # As for `TrackEnv`.
     """Stay near a target whose moves are a Markov chain. See `ChaseModel` for the rules.
 
     ## Actions

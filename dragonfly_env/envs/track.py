@@ -20,7 +20,8 @@ from dragonfly_env.utils.errors import InputError, UnknownKeywordError, flag, wh
 MAX_PREVIEW = 1000
 
 
-class TrackEnv(ModelEnv):
+# skrl knows a Gymnasium env by its direct bases, so `gym.Env` is named again.
+class TrackEnv(ModelEnv, gym.Env):
     """Follow a known target through the frames of a video, with five controls.
 
     The agent moves a square of `a` pixels, the *tracker*. The part of the frame that it covers is
