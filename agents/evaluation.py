@@ -211,7 +211,7 @@ def _episode(
         "expected_optimal_cost": least,
         "regret_by_stage": by_stage,
         "regret_out_of_view": out_of_view,
-        "is_exact": bool(is_markov) or (model.is_deterministic and not model.is_live),
+        "is_exact": bool(is_markov) or model.is_deterministic,
         "told_state": policy.is_told_state,
     }
 

@@ -14,9 +14,10 @@ import gymnasium as gym
 import numpy as np
 
 from agents.baselines import Lookahead
+from agents.exact_dp import ExactDP
 from agents.policy import Policy, as_policy
-from agents.values import survey
-from dragonfly_env import InputError, q_values
+from agents.values import decisions_of, solve, survey
+from dragonfly_env import InputError, load_suite, q_values
 from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.utils.errors import one_of, whole_number
 from dragonfly_env.utils.files import user_path, writing
@@ -37,27 +38,31 @@ def record_dataset(
     dataset_id: str,
     *,
     split: str = "blank-train",
+    suite: str = "visual-v2",
     quality: str | None = None,
     steps: int = 100_000,
     seed: int = 0,
     policy: Any = None,
     data: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """Play `DragonflyTrackGame-v0`, store the episodes as a local Minari data set, and return it.
+    """Play a game, store the episodes as a local Minari data set, and return it.
 
     The same arguments give the same data. The data set appears only once it is whole, and one that
     exists is never replaced. This needs the `offline` extra.
 
     An episode's `infos` have a row for each observation: the optimal policy's undiscounted
     `q_values`, the behavior's `action_probabilities` (uniform once the episode has terminated), and
-    the `task_index`, `task_key`, `stage` and `state`.
+    the `task_index`, `task_key`, `stage` and `state`. For Minari's `get_normalized_score`, 0 is the
+    split's exact mean return under random play, and 1 is that of the optimum.
 
     Args:
         dataset_id: Minari's name for it, such as `"dragonfly/medium-v0"`.
-        split: the split of `visual-v2` to play.
-        quality: the behavior is `Lookahead` on the frames that the scene shows, with a chance of a
-            random action: 1 for `"random"`, 0.15 for `"medium"` (the default) and 0.02 for
-            `"expert"`. With `"mixed"`, each episode draws one of the three.
+        split: the suite's split to play.
+        suite: `"visual-v2"` for the game, or `"live-v1"` for the live game.
+        quality: the behavior is `Lookahead` on the frames that the scene shows, or in the live game
+            the Bayes-optimal policy, with a chance of a random action: 1 for `"random"`, 0.15 for
+            `"medium"` (the default) and 0.02 for `"expert"`. With `"mixed"`, each episode draws one
+            of the three.
         steps: the number of steps. The last episode is truncated there.
         seed: draws the tasks and the actions.
         policy: a behavior in place of `quality`. It may be anything that `policy_values` takes.
@@ -76,16 +81,17 @@ def record_dataset(
         raise InputError("give either quality= or policy=, not both")
     folder = _free_folder(dataset_id)
     options: Any = {} if data is None else {"data": str(user_path("data", data))}
-    env = gym.make("DragonflyTrackGame-v0", split=split, **options)
+    env = gym.make(load_suite(suite).env_id, split=split, **options)
     stack = stack_of(env)
     if policy is None:
         quality = one_of("quality", "medium" if quality is None else quality, NOISE)
-        policy = Lookahead(env, depth=stack.core.scenario.preview)
+        depth = stack.core.scenario.preview
+        policy = Lookahead(env, depth=depth) if depth else ExactDP(env)
     noises = NOISE[quality] if quality else (0.0,)
     behavior = as_policy(policy, env, role="policy")
     survey(behavior, stack.core.scenario)
 
-    name = f"Lookahead with noise ({quality})" if quality else "a given policy"
+    name = f"{type(policy).__name__} with noise ({quality})" if quality else "a given policy"
     metadata: dict[str, Any] = {
         "dataset_id": dataset_id,
         "minari_version": minari.__version__,
@@ -93,6 +99,7 @@ def record_dataset(
         "algorithm_name": name,
         "description": f"{steps:,} steps of {name} on {split}, with seed {seed}.",
         "requirements": ["dragonfly-env"],
+        **_reference_scores(stack.core.scenarios),
     }
     root = minari.storage.get_dataset_path().absolute()
     # The episodes go to a file with no name, which can't outlast this process, however it ends.
@@ -108,6 +115,16 @@ def record_dataset(
                 minari.namespace.create_namespace(namespace)
             draft.rename(_free_folder(dataset_id))
     return minari.load_dataset(dataset_id)
+
+
+def _reference_scores(scenarios: Sequence[Any]) -> dict[str, float]:
+    returns = []
+    for scenario in progress(scenarios, "Solving tasks"):
+        model = scenario.model
+        at_random = solve(model, decisions_of(model), np.array(1 / model.n_actions), 1.0).value
+        best = model.returns(0, model.start, model.optimal_action_costs(0, model.start)).max()
+        returns.append((at_random, best))
+    return dict(zip(("ref_min_score", "ref_max_score"), np.mean(returns, 0).tolist(), strict=True))
 
 
 def _free_folder(dataset_id: str) -> Path:

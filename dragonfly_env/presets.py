@@ -93,7 +93,7 @@ def _game(
 
 def live(*, past: int = 3, preview: int = 0, **options: Any) -> gym.Env:
     """The game on live tasks, with past frames in place of future ones."""
-    return _game(live=True, past=past, preview=preview, **options)
+    return _game(past=past, preview=preview, **{**options, "live": True})
 
 
 _scene.metadata = _game.metadata = live.metadata = TrackEnv.metadata  # type: ignore[attr-defined]

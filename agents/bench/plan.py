@@ -176,6 +176,7 @@ class Plan:
         """An `Entry.given`, as it holds for an agent whose observation has these options."""
         state = "the state" + f" (with {self._ahead(self.preview)})" * self._has_flights
         frames = f"this frame and the next {self.preview}" if self.preview else "this frame"
+        frames += f" and the last {options.get('past')}" * bool(options.get("past"))
         regions = "one region" if (view := options["view"]) == 1 else f"{view}×{view} regions"
         observation, features = {
             Sight.STATE: (state, "the next stage's state observations"),
@@ -194,7 +195,10 @@ class Plan:
             "{features}": features,
         }
         for placeholder, text in words.items():
-            given = given.replace(placeholder, text)
+            is_hidden = self._model.is_live and placeholder in ("{flight}", "{next}")
+            given = given.replace(
+                placeholder, "the chain, the targets so far" if is_hidden else text
+            )
         return given
 
     def _ahead(self, count: int) -> str:

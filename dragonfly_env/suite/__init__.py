@@ -3,22 +3,10 @@
 import os
 
 from dragonfly_env.suite.live import LiveSuite
-from dragonfly_env.suite.suite import (
-    Score,
-    Split,
-    Suite,
-    interquartile_mean,
-    ratio)
+from dragonfly_env.suite.suite import Score, Split, Suite, interquartile_mean, ratio
 from dragonfly_env.utils.errors import one_of
 
-__all__ = [
-    "SUITES",
-    "Score",
-    "Split",
-    "Suite",
-    "interquartile_mean",
-    "load_suite",
-    "ratio"]
+__all__ = ["SUITES", "Score", "Split", "Suite", "interquartile_mean", "load_suite", "ratio"]
 
 SUITES = {suite.name: suite for suite in (Suite, LiveSuite)}
 """The suites that are known by name."""

@@ -11,7 +11,7 @@ class LiveSuite(Suite):
 
     name = "live-v1"
     env_id = "DragonflyTrackLive-v0"
-    observation = MappingProxyType({**Suite.observation, "preview": 0, "past": 3})
+    observation = MappingProxyType({**Suite.observation, "preview": 0, "past": 3, "live": True})
     splits = MappingProxyType(
         {name: replace(split, live=True) for name, split in Suite.splits.items() if not split.clips}
     )

@@ -187,3 +187,21 @@ def test_an_abandoned_draft_is_removed_and_a_relative_folder_works(root, monkeyp
         os.utime(draft, (time.time() - age,) * 2)
     assert record().total_steps == 40
     assert sorted(os.listdir("sets")) == [".recording-live", "dragonfly"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize("suite", ["visual-v2", "live-v1"])
+def test_a_normalized_score_runs_from_random_play_to_the_optimum(suite):
+    dataset = record_dataset("ends-v0", suite=suite, split="blank-validation", steps=5)
+    env = dataset.recover_environment()
+    best = [q_values(env, env.reset(options={"task_index": i})[1]).max() for i in range(50)]
+    assert dataset[0].observations.shape[1] == (6 if suite == "visual-v2" else 4)
+    assert minari.get_normalized_score(dataset, np.array(best)).mean() == pytest.approx(1)
+
+    bare, rng, returns = env.unwrapped, np.random.default_rng(0), np.zeros(1500)
+    for episode in range(len(returns)):
+        bare.reset(options={"task_index": episode % 50})
+        is_over = False
+        while not is_over:
+            _, reward, is_over, _, _ = bare.step(rng.integers(5))
+            returns[episode] += reward
+    assert minari.get_normalized_score(dataset, returns).mean() == pytest.approx(0, abs=0.01)
