@@ -117,9 +117,8 @@ class Env:
         """The scene in one state."""
         scene, pitch, size = self._scene, self._pitch, self._scene.size
         task = {name: column[state.task_index] for name, column in params.tasks.items()}
-        left, top = params.states["corner"][task["first_state"] + state.state]
-        shown = jnp.clip(state.stage - scene.past + jnp.arange(scene.frames), 0, task["last_stage"])
-        planes = (shown[:, jnp.newaxis] * scene.channels + jnp.arange(scene.channels)).ravel()
+        top, left = params.states["corner"][task["first_state"] + state.state]
+        planes = state.stage * scene.channels + jnp.arange(scene.frames * scene.channels)
         # Whole rows are copied, and what lies outside the frame is masked. Frames that were padded
         # for the crop would take five times the memory.
         starts = (task["first_row"] + planes * task["rows"] + top) * pitch + left
@@ -140,7 +139,7 @@ class Env:
 def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Params]:
     """Make a game for JAX, and return it with its `params`.
 
-    Every task is drawn and solved now. The frames of 1,000 drawn tasks take about 150 MB, and
+    Every task is drawn and solved now. The frames of 1,000 drawn tasks take about 180 MB, and
     over 2 GiB of frames are refused.
 
     Args:
@@ -161,7 +160,7 @@ def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Pa
 
     samples = [scene.thumbnails(task) for task in scenarios.sample_tasks]
     pitch = max(scene.size, *(each.columns for each in samples))
-    sizes = [each.nbytes // each.columns * pitch for each in samples]
+    sizes = [(each.count + scene.frames) * scene.channels * each.rows * pitch for each in samples]
     if sum(sizes) + sizes[-1] * (len(scenarios) - len(sizes)) > _MAX_BYTES:
         raise InputError("these frames would take over 2 GiB. Give fewer tasks, or a smaller size.")
 
@@ -169,13 +168,13 @@ def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Pa
     margin = np.zeros((scene.size, pitch), np.uint8)
     tables, pixels, ends = [], [margin], np.array([0, 0, len(margin)])
     for scenario in progress(scenarios, "Solving tasks"):
-        frames, corners = scene.shrunk(scenario)
+        frames, corners = scene.whole_frames(scenario, range(scenario.model.horizon))
         rows = frames.reshape(-1, frames.shape[-1])
         pixels.append(np.pad(rows, [(0, 0), (0, pitch - rows.shape[1])]))
         task, states, steps = _tables(scenario.model, discount)
         task |= dict(zip(("first_state", "first_step", "first_row"), ends[:, None], strict=True))
         tables.append(
-            (task | {"rows": np.array([frames.shape[2]])}, states | {"corner": corners}, steps)
+            (task | {"rows": np.array([frames.shape[1]])}, states | {"corner": corners}, steps)
         )
         ends = ends + (len(corners), len(steps["reward"]), len(rows))  # noqa: RUF005
     joined = jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)), *tables)

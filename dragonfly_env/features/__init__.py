@@ -16,6 +16,7 @@ from dragonfly_env.features.source import (
     StateSource,
     observer_of,
 )
+from dragonfly_env.features.tiles import TileCodeSource
 
 __all__ = [
     "EncodedSource",
@@ -27,6 +28,7 @@ __all__ = [
     "Place",
     "SceneSource",
     "StateSource",
+    "TileCodeSource",
     "WhitenedSource",
     "observer_of",
 ]

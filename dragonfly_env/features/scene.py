@@ -22,7 +22,7 @@ _MAX_SPAN = 1000
 _MAX_PAST = 1000
 _MAX_BYTES = 2**26
 _TASKS_KEPT = 2**14
-_CLOCK_STEPS = 32
+CLOCK_STEPS = 32
 # What `cut` needs to know of a scene. All zeros stand for a scene that is cut already.
 _LAYOUT = struct.Struct("10d")
 _NOT_WHOLE = (lambda: None, bytes(_LAYOUT.size))
@@ -46,15 +46,10 @@ class SceneSource(FeatureSource):
         self.past = whole_number("past", past, 0, _MAX_PAST)
         self.color = flag("color", color)
         self.clock = flag("clock", clock)
-        self.tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
+        self.tick = max(1, self.size // CLOCK_STEPS) if self.clock else 0
         self.frames: int = self.past + 1 + scenarios[0].preview
         self.channels = 3 if color else 1
-        shape = (self.frames * self.channels, self.size, self.size)
-        if math.prod(shape) > _MAX_BYTES:
-            raise InputError(
-                f"a scene of shape {shape} exceeds the limit of {_MAX_BYTES // 2**20} MiB. Give a "
-                "smaller size, past or preview."
-            )
+        shape = check_size((self.frames * self.channels, self.size, self.size), np.uint8)
         self.space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.fingerprint = (
             f"scene size={size} span={span:g} past={past} frames={self.frames} color={self.color}"
@@ -107,22 +102,23 @@ class SceneSource(FeatureSource):
         if length == thumbnails.count:
             self._whole[scenario.regions_key] = weakref.ref(chunk), layout
 
-    def _cut(self, scenes: np.ndarray, layouts: bytes, stages: Any, states: Any) -> None:
-        kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self.tick)
-
-    def shrunk(self, scenario: Scenario) -> tuple[np.ndarray, np.ndarray]:
-        """All of a task's shrunk frames, and the top left `(x, y)` there of each state's scene."""
-        thumbnails, (x, y, spacing, columns) = self._add_task(scenario)
-        chunks = range(math.ceil(thumbnails.count / thumbnails.chunk_length))
-        places = np.column_stack(np.divmod(np.arange(scenario.model.n_states), columns)[::-1])
-        corners = np.floor((x, y) + places * spacing - self.size / 2 + kernels().HALF)
-        return np.concatenate([self._chunk(thumbnails, n) for n in chunks]), corners.astype(int)
-
     def _chunk(self, thumbnails: Thumbnails, number: int) -> Any:
-        chunk = scene_cache.get((thumbnails.name, number))
-        if chunk is None:
+        if (chunk := scene_cache.get((thumbnails.name, number))) is None:
             chunk = thumbnails.load(number, self._groups.get(thumbnails.footage.batch_key, []))
         return chunk
+
+    def whole_frames(self, scenario: Scenario, stages: range) -> tuple[np.ndarray, np.ndarray]:
+        """The channels of all frames that these stages show, and each state's top and left there."""
+        thumbnails, (x, y, spacing, columns) = self._add_task(scenario)
+        shown = stages.start - self.past + np.arange(len(stages) + self.frames - 1)
+        places = np.divmod(shown.clip(0, thumbnails.count - 1), thumbnails.chunk_length)
+        frames = [self._chunk(thumbnails, n)[row] for n, row in np.transpose(places).tolist()]
+        middles = np.column_stack(np.divmod(np.arange(scenario.model.n_states), columns)) * spacing
+        corners = np.floor(middles + np.array([y, x]) - self.size / 2 + kernels().HALF)
+        return np.concatenate(frames), corners.astype(int)
+
+    def _cut(self, scenes: np.ndarray, layouts: bytes, stages: Any, states: Any) -> None:
+        kernels().cut(scenes, np.frombuffer(layouts), stages, states, self.past, self.tick)
 
     def prepare(self, workers: int | None = None) -> None:
         """Fill the disk cache for all of the env's tasks."""
@@ -153,6 +149,16 @@ class SceneSource(FeatureSource):
             self._whole.clear()
         self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
         return known
+
+
+def check_size(shape: tuple[int, ...], dtype: type) -> tuple[int, ...]:
+    """Return a scene's shape, or refuse it."""
+    if math.prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
+        raise InputError(
+            f"a scene of shape {shape} exceeds the limit of {_MAX_BYTES // 2**20} MiB. Give a "
+            "smaller size, past or preview."
+        )
+    return shape
 
 
 def _first_middle(task: Task) -> tuple[float, float]:

@@ -4,10 +4,17 @@ from typing import Any
 
 import gymnasium as gym
 
+from dragonfly_env.codes import SparseCode
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.features import EncodedSource, Encoder, FeatureSource, SceneSource
+from dragonfly_env.features import (
+    EncodedSource,
+    Encoder,
+    FeatureSource,
+    SceneSource,
+    TileCodeSource,
+)
 from dragonfly_env.utils.cache import GIB
-from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.errors import InputError, flag
 from dragonfly_env.wrappers.observations import RegionObservation
 
 
@@ -29,7 +36,9 @@ class SceneObservation(RegionObservation):
             on black. A step takes `size // 32` pixels. The bar is full if more are left than fit.
         encoder: maps float32 scenes `(n, channels, size, size)` in [0, 1] to features `(n, p)`,
             which are then the observation. It must be deterministic, since its results are cached.
-            `FeatureObservation` says how saved agents identify it.
+            `FeatureObservation` says how saved agents identify it. A `SparseCode` gives a float32
+            map `(channels × atoms, rows, columns)` of each tile's code instead. The clock is then
+            one more channel, which holds the steps left over 32, and at most 1.
         batch_size: the most scenes that the encoder is given at once.
         bounds: `(low, high)` of the encoder's features.
         cache_bytes: the bound on the cache of the encoder's features.
@@ -57,9 +66,12 @@ class SceneObservation(RegionObservation):
             raise InputError(f"the scene shows a DragonflyTrack env's footage, and {core} has none")
         framing: Any = {"size": size, "span": span, "past": past, "color": color, "clock": clock}
         caching: Any = {"batch_size": batch_size, "bounds": bounds, "cache_bytes": cache_bytes}
-        self._scene = SceneSource(core.scenarios, **framing)
+        draws_clock = flag("clock", clock) and not isinstance(encoder, SparseCode)
+        self._scene = SceneSource(core.scenarios, **framing | {"clock": draws_clock})
         source: FeatureSource = self._scene
-        if encoder is not None:
+        if isinstance(encoder, SparseCode):
+            source = TileCodeSource(self._scene, encoder, clock=clock, cache_bytes=cache_bytes)
+        elif encoder is not None:
             # An encoder that works frame by frame must know how many channels a frame has.
             bound = encoder.for_scene(color=color) if hasattr(encoder, "for_scene") else encoder
             source = EncodedSource(source, bound, **caching)
