@@ -68,7 +68,7 @@ class Policy:
         if self.stack.mixes_channels and not self.is_planner:
             raise InputError(
                 "ResizeObservation takes the last axis for the channels, and the scene has them "
-                "first, so it scrambles the picture. Give the env size= instead."
+                "first, so it scrambles the picture. Give the env size= or channels_last=True."
             )
 
     @property

@@ -129,7 +129,9 @@ def _seen(named: NamedTask, run: Run, path: dict[int, Any]) -> dict[str, Any] | 
     # A name that was read from a results file must never be imported.
     elif run.sight is Sight.SCENE and (run.representation in REPRESENTATIONS or not run.is_stored):
         source = observer_of(env := run.make_env([named])).source
-        if not isinstance(source := getattr(source, "pictures", source), SceneSource):
+        while hasattr(source, "pictures"):
+            source = source.pictures
+        if not isinstance(source, SceneSource):
             return None
         past, count = source.past, source.frames
     else:

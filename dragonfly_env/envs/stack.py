@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from dragonfly_env.envs.base import ModelEnv, core_of, wrappers_of
-from dragonfly_env.features import Observer
+from dragonfly_env.features import ChannelsLast, Observer
 from dragonfly_env.utils.errors import InputError
 
 _CHECKERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
@@ -83,6 +83,7 @@ def stack_of(env: gym.Env) -> Stack:
         others=tuple(w for w in wrappers if not _is_transparent(w)),
         max_episode_steps=min(limits, default=None),
         mixes_channels=shown.observer.source.shows_future
+        and not isinstance(shown.observer.source, ChannelsLast)
         and any(
             isinstance(w, gym.wrappers.ResizeObservation)
             and w.env.observation_space.shape == shown.observation_space.shape

@@ -5,7 +5,7 @@ kind of observation, subclass `FeatureSource` and give it to `RegionObservation`
 """
 
 from dragonfly_env.features.regions import PixelSource, WhitenedSource
-from dragonfly_env.features.scene import SceneSource
+from dragonfly_env.features.scene import ChannelsLast, SceneSource
 from dragonfly_env.features.source import (
     EncodedSource,
     Encoder,
@@ -19,6 +19,7 @@ from dragonfly_env.features.source import (
 from dragonfly_env.features.tiles import TileCodeSource
 
 __all__ = [
+    "ChannelsLast",
     "EncodedSource",
     "Encoder",
     "FeatureSource",

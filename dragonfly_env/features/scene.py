@@ -1,4 +1,4 @@
-"""The feature source that shows the tracker's surroundings, in this frame and those to come."""
+"""Feature sources that show the tracker's surroundings, in this frame and those to come."""
 
 import math
 import struct
@@ -149,6 +149,26 @@ class SceneSource(FeatureSource):
             self._whole.clear()
         self._known[scenario.regions_key] = known = thumbnails, (*scaled, lattice.columns)
         return known
+
+
+class ChannelsLast(FeatureSource):
+    """Gives another source's scenes, as views with the channels moved to the last axis."""
+
+    shows_future = True
+
+    def __init__(self, pictures: FeatureSource) -> None:
+        self.pictures, self.span, space = pictures, pictures.span, pictures.space
+        if len(space.shape) != 3:
+            raise InputError("channels_last=True needs channels, and this encoder gives a vector")
+        low, high = (bound.transpose(1, 2, 0) for bound in (space.low, space.high))
+        self.space = gym.spaces.Box(low, high, dtype=low.dtype.type)
+        self.fingerprint = f"{pictures.fingerprint} channels_last"
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        return self.pictures.one(scenario, stage, state).transpose(1, 2, 0)
+
+    def gather(self, places: Sequence[Place]) -> np.ndarray:
+        return self.pictures.gather(places).transpose(0, 2, 3, 1)
 
 
 def check_size(shape: tuple[int, ...], dtype: type) -> tuple[int, ...]:

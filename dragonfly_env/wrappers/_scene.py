@@ -6,13 +6,8 @@ import gymnasium as gym
 
 from dragonfly_env.codes import SparseCode
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.features import (
-    EncodedSource,
-    Encoder,
-    FeatureSource,
-    SceneSource,
-    TileCodeSource,
-)
+from dragonfly_env.features import EncodedSource, Encoder, FeatureSource, TileCodeSource
+from dragonfly_env.features.scene import ChannelsLast, SceneSource
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import InputError, flag
 from dragonfly_env.wrappers.observations import RegionObservation
@@ -34,6 +29,7 @@ class SceneObservation(RegionObservation):
         color: show three channels for each frame: R, G and B of the first frame, then of the next.
         clock: draw the steps that are left across the top two rows of every frame, as a white bar
             on black. A step takes `size // 32` pixels. The bar is full if more are left than fit.
+        channels_last: give `(size, size, channels)`, as JAX, RLlib and `ResizeObservation` expect.
         encoder: maps float32 scenes `(n, channels, size, size)` in [0, 1] to features `(n, p)`,
             which are then the observation. It must be deterministic, since its results are cached.
             `FeatureObservation` says how saved agents identify it. A `SparseCode` gives a float32
@@ -55,6 +51,7 @@ class SceneObservation(RegionObservation):
         past: int = 0,
         color: bool = False,
         clock: bool = False,
+        channels_last: bool = False,
         encoder: Encoder | None = None,
         batch_size: int = 256,
         bounds: tuple[float, float] | None = None,
@@ -75,6 +72,9 @@ class SceneObservation(RegionObservation):
             # An encoder that works frame by frame must know how many channels a frame has.
             bound = encoder.for_scene(color=color) if hasattr(encoder, "for_scene") else encoder
             source = EncodedSource(source, bound, **caching)
+        if flag("channels_last", channels_last):
+            # Gymnasium compares a wrapper's keywords with a stored spec's, which may lack this one.
+            source, framing["channels_last"] = ChannelsLast(source), True
         super().__init__(env, source, encoder=encoder, append=append, **framing, **caching)
 
     def prepare(self, workers: int | None = None) -> "SceneObservation":

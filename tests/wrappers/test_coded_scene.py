@@ -84,7 +84,7 @@ def test_the_game_codes_no_tile_twice_and_shows_its_clock(monkeypatch, options):
     scenes = np.array([plain.reset()[0], *(plain.step(step % 5)[0] for step in range(29))])
     assert len(np.unique(seen, axis=0)) == len(seen) <= 30 * 13 * 8
     assert np.array_equal(maps[::7, :-1], coded_directly(scenes[::7], code))
-    assert (maps[:, -1].T == np.arange(29, -1, -1) / 32).all()
+    assert (np.arange(29, -1, -1) / 32 == maps[:, -1].T).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"append": "stage", "size": 10}])

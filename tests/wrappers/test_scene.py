@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from functools import partial
 
 import cv2
 import gymnasium as gym
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
+from agents import evaluate
 from dragonfly_env import (
     FrameCacheWarning,
     InputError,
@@ -17,7 +19,7 @@ from dragonfly_env import (
     load_task,
     scene_cache,
 )
-from dragonfly_env.codes import ImageEncoder
+from dragonfly_env.codes import GaborCode, ImageEncoder
 from dragonfly_env.features import FeatureSource, thumbnails
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import (
@@ -122,6 +124,33 @@ def test_region_sizes_mix_and_the_vector_env_equals_single_ones(make_task, optio
     assert NoiseObservation(mixed, size=9).reset()[0].shape == (9,)
     with pytest.raises(InputError, match="SceneObservation takes"):
         PixelObservation(mixed)
+
+
+@pytest.mark.parametrize("env_id", [SCENE, "DragonflyTrackGame-v0"])
+@pytest.mark.parametrize("options", [{"color": True}, {"encoder": GaborCode(tile_size=2)}])
+def test_channels_last_moves_the_channels_of_one_env_and_of_many(make_task, env_id, options):
+    options = {"task": make_task(), "size": 16, **options}
+    for make in (gym.make, partial(gym.make_vec, num_envs=3)):
+        first, last = make(env_id, **options), make(env_id, channels_last=True, **options)
+        assert np.array_equal(np.moveaxis(first.reset(seed=0)[0], -3, -1), last.reset(seed=0)[0])
+        action = first.action_space.sample()
+        expected, seen = first.step(action)[0], last.step(action)[0]
+        assert np.array_equal(np.moveaxis(expected, -3, -1), seen)
+        assert seen in last.observation_space
+
+
+def test_only_an_env_that_asks_for_channels_last_records_it(make_task):
+    env = gym.make("DragonflyTrack-v0", task=make_task(), preview=5)
+    plain, last = (SceneObservation(env, channels_last=each).spec for each in (False, True))
+    assert "channels_last" not in plain.additional_wrappers[0].kwargs
+    assert gym.make(last).observation_space.shape == (64, 64, 6)
+
+
+def test_a_scene_with_its_channels_last_can_be_resized_and_scored(make_task):
+    env = gym.make(SCENE, task=make_task(), channels_last=True)
+    resized = gym.wrappers.ResizeObservation(env, (84, 84))
+    assert resized.reset()[0].shape == (84, 84, 6)
+    assert evaluate(lambda scene: 4, resized).cost == evaluate(lambda scene: 4, env).cost
 
 
 def test_labeled_states_show_the_scene(make_task):
@@ -273,6 +302,8 @@ def test_workers_prepare_every_task(make_task, empty_caches, monkeypatch):
         ({"size": 1024, "preview": 100}, "limit"),
         ({"size": 1024, "span": 0.1}, "enlarge"),
         ({"encoder": lambda scenes: scenes}, "must map scenes"),
+        ({"encoder": lambda scenes: scenes[:, 0, 0], "channels_last": True}, "gives a vector"),
+        ({"channels_last": "yes"}, "channels_last"),
     ],
 )
 def test_bad_options_are_named(options, message):
