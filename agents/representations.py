@@ -17,6 +17,7 @@ from dragonfly_env import InputError, codes, wrappers
 from dragonfly_env.codes import GaborCode, MotionCode, MotionEnergy, SparseCode
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Encoder, observer_of
+from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.hashing import digest
 
 _SCENE_PREVIEW = 5
@@ -82,7 +83,7 @@ class Representation:
 
         Args:
             fit: makes the encoder from a seed and the training env, which shows the plain scene.
-            framing: `size`, `span` or `past`, as for `SceneObservation`.
+            framing: options of `SceneObservation`, such as `size`, `span` or `past`.
         """
         wrap = partial(wrappers.SceneObservation, encoder=encoder, **framing)
         if fit is None:
@@ -177,6 +178,15 @@ FIXED_CODES = {
     "omp": GaborCode(2.25, method="omp", penalty=1e-4),
 }
 
+_TILE_CODES = {
+    "scene-pixels": SparseCode(np.eye(64), method="least_squares", center=False),
+    "scene-centered": SparseCode(np.eye(64), method="least_squares"),
+    "scene-sparse": GaborCode(1, tile_size=8),
+    "scene-overcomplete": GaborCode(2.25, tile_size=8),
+    "scene-random": SparseCode(np.random.default_rng(0).choice([-1 / 8, 1 / 8], (64, 144))),
+}
+_AS_TILES: dict[str, Any] = {"clock": True, "channels_last": True, "cache_bytes": 2 * GIB}
+
 _of_scene, _coded = Representation.on_scene, wrappers.SparseCodeObservation
 _of_region = partial(Representation, kind=Sight.REGION)
 
@@ -191,6 +201,7 @@ REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
     **{name: _of_region(_coded, fit=partial(_fit_code, name)) for name in FITTED_CODES},
     **{name: _of_region(partial(_coded, code=code)) for name, code in FIXED_CODES.items()},
     "scene": _of_scene(),
+    **{name: _of_scene(code, **_AS_TILES) for name, code in _TILE_CODES.items()},
     "motion": _of_scene(MotionEnergy()),
     "motion-registered": _of_scene(MotionEnergy(register=True)),
     "motion-whitened": _of_scene(MotionCode(codes.whiten)),

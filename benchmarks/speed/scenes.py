@@ -16,6 +16,7 @@ from benchmarks.measuring import measure
 from benchmarks.speed.stepping import MINIGRID, _single
 from benchmarks.speed.timing import Row, Settings, alternate
 from dragonfly_env import Task, scene_cache
+from dragonfly_env.codes import GaborCode
 
 GAME, SCENE = "dragonfly_env:DragonflyTrackGame-v0", "dragonfly_env:DragonflyTrackScene-v0"
 FLIGHTS, SCENERIES, NUM_ENVS = 1000, 100, 64
@@ -31,13 +32,19 @@ def rows(settings: Settings) -> Iterator[Row]:
     yield from _first_use(settings)
     _prepare(FLIGHTS)
     bigfish = envpool.make_gymnasium("BigfishEasy-v0", num_envs=NUM_ENVS, num_threads=1, seed=0)
-    ours, theirs = alternate(
+    ours, coded, theirs = alternate(
         stepping(gym.make_vec(GAME, NUM_ENVS, split="plain-train"), 5, 2000),
+        stepping(_coded_game(), 5, 300),
         stepping(bigfish, bigfish.action_space.n, 300),
         repeats=settings.repeats,
     )
-    work = f"{NUM_ENVS} envs of the game on plain-train"
-    yield Row(work, "EnvPool's Procgen Bigfish", 8, ours, theirs, "steps/s")
+    for name, goal, rate in (("game", 8, ours), ("coded game", 1, coded)):
+        work = f"{NUM_ENVS} envs of the {name} on plain-train"
+        yield Row(work, "EnvPool's Procgen Bigfish", goal, rate, theirs, "steps/s")
+    with _empty_disk_cache():
+        first = measure(_code_everything)
+    yield Row("first use of the coded plain-train", "", None, first.seconds, None, "s")
+    yield Row("peak memory, coded plain-train", "", None, first.peak_bytes / 1e6, None, "MB")
 
     minigrid = RGBImgPartialObsWrapper(gym.make(MINIGRID, disable_env_checker=True))
     *rates, theirs = alternate(
@@ -67,6 +74,21 @@ def _tasks(count: int) -> list[Task]:
 
 def _prepare(count: int) -> None:
     gym.make(SCENE, task=_tasks(count)).get_wrapper_attr("prepare")()
+
+
+def _coded_game() -> Any:
+    """The game under the complete code, with every task coded already, on one thread."""
+    envs: Any = gym.make_vec(
+        GAME, NUM_ENVS, split="plain-train", encoder=GaborCode(1, tile_size=8, threads=1)
+    )
+    for scenario in envs.scenarios:
+        envs.observer.one(scenario, 0, scenario.model.start)
+    return envs
+
+
+def _code_everything() -> None:
+    cv2.setNumThreads(1)
+    _coded_game()
 
 
 def _draw_blank() -> float:

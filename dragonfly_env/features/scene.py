@@ -108,7 +108,7 @@ class SceneSource(FeatureSource):
         return chunk
 
     def whole_frames(self, scenario: Scenario, stages: range) -> tuple[np.ndarray, np.ndarray]:
-        """The channels of all frames that these stages show, and each state's top and left there."""
+        """The channels of all frames that these stages show, and each state's top left in them."""
         thumbnails, (x, y, spacing, columns) = self._add_task(scenario)
         shown = stages.start - self.past + np.arange(len(stages) + self.frames - 1)
         places = np.divmod(shown.clip(0, thumbnails.count - 1), thumbnails.chunk_length)
