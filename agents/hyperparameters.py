@@ -104,6 +104,15 @@ _DQN_ON_SCENES = {
     "exploration_final_eps": 0.1,
     "learning_rate": "lin_6e-4",
 }
+_ON_TILES: Settings = {
+    "normalize": False,
+    "learning_rate": "lin_1e-3",
+    "policy_kwargs": {
+        **_ON_SCENES["policy_kwargs"],
+        "features_extractor_class": "agents.sb3:TileNetwork",
+        "net_arch": [],
+    },
+}
 
 TUNED: dict[str, dict[str, Settings]] = {
     "ppo": {
@@ -137,7 +146,9 @@ def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
     """A copy of the settings for this observation. A short plain vector counts as the state."""
     is_dict = isinstance(space, gym.spaces.Dict)
     shape = (space["region"] if isinstance(space, gym.spaces.Dict) else space).shape or ()
-    if len(shape) == 3:
+    if is_tile_map(space):
+        kind = "tiles"
+    elif len(shape) == 3:
         kind = "scene" if has_channels_first(shape) else "pixels"
     else:
         kind = "features" if is_dict or gym.spaces.flatdim(space) > _LARGEST_STATE else "state"
@@ -182,11 +193,18 @@ def _with_stage(env: gym.Env) -> gym.Env:
 def _settings(algorithm: str, kind: str, is_dict: bool) -> Settings:
     is_picture = kind in ("pixels", "scene")
     policy = "MultiInputPolicy" if is_dict else "CnnPolicy" if is_picture else "MlpPolicy"
-    settings = copy.deepcopy({**_SHARED, **TUNED[algorithm][kind], "policy": policy})
+    tuned = TUNED[algorithm]["scene"] | _ON_TILES if kind == "tiles" else TUNED[algorithm][kind]
+    settings = copy.deepcopy({**_SHARED, **tuned, "policy": policy})
     if is_picture:
         # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
         settings.setdefault("policy_kwargs", {})["normalize_images"] = False
     return settings
+
+
+def is_tile_map(space: gym.Space[Any]) -> bool:
+    """Whether it is a `SparseCode`'s map of the scene: floats, with more channels than rows."""
+    shape = space.shape or ()
+    return len(shape) == 3 and space.dtype == "float32" and shape[1] == min(shape) < max(shape)
 
 
 def has_channels_first(shape: tuple[int, ...]) -> bool:

@@ -3,7 +3,8 @@
 try:
     from agents.sb3.agent import SB3Agent
     from agents.sb3.callback import DiagnosisCallback, RegretCallback
+    from agents.sb3.tile_network import TileNetwork
 except ModuleNotFoundError as error:
     raise ImportError("this needs Stable-Baselines3: install dragonfly-env[sb3]") from error
 
-__all__ = ["DiagnosisCallback", "RegretCallback", "SB3Agent"]
+__all__ = ["DiagnosisCallback", "RegretCallback", "SB3Agent", "TileNetwork"]

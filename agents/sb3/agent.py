@@ -15,7 +15,8 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import is_vectorized_observation
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from agents.hyperparameters import Settings, import_classes, settings_for
+from agents.hyperparameters import Settings, import_classes, is_tile_map, settings_for
+from agents.sb3.tile_network import TileNetwork
 from agents.sb3.vec_env import NativeVecEnv
 from dragonfly_env import ConvergenceWarning
 from dragonfly_env.utils.cache import GIB
@@ -25,7 +26,7 @@ ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo"
 ALGORITHMS |= {"ppo-cnn": PPO, "dqn-cnn": DQN}
 
 MAX_REPLAY_BYTES = GIB
-"""A replay buffer is shortened until its observations fit in this."""
+"""A replay buffer is shortened until its observations fit in this, or four times it for tiles."""
 
 
 class SB3Agent:
@@ -60,6 +61,8 @@ class SB3Agent:
         if "buffer_size" in settings:
             capacity = _replay_capacity(self._normalizer)
             settings["buffer_size"] = min(settings["buffer_size"], capacity)
+        if (policy := settings["policy_kwargs"]).get("features_extractor_class") is TileNetwork:
+            policy["features_extractor_kwargs"] = {"atoms": env.get_wrapper_attr("code").atoms}
         settings.setdefault("device", "cpu")
         self.model = ALGORITHMS[algorithm](env=self._normalizer, seed=seed, **settings)
         # SB3's default logger makes a temporary folder for each model, and leaves it behind.
@@ -158,4 +161,4 @@ def _replay_capacity(envs: VecEnv) -> int:
     space = envs.observation_space
     parts: Any = space.values() if isinstance(space, gym.spaces.Dict) else [space]
     size = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)
-    return MAX_REPLAY_BYTES // (2 * size)
+    return MAX_REPLAY_BYTES * (4 if is_tile_map(space) else 1) // (2 * size)

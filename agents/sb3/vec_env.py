@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from agents.hyperparameters import has_channels_first
+from agents.hyperparameters import has_channels_first, is_tile_map
 from dragonfly_env.envs import TrackEnv
 from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.vector import VectorTrackEnv
@@ -34,7 +34,7 @@ class NativeVecEnv(VecEnv):
         parts = dict(space) if isinstance(space, gym.spaces.Dict) else {}
         self._zoom, self._channel_axis = 0, -1
         picture: Any = parts.get("region", space)
-        if len(shape := picture.shape or ()) == 3:
+        if len(shape := picture.shape or ()) == 3 and not is_tile_map(space):
             self._channel_axis = -3 if has_channels_first(shape) else -1
             sides = shape[1:] if has_channels_first(shape) else shape[:2]
             self._zoom = math.ceil(_SMALLEST_CNN_INPUT / min(sides))

@@ -67,6 +67,7 @@ class SceneObservation(RegionObservation):
         self._scene = SceneSource(core.scenarios, **framing | {"clock": draws_clock})
         source: FeatureSource = self._scene
         if isinstance(encoder, SparseCode):
+            self.code = encoder
             source = TileCodeSource(self._scene, encoder, clock=clock, cache_bytes=cache_bytes)
         elif encoder is not None:
             # An encoder that works frame by frame must know how many channels a frame has.
