@@ -51,7 +51,8 @@ class Representation:
 
     Attributes:
         wrap: is called with the env and keywords, and returns the env in an observation wrapper.
-        options: which of the commands' options `view`, `color` and `append` it takes.
+        options: which of the commands' options `view`, `color` and `append` it takes, and `past`
+            if it follows a suite's earlier frames.
         fit: is called with the bare training env and a seed, and returns more keywords for `wrap`,
             such as an `encoder`. They then serve the test tasks too. `wrap` must also work without
             them, and the fitted features must be a flat vector.
@@ -87,7 +88,7 @@ class Representation:
         """
         wrap = partial(wrappers.SceneObservation, encoder=encoder, **framing)
         if fit is None:
-            return cls(wrap, ("color", "append"), None, _SCENE_PREVIEW, Sight.SCENE)
+            return cls(wrap, ("color", "append", "past"), None, _SCENE_PREVIEW, Sight.SCENE)
         fitting = partial(_fit_on_scene, fit, framing)
         # An encoder that was fitted to gray scenes would misread those in color.
         return cls(wrap, ("append",), fitting, _SCENE_PREVIEW, Sight.SCENE)

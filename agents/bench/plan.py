@@ -119,6 +119,8 @@ class Plan:
         options: dict[str, Any] = {"view": self.view} if "view" in shown.takes else {}
         if self.color and "color" in shown.takes:
             options["color"] = True
+        if self.shown and "past" in shown.takes and "past" in self.shown.options:
+            options["past"] = self.shown.options["past"]
         env = self._make(shown, tasks, options)
         sight = (found and found.kind) or Sight.of(env)
         is_picture = sight in (Sight.REGION, Sight.SCENE)

@@ -18,7 +18,8 @@ from agents import (
     play,
     policy_values,
 )
-from dragonfly_env import Action, InputError, Task, q_values
+from agents.bench import Benchmark, score_policy, suite_sweep
+from dragonfly_env import Action, InputError, Task, load_suite, q_values
 from dragonfly_env.models.chain import Motion
 from dragonfly_env.wrappers import RegretInfo
 from tests.envs.test_live import MOVES, states_only, twins
@@ -138,3 +139,21 @@ def test_aim_ahead_heads_for_the_point_that_it_states(targets, preview, action):
     env = gym.make("DragonflyTrack-v0", task=task, preview=preview)
     start = {"stage": 1, "position": (30 if targets[1] == 39 else 50, 10)}
     assert AimAhead(env).act(*env.reset(options=start)) == action
+
+
+def test_the_benchmark_scores_the_live_suite_and_shows_each_code_its_past_frames():
+    seen = {"agents": ["ppo"], "representations": ["scene", "scene-sparse"]}
+    runs = suite_sweep(load_suite("live-v1"), splits=["blank-validation"], quick=True, **seen)
+    shapes = [run.make_env(run.test).observation_space.shape for run in runs if run.agent == "ppo"]
+    assert shapes == [(4, 64, 64), (8, 8, 4 * 64 + 1)]
+    assert not any("next" in run.given or "knows the test" in run.given for run in runs)
+
+    table = Benchmark([run for run in runs if run.agent != "ppo"]).run().table.set_index("agent")
+    assert (table.score["exact-dp"] == 1).all()
+    np.testing.assert_allclose(
+        table.score, table.optimal_cost / (table.optimal_cost + table.regret)
+    )
+    standing = score_policy(
+        lambda scene: 4, load_suite("live-v1"), splits=["blank-validation"], quick=True
+    )
+    assert float(standing.scores["blank-validation"]) == pytest.approx(table.score["stay"].mean())
