@@ -23,6 +23,8 @@ from dragonfly_env.suite import Suite, interquartile_mean
 
 INTERVAL = "95% bootstrap interval is over tasks and seeds"
 _NAME_WIDTH = 24
+# A rule under the header, in characters that any terminal has.
+_RULED = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def heading(measure: str) -> str:
@@ -184,7 +186,7 @@ def render(table: pd.DataFrame, width: int = 200) -> str:
     plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
     console = Console(file=text, width=width, **plain)
     for columns in parts:
-        shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        shown = Table(box=_RULED, pad_edge=False, collapse_padding=True)
         shown.add_column(str(table.index.name), overflow="fold")
         for name in columns:
             shown.add_column(name, justify="left" if name == "split" else "right", no_wrap=True)
