@@ -111,6 +111,7 @@ def test_the_shipped_episodes_are_of_the_suites_tasks():
     scores = episodes[episodes["split"] == "wild-test"].groupby("agent")["score"].mean()
     found = [scores[name] for name in ("stay", "greedy", "lookahead", "exact-dp")]
     assert found == pytest.approx([0.03, 0.63, 0.985, 1], abs=0.005)
+    assert not episodes[episodes["agent"] == "exact-dp"]["lost"].any()
 
     # A published interval must not move. These are records of the first release's.
     name = "examples.ppo:PPO on scene, trained on wild+real, bfloat16=True"

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from scipy.stats import trim_mean
 
-from agents import Greedy, Lookahead, evaluate
-from agents.bench import Benchmark, score_policy, suite_sweep, tables
+from agents import ExactDP, Greedy, Lookahead, evaluate, play
+from agents.bench import Benchmark, Results, score_policy, suite_sweep, tables
+from agents.bench.run import Record
 from agents.bench.standings import counted, standings
 from dragonfly_env import InputError, Suite, Task, load_suite
-from dragonfly_env.suite import Split
+from dragonfly_env.suite import Split, real
 from dragonfly_env.wrappers import SceneObservation
 
 AGENT = """
@@ -167,6 +168,24 @@ def test_a_flight_that_the_optimum_loses_has_no_score(write_module, tmp_path, mo
     assert score_policy(stay, Walks(), splits=["learn"]).table["task"].tolist() == ["learn/0"]
     results = Benchmark(suite_sweep(Walks(), agents=["_mine:Agent"])[-1:]).run()
     assert results.training["task"].tolist() == ["learn/0"]
+
+
+@pytest.mark.slow
+def test_a_stored_training_score_leaves_out_the_real_flights_that_the_optimum_loses(
+    data, monkeypatch
+):
+    pytest.importorskip("matio")
+    manifest, clips = real._manifest(), ("V_AIRPLANE_015", "V_DRONE_054")
+    monkeypatch.setitem(manifest, "real-train", {n: manifest["real-train"][n] for n in clips})
+    suite = load_suite(data=data / "flights")
+    env = gym.make("DragonflyTrack-v0", task=suite["real-train"], lose_at=3)
+    # Earlier releases stored an episode on each of them.
+    stored = play(ExactDP(env), env).to_dict("records")
+    run = suite_sweep(suite, agents=["fitted-q"], train_on=["real"], splits=["blank-validation"])[
+        -1
+    ]
+    training = Results([run], {run.key: Record([{"steps": 0}], [], [], {}, stored)}).training
+    assert (len(stored) - len(training), training["lost"].any()) == (2, False)
 
 
 def test_a_suite_may_show_no_future_frame():
