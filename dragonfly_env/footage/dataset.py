@@ -38,7 +38,7 @@ class Dataset:
         **options: Any,
     ) -> None:
         self._stages, strict = whole_number("stages", stages, 2), flag("strict", strict)
-        self._options = {"frame_stride": "auto"} | options
+        self._options: dict[str, Any] = {"frame_stride": "auto"} | options
         Options(**self._options)  # A bad option is refused once, and not for each clip.
         self.folder = user_path("folder", folder)
         self.clips: list[tuple[LabeledClip, list[Task]]] = []
