@@ -43,7 +43,7 @@ def times(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     rows, weights = np.ascontiguousarray(rows), np.ascontiguousarray(weights)
     out, threads = np.empty(len(rows)), 1 if rows.size < _BLOCK_ENTRIES else None
-    map_chunks(lambda some: kernels.times(rows[some], weights, out[some]) or 0, len(rows), threads)
+    map_chunks(lambda some: kernels.times(rows[some], weights, out[some]), len(rows), threads)
     return out
 
 
@@ -53,7 +53,7 @@ def _transposed_times(rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
 
     rows, alphas = np.ascontiguousarray(rows), np.ascontiguousarray(alphas)
     threads = 1 if rows.size < _BLOCK_ENTRIES else None
-    return map_chunks(lambda some: multiply(rows[some], alphas[some]), len(rows), threads)
+    return sum(map_chunks(lambda some: multiply(rows[some], alphas[some]), len(rows), threads))
 
 
 def squared_norms(rows: np.ndarray) -> np.ndarray:

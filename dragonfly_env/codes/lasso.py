@@ -38,6 +38,7 @@ COMPLETE_SCHEDULE = (
     (2.0, 1.85, 1.85, 1.65, 1.5, 1.55, 1.55, 1.55, 1.4, 1.5, 1.8),
     (1.2, 1.3, 1.25, 1.25, 1.1, 1.05, 1.05, 1.0, 0.95, 0.9, 1),
 )
+MAX_ROUNDS = 20_000
 FIRST_STEP = 6.0
 """ρ before the first round, for unit atoms, in units of τ/‖x‖."""
 SPARSE_COST = 2.3
@@ -69,7 +70,7 @@ class Lasso:
     """Solves for each tile until its objective is about `tolerance` from the optimum, or less."""
 
     def __init__(
-        self, dictionary: np.ndarray, penalty: float, tolerance: float, max_rounds: int = 20_000
+        self, dictionary: np.ndarray, penalty: float, tolerance: float, max_rounds: int = MAX_ROUNDS
     ) -> None:
         (pixels, atoms), norms = dictionary.shape, np.linalg.norm(dictionary, axis=0)
         energies, axes = np.linalg.eigh(dictionary @ dictionary.T)
@@ -90,23 +91,13 @@ class Lasso:
             max_rounds=max_rounds,
         )
 
-    def __call__(self, tiles: np.ndarray, out: np.ndarray) -> int:
-        return int((self.solve(tiles, out) == self._problem.max_rounds).sum())
-
     def solve(self, tiles: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write the tiles' codes to the zeroed `out`. Return the rounds that each took."""
         turned = simd.product(tiles, self._axes)
         rounds = np.zeros(len(tiles), np.int64)
-        _solve(
-            self._problem,
-            turned,
-            out,
-            rounds,
-            simd.aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], simd.padded(out.shape[1]))),
-            np.full(BLOCK_ROWS, -1),
-            np.zeros((2, BLOCK_ROWS)),
-            np.empty(out.shape[1], np.uint32),
-        )
+        rows = simd.aligned_zeros(6, BLOCK_ROWS, max(turned.shape[1], simd.padded(out.shape[1])))
+        slots = np.full(BLOCK_ROWS, -1), np.zeros(BLOCK_ROWS), np.zeros(BLOCK_ROWS)
+        _solve(self._problem, turned, out, rounds, (rows, *slots, np.empty(out.shape[1], "uint32")))
         return rounds
 
 
@@ -137,7 +128,7 @@ def _shrink(p: Problem, state: State, slot: int, rho: float, k: int) -> tuple[in
         dual = simd.clip(w, p.tau / rho)
         store(u, slot, j, dual)
         store(z, slot, j, w - dual)
-        active += simd.count_bits(simd.nonzero_bits(w - dual))
+        active += simd.count_nonzero(w - dual)
         size = size + simd.magnitude(w - dual)
     return active, total(size)
 
@@ -199,23 +190,14 @@ def _hand_over(state: State, slot: int, out: Rows, tile: int) -> None:
 
 
 @kernel(error_model="numpy")
-def _solve(
-    p: Problem,
-    x: Rows,
-    out: Rows,
-    rounds: np.ndarray,
-    rows: np.ndarray,
-    tiles: np.ndarray,
-    numbers: np.ndarray,
-    places: np.ndarray,
-) -> None:
+def _solve(p: Problem, x: Rows, out: Rows, rounds: np.ndarray, scratch: tuple) -> None:
     """Work on six tiles at a time. One that finishes gives its slot to the next in line.
 
-    `tiles` names each slot's tile, or −1. The arguments from `rows` on are scratch space.
+    `scratch` holds the state, each slot's tile or −1, its ρ and `‖z‖₁`, and room for z's non-zeros.
     """
+    rows, tiles, rho, sizes, places = scratch
     state = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5]
     theta, g, z, _, wz, _ = state
-    rho, sizes = numbers[0], numbers[1]
     last_round = p.schedule.shape[1] - 1
     waiting = finished = 0
     while finished < len(x):

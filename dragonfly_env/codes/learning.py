@@ -1,8 +1,7 @@
 """Codes that are fitted to tiles: a learned dictionary, as Olshausen and Field's, or whitening."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from itertools import count, islice
 from typing import Any
 
@@ -70,12 +69,12 @@ def learning_steps(
         update: `"block"` takes one pass of block-coordinate steps. `"dual"` solves the update
             exactly by its Lagrange dual, which is slower.
     """
-    from dragonfly_env.codes.lasso import Lasso
+    from dragonfly_env.codes.solvers import UPDATES, Lasso
 
     tiles = finite_array("tiles", tiles, "n", "pixels")
     penalty = real_number("penalty", penalty, above_minimum=True)
     batch_size = whole_number("batch_size", batch_size, 1)
-    one_of("update", update, ("block", "dual"))
+    update_atoms = UPDATES[one_of("update", update, UPDATES)]
     rng = np.random.default_rng(whole_number("seed", seed))
     rows = _first_atoms(start, whole_number("atoms", atoms, 1, MAX_ATOMS), tiles.shape[1], seed)
     # A fainter tile has the zero code under any dictionary, and teaches nothing.
@@ -84,7 +83,6 @@ def learning_steps(
     if not len(useful):
         raise InputError(f"every tile is too flat to have a code at penalty={penalty}: lower it")
 
-    update_atoms = _compiled_pass() if update == "block" else lagrange_dual
     is_fresh = isinstance(start, str)
     first_penalty = is_fresh * FIRST_PENALTY * float(energies[useful].mean()) ** 0.5
     gram, moments = np.zeros((atoms, atoms), np.float32), np.zeros_like(rows)
@@ -92,16 +90,18 @@ def learning_steps(
         batch = tiles[rng.choice(useful, batch_size)]
         codes = np.zeros((batch_size, atoms), np.float32)
         present = max(penalty, first_penalty * PENALTY_DECAY**step)
-        Lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS)(batch, codes)
+        Lasso(rows.T, present, ROUGH_TOLERANCE, ROUGH_ROUNDS).solve(batch, codes)
         # The update needs only Σ aaᵀ and Σ axᵀ, and leaves alone an atom that no code uses.
         kept = (1 - 1 / step) ** FORGETTING
         gram = kept * gram + codes.T @ codes
         moments = kept * moments + codes.T @ batch
 
         dead = np.flatnonzero(gram.diagonal() <= DEAD_SHARE * gram.diagonal().mean())
-        if len(dead):
-            newborn = _worst_residuals(batch - codes @ rows, len(dead))
-            rows[dead[: len(newborn)]] = newborn
+        if len(dead):  # They are born again as what the dictionary explains least.
+            residuals = batch - codes @ rows
+            lengths = np.linalg.norm(residuals, axis=1)
+            worst = np.argsort(-lengths, kind="stable")[: min(len(dead), np.count_nonzero(lengths))]
+            rows[dead[: len(worst)]] = residuals[worst] / lengths[worst, None]
             gram[dead], gram[:, dead], moments[dead] = 0, 0, 0
         update_atoms(rows, gram, moments)
         yield rows.T.copy()
@@ -117,73 +117,6 @@ def _first_atoms(start: str | ArrayLike, atoms: int, pixels: int, seed: int) -> 
     else:
         columns = np.random.default_rng(seed).standard_normal((pixels, atoms))
     return np.ascontiguousarray((columns / np.linalg.norm(columns, axis=0)).T, np.float32)
-
-
-def _worst_residuals(residuals: np.ndarray, wanted: int) -> np.ndarray:
-    """Unit atoms from what the dictionary explains least. There may be fewer than `wanted`."""
-    lengths = np.linalg.norm(residuals, axis=1)
-    worst = np.argsort(-lengths, kind="stable")[: min(wanted, np.count_nonzero(lengths))]
-    return residuals[worst] / lengths[worst, None]
-
-
-@cache
-def _compiled_pass() -> Callable[..., None]:
-    from dragonfly_env.utils.compiled import kernel
-
-    return kernel(block_coordinate_pass, fastmath=True, error_model="numpy")
-
-
-def block_coordinate_pass(rows: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> None:
-    """Give each atom in turn its best value, `g + (moments − gram·rows)ⱼ / gramⱼⱼ`, shortened."""
-    atoms, pixels = rows.shape
-    best = np.empty(pixels, rows.dtype)
-    for j in range(atoms):
-        if gram[j, j] > 0:
-            for i in range(pixels):
-                best[i] = moments[j, i]
-            for k in range(atoms):
-                weight = gram[j, k]
-                if k != j:
-                    for i in range(pixels):
-                        best[i] -= weight * rows[k, i]
-            squared = 0.0
-            for i in range(pixels):
-                squared += best[i] * best[i]
-            if squared > 0:
-                divisor = max(gram[j, j], np.sqrt(squared))
-                for i in range(pixels):
-                    rows[j, i] = best[i] / divisor
-
-
-def lagrange_dual(rows: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> None:
-    """Solve for all atoms at once: `rows = (gram + Λ)⁻¹·moments`, at the dual's best Λ ≥ 0."""
-    from scipy.optimize import minimize
-
-    used = np.flatnonzero(gram.diagonal() > 0)
-    if not len(used):
-        return
-    unit = float(gram.diagonal().mean())
-    a, b = gram[np.ix_(used, used)].astype(float) / unit, moments[used].astype(float) / unit
-    # Each multiplier is sought in units that even out the dual's curvature.
-    scales = np.sqrt(a.diagonal())
-
-    def atoms_at(multipliers: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(a + np.diag(multipliers * scales), b)
-
-    def negative_dual(multipliers: np.ndarray) -> tuple[float, np.ndarray]:
-        atoms = atoms_at(multipliers)
-        return np.vdot(atoms, b) + multipliers @ scales, (1 - (atoms**2).sum(axis=1)) * scales
-
-    result = minimize(
-        negative_dual,
-        0.1 * scales,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(1e-6 * scale, None) for scale in scales],  # Above zero, as `gram` may be singular.
-        options={"ftol": 1e-13, "gtol": 1e-6},
-    )
-    atoms = atoms_at(result.x)
-    rows[used] = atoms / np.linalg.norm(atoms, axis=1, keepdims=True).clip(1)
 
 
 def pca_whitening(

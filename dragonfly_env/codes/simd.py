@@ -11,6 +11,7 @@ promise, starts threads of its own, and is slow on six rows at a time.
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -18,6 +19,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import models, overload, register_model
 
 from dragonfly_env.utils.compiled import kernel
@@ -35,6 +37,7 @@ inner_kernel = numba.njit(  # type: ignore[call-overload]
 intrinsic: Callable[..., Any] = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_PLACES = ir.VectorType(ir.IntType(32), LANES)
 
 
 class VectorType(types.Type):
@@ -45,8 +48,8 @@ vector = VectorType("float32x16")
 register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _lanewise(emit: Callable[..., Any], result: Any, *kinds: Any) -> tuple[Any, Any]:
-    """An intrinsic's signature and code. A scalar argument is repeated in every lane."""
+def _lanewise(emit: Callable[..., Any], result: Any = vector) -> Any:
+    """A function for kernels, whose code is `emit(builder, *vectors)`. It repeats any scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def widen(value: Any, kind: Any) -> Any:
@@ -54,14 +57,14 @@ def _lanewise(emit: Callable[..., Any], result: Any, *kinds: Any) -> tuple[Any, 
                 return value
             scalar = context.cast(builder, value, kind, types.float32)
             first = builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+            return builder.shuffle_vector(first, first, _PLACES(None))
 
-        return emit(builder, *map(widen, values, signature.args))
+        return emit(builder, *map(widen, cgutils.unpack_tuple(builder, *values), *signature.args))
 
-    return result(*kinds), generate
+    return intrinsic(lambda _, *kinds: (result(types.StarArgTuple.from_types(kinds)), generate))
 
 
-def _call(builder: Any, name: str, *values: Any) -> Any:
+def _llvm(name: str, builder: Any, *values: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(values))
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
     return builder.call(function, values)
@@ -71,12 +74,53 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _fold(builder: Any, combine: Callable[..., Any], value: Any) -> Any:
+def _clip(builder: Any, value: Any, limit: Any) -> Any:
+    capped = builder.select(builder.fcmp_ordered("<", value, limit), value, limit)
+    return _larger(builder, capped, builder.fneg(limit))
+
+
+def _fold(combine: Callable[..., Any], builder: Any, value: Any) -> Any:
     """Combine the lanes pairwise, in an order that is the same on every CPU."""
     for distance in (8, 4, 2, 1):
-        partners = ir.VectorType(ir.IntType(32), LANES)([i ^ distance for i in range(LANES)])
+        partners = _PLACES([i ^ distance for i in range(LANES)])
         value = combine(builder, value, builder.shuffle_vector(value, value, partners))
     return builder.extract_element(value, ir.IntType(32)(0))
+
+
+def _nonzero_bits(builder: Any, value: Any) -> Any:
+    flags = builder.fcmp_ordered("!=", value, _VECTOR(None))
+    return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+
+repeat = _lanewise(lambda builder, value: value)
+"""The scalar in every lane."""
+multiply_add = _lanewise(partial(_llvm, "fmuladd"))
+"""`a·b + c`, fused where the CPU can."""
+magnitude = _lanewise(partial(_llvm, "fabs"))
+"""`|a|` in each lane."""
+maximum = _lanewise(_larger)
+"""The larger of `a` and `b` in each lane."""
+clip = _lanewise(_clip)
+"""`a` held within `±b`."""
+total = _lanewise(partial(_fold, ir.IRBuilder.fadd), types.float32)
+"""The sum of the lanes."""
+largest = _lanewise(partial(_fold, _larger), types.float32)
+"""The largest lane."""
+nonzero_bits = _lanewise(_nonzero_bits, types.int64)
+"""An integer whose bit i says that lane i isn't zero."""
+count_nonzero = _lanewise(lambda builder, a: builder.ctpop(_nonzero_bits(builder, a)), types.int64)
+"""How many lanes aren't zero."""
+
+
+def _define(symbol: Callable[..., Any], instruction: Callable[..., Any]) -> None:
+    apply = _lanewise(instruction)
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if vector in (a, b) else None)
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -111,96 +155,6 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     return (types.void(matrix, row, column, vector), generate) if _is_matrix(matrix) else None
 
 
-@intrinsic
-def repeat(_: Any, scalar: Any) -> Any:
-    """The scalar in every lane."""
-    return _lanewise(lambda builder, value: value, vector, scalar)
-
-
-@intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a·b + c`, fused where the CPU can."""
-    return _lanewise(lambda builder, *values: _call(builder, "fmuladd", *values), vector, a, b, c)
-
-
-@intrinsic
-def magnitude(_: Any, a: Any) -> Any:
-    """`|a|` in each lane."""
-    return _lanewise(lambda builder, value: _call(builder, "fabs", value), vector, a)
-
-
-@intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Any:
-    """The larger of `a` and `b` in each lane."""
-    return _lanewise(_larger, vector, a, b)
-
-
-@intrinsic
-def clip(_: Any, a: Any, level: Any) -> Any:
-    """`a` held within `±level`."""
-
-    def emit(builder: Any, value: Any, limit: Any) -> Any:
-        capped = builder.select(builder.fcmp_ordered("<", value, limit), value, limit)
-        return _larger(builder, capped, builder.fneg(limit))
-
-    return _lanewise(emit, vector, a, level)
-
-
-@intrinsic
-def total(_: Any, a: Any) -> Any:
-    """The sum of the lanes."""
-    return _lanewise(lambda builder, v: _fold(builder, ir.IRBuilder.fadd, v), types.float32, a)
-
-
-@intrinsic
-def largest(_: Any, a: Any) -> Any:
-    """The largest lane."""
-    return _lanewise(lambda builder, v: _fold(builder, _larger, v), types.float32, a)
-
-
-@intrinsic
-def nonzero_bits(_: Any, a: Any) -> Any:
-    """An integer whose bit i says that lane i isn't zero."""
-
-    def emit(builder: Any, value: Any) -> Any:
-        flags = builder.fcmp_ordered("!=", value, _VECTOR(None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
-
-    return _lanewise(emit, types.int64, a)
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The place of the lowest set bit of a non-zero integer."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), generate
-
-
-@intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
-    """How many bits of an integer are set."""
-    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
-
-
-def _define(symbol: Callable[..., Any], instruction: Callable[..., Any]) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(instruction, vector, a, b)
-
-    @overload(symbol)
-    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # Numba wants the two signatures equal.
-        return (lambda a, b: apply(a, b)) if vector in (a, b) else None
-
-
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
-
-
 def padded(length: int) -> int:
     """`length`, rounded up to whole vectors."""
     return -(-length // LANES) * LANES
@@ -230,18 +184,12 @@ def pack(matrix: np.ndarray) -> np.ndarray:
     return packed
 
 
-def product(rows: np.ndarray, packed: np.ndarray) -> np.ndarray:
-    """`rows @ matrix` with zeros on the right up to whole vectors, for `packed = pack(matrix)`."""
+def product(rows: np.ndarray, packed: np.ndarray, columns: int | None = None) -> np.ndarray:
+    """`rows @ matrix`, for `packed = pack(matrix)`. It is padded, unless given its `columns`."""
     out = np.empty((len(rows), len(packed) * LANES), np.float32)
     # Numba would compile again for a read-only array.
     multiply(np.require(rows, np.float32, ["C", "W"]), packed, out)
-    return out
-
-
-def multiplier(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A function that gives `rows @ matrix` in float32."""
-    packed, columns = pack(matrix), matrix.shape[1]
-    return lambda rows: product(rows, packed)[:, :columns]
+    return out[:, :columns]
 
 
 @kernel
@@ -278,7 +226,7 @@ def _find_nonzeros(rows: np.ndarray, row: int, length: int, places: np.ndarray) 
         for column in range(start, min(start + 4 * LANES, length), LANES):
             bits |= nonzero_bits(load(rows, row, column)) << (column - start)
         while bits:
-            places[count] = start + lowest_bit(bits)
+            places[count] = start + trailing_zeros(bits)
             count += 1
             bits &= bits - 1
     return count

@@ -1,6 +1,5 @@
 """A dictionary and a way to infer its coefficients, and the paper's dictionary (section 2.2)."""
 
-import math
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -16,6 +15,7 @@ from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, wh
 from dragonfly_env.utils.hashing import digest
 
 METHODS = ("l1", "feature_sign", "cauchy", "omp", "threshold", "least_squares")
+"""Each names a function of `solvers`."""
 SETTINGS = ("method", "penalty", "center", "tolerance", "scale")
 """What decides the output, besides the dictionary."""
 
@@ -142,7 +142,7 @@ class SparseCode:
         if self.method == "threshold":
             return 1.001 * float(np.abs(self.dictionary).sum(axis=0).max())
         if self.method == "least_squares":
-            from dragonfly_env.codes.inference import pseudoinverse
+            from dragonfly_env.codes.solvers import pseudoinverse
 
             return 1.001 * float(np.abs(pseudoinverse(self.dictionary)).sum(axis=1).max())
         return float(np.finfo(np.float32).max)  # These penalties hardly hold a coefficient back.
@@ -165,32 +165,15 @@ class SparseCode:
     def _encode(self, tiles: np.ndarray) -> np.ndarray:
         solve = self._solver
         codes = np.zeros((len(tiles), self.atoms), np.float32)
-        short = map_chunks(lambda rows: solve(tiles[rows], codes[rows]), len(tiles), self.threads)
-        if short:
-            raise InputError(
-                f"{short} of {len(tiles)} tiles didn't converge under {self!r}. Check that pixels "
-                "lie in [0, 1], or raise the penalty or the tolerance."
-            )
+        map_chunks(lambda rows: solve(tiles[rows], codes[rows]), len(tiles), self.threads)
         return codes
 
     @cached_property
-    def _solver(self) -> Callable[[np.ndarray, np.ndarray], int]:
-        from dragonfly_env.codes import inference
-        from dragonfly_env.codes.lasso import Lasso
+    def _solver(self) -> Callable[[np.ndarray, np.ndarray], Any]:
+        from dragonfly_env.codes import solvers
 
-        match self.method:
-            case "l1":
-                return Lasso(self.dictionary, self.penalty, self.tolerance)
-            case "feature_sign":
-                return inference.feature_sign(self.dictionary, self.penalty)
-            case "cauchy":
-                return inference.cauchy(self.dictionary, self.penalty, self.scale, self.tolerance)
-            case "omp":
-                return inference.matching_pursuit(self.dictionary, self.penalty)
-            case "threshold":
-                return inference.threshold(self.dictionary)
-            case _:
-                return inference.least_squares(self.dictionary)
+        numbers = {"penalty": self.penalty, "scale": self.scale, "tolerance": self.tolerance}
+        return getattr(solvers, self.method)(self.dictionary, **numbers)
 
     def _identity(self) -> tuple[object, ...]:
         return (self._dictionary,)
@@ -232,9 +215,7 @@ def gabor_sizes(normal: np.ndarray) -> np.ndarray:
 
 def gabor_dictionary(atoms: int, *, tile_size: int = 10, seed: int = 0) -> np.ndarray:
     """Sample Gabor atoms by equations 9 and 10, as unit columns of `(tile_size², atoms)`."""
-    pixels = whole_number("tile_size", tile_size, 2, math.isqrt(MAX_DICTIONARY_ENTRIES)) ** 2
-    atoms = whole_number("atoms", atoms, 1, MAX_DICTIONARY_ENTRIES // pixels)
-    rng = np.random.default_rng(whole_number("seed", seed))
+    pixels, rng = tile_size**2, np.random.default_rng(seed)
     sizes = gabor_sizes(rng.standard_normal(atoms))
     orientation = rng.uniform(0, 2 * np.pi, atoms)
     phase = rng.uniform(0, np.pi, atoms)
@@ -274,12 +255,9 @@ class GaborCode(SparseCode):
         )
         self.tile_size = whole_number("tile_size", tile_size, 2)
         self.seed = whole_number("seed", seed)
-        self.atoms = round(self.overcompleteness * self.tile_size**2)
-        if not 1 <= self.atoms * self.tile_size**2 <= MAX_DICTIONARY_ENTRIES:
-            raise InputError(
-                f"overcompleteness={overcompleteness} and tile_size={tile_size} give {self.atoms} "
-                f"atoms. There must be from 1 to {MAX_DICTIONARY_ENTRIES // self.tile_size**2}."
-            )
+        most = MAX_DICTIONARY_ENTRIES // self.tile_size**2
+        atoms = round(self.overcompleteness * self.tile_size**2)
+        self.atoms = whole_number("the atoms, overcompleteness·tile_size²,", atoms, 1, most)
         self._configure(**options)
 
     @cached_property

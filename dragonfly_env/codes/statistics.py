@@ -39,19 +39,16 @@ def radial_spectrum(images: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     `images` is `(H, W)` or a stack. A Hann window keeps the borders out of the spectrum. White
     noise has its variance as its power.
     """
-    from scipy import fft
-
     pixels = gray_levels("images", images)
     if pixels.ndim < 2 or not pixels.size or min(pixels.shape[-2:]) < 8:
         raise InputError(f"images must be at least 8×8, not of shape {pixels.shape}")
     height, width = pixels.shape[-2:]
     window = np.outer(np.hanning(height), np.hanning(width))
     stack = pixels.reshape(-1, height, width)
-    power = sum(
-        np.abs(fft.fft2((image - image.mean(dtype=float)) * window)) ** 2 for image in stack
-    )
+    power = sum(np.abs(np.fft.fft2((x - x.mean(dtype=float)) * window)) ** 2 for x in stack)
     side = min(height, width)
-    rings = np.rint(np.hypot(fft.fftfreq(height)[:, None], fft.fftfreq(width)) * side).astype(int)
+    radii = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.fftfreq(width))
+    rings = np.rint(radii * side).astype(int)
     means = np.bincount(rings.ravel(), np.ravel(power)) / np.bincount(rings.ravel()).clip(1)
     kept = np.arange(1, side // 2 + 1)
     return kept / side, means[kept] / (len(stack) * (window**2).sum())
@@ -115,12 +112,10 @@ def entropy(responses: ArrayLike, *, step: float = 0.25) -> float:
 
     At a given variance a Gaussian has the highest, `log₂(√(2πe) / step)`.
     """
-    from scipy import stats
-
     values = _values("responses", responses)
     width = real_number("step", step, above_minimum=True) * (values.std() or 1.0)
     _, counts = np.unique(np.rint(values / width), return_counts=True)
-    return float(stats.entropy(counts, base=2))
+    return float(counts @ np.log2(values.size / counts) / values.size)
 
 
 def mean_correlation(features: ArrayLike) -> float:

@@ -29,12 +29,12 @@ def default_threads() -> int:
     return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
 
 
-def map_chunks(work: Callable[[slice], Any], count: int, threads: int | None) -> Any:
-    """Call `work` on slices that cover `range(count)`, and add up what it returns."""
+def map_chunks(work: Callable[[slice], Any], count: int, threads: int | None) -> list[Any]:
+    """Call `work` on slices that cover `range(count)`, and list what it returns."""
     chunks = [slice(start, start + CHUNK) for start in range(0, count, CHUNK)]
     threads = min(threads or default_threads(), len(chunks)) if len(chunks) > 1 else 1
     if threads == 1:
-        return sum(map(work, chunks))
+        return list(map(work, chunks))
     # A pool that outlived the call would be dead in a forked child.
     with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(work, chunks))
+        return list(pool.map(work, chunks))

@@ -91,9 +91,8 @@ def test_kernel_takes_the_steps_of_plain_admm(tiles):
         u = w.clip(-tau / rho, tau / rho)
         z = w - u
     out = np.zeros((1, 225), np.float32)
-    assert (
-        lasso.Lasso(atoms, 2 * tau, 0.0, len(lasso.OVERCOMPLETE_SCHEDULE[0]))(tiles[:1], out) == 1
-    )
+    rounds = len(lasso.OVERCOMPLETE_SCHEDULE[0])
+    assert lasso.Lasso(atoms, 2 * tau, 0.0, rounds).solve(tiles[:1], out) == rounds
     np.testing.assert_allclose(out[0], z, atol=1e-4 * np.abs(z).max())
 
 
@@ -118,5 +117,5 @@ def test_repeated_atoms_are_no_obstacle(tiles, objective):
 
 
 def test_tiles_that_cannot_converge_are_refused(tiles):
-    with pytest.raises(InputError, match=r"1 of 2 tiles .* \[0, 1\]"):
+    with pytest.raises(InputError, match=r"didn't converge.* \[0, 1\]"):
         GaborCode().encode([tiles[0], tiles[1] * 1e12])

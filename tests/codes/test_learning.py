@@ -3,7 +3,7 @@ import pytest
 
 from dragonfly_env import InputError
 from dragonfly_env.codes import GaborCode, learn_dictionary, sample_tiles, whiten
-from dragonfly_env.codes.learning import block_coordinate_pass, lagrange_dual
+from dragonfly_env.codes.solvers import block_coordinate_pass, lagrange_dual
 
 
 @pytest.fixture

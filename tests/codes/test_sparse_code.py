@@ -117,8 +117,8 @@ def test_load_takes_other_options_and_names_a_damaged_file(tmp_path):
     ("call", "message"),
     [
         (lambda: GaborCode(0), "overcompleteness"),
-        (lambda: GaborCode(0.001), "give 0 atoms"),
-        (lambda: GaborCode(4, tile_size=100), "There must be from 1 to"),
+        (lambda: GaborCode(0.001), "atoms.* from 1 to .* not 0"),
+        (lambda: GaborCode(4, tile_size=100), "atoms.* from 1 to 26843"),
         (lambda: GaborCode(penalty=0), "penalty"),
         (lambda: GaborCode(method="lasso"), "one of 'l1'"),
         (lambda: GaborCode(threads=0), "threads"),
@@ -139,8 +139,6 @@ def test_bad_input_is_refused(call, message):
 def test_a_dictionary_past_the_limit_is_refused_at_once():
     with pytest.raises(InputError, match=r"overcompleteness must be .* at most 256"):
         GaborCode(10_000)
-    with pytest.raises(InputError, match="atoms must be"):
-        gabor_dictionary(10**9)
 
 
 def test_a_dictionary_made_in_parts_is_the_same(monkeypatch):
