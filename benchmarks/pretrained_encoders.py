@@ -17,7 +17,7 @@ from agents.cli.flags import parse_names
 from agents.probe import EncoderScore, rank_encoders
 from agents.probe.encoders import TWIN
 from agents.probe.page import curves, table_of_scores
-from agents.probe.tasks import in_turns, shuffled_clips
+from agents.probe.ranking import in_turns, shuffled_clips
 from dragonfly_env import Task, load_suite
 
 NETWORKS = (

@@ -1,6 +1,8 @@
 """`dragonfly-track probe`: rank encoders, or measure the statistics of representations."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,12 +13,11 @@ from agents.bench.tables import render
 from agents.cli.flags import files_named_by, folder_tasks, parse_names, parse_numbers, refuse
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.cli.terminal import printable, show
-from agents.outputs import lock_folder, protect_inputs, replace_together
-from agents.probe import Sample, measure, split_by_clip
+from agents.outputs import protect_inputs, replace_together
+from agents.probe import Sample, measure, rank_encoders, split_by_clip
 from agents.probe.encoders import FRAME_CODES
 from agents.probe.measuring import check_name, pictures_as_tasks
-from agents.probe.ranking import SIZE, Trial, find_models
-from agents.probe.tasks import can_be_won, in_turns, shuffled_clips
+from agents.probe.ranking import SIZE, can_be_won, in_turns, shuffled_clips
 from agents.representations import FITTED_CODES, FIXED_CODES
 from agents.spreadsheet import write_csv
 from dragonfly_env import InputError, Task, load_suite, load_task
@@ -25,9 +26,20 @@ from dragonfly_env.utils.files import user_path
 
 _DEFAULT_NAMES = "pixels,centered,whitened,sparse,overcomplete,noise"
 _SAVED = [*FITTED_CODES, *FIXED_CODES]
-_NAMES = f"{', '.join(['state', *_SAVED])}, FILE.npz, module:encoder, or the default"
-_Text = str | None
-_Number = int | None
+_NAMES = f"Also {', '.join(['state', *_SAVED])}, FILE.npz or module:encoder."
+_ENCODERS = f"A hub's id, a model's folder, module:name, {', '.join(FRAME_CODES)}."
+_SPLITS = "Of visual-v2. Default: wild-validation, and real-test with --data."
+# The flags that each of these flags allows, and those that it rules out.
+_ALLOWS = {
+    "clips": ["tracks"],
+    "video": ["track"],
+    "encoders": ["splits", "data", "train_size", "test_size", "labeled_frames", "size", "bfloat16"],
+}
+_RULES_OUT = {
+    "clips": ["video", "tasks", "splits", "data"],
+    "video": ["tasks"],
+    "encoders": ["video", "tasks", "representations", "regions"],
+}
 _Folder = Path | None
 
 
@@ -41,26 +53,23 @@ def _flag(metavar: str | None, description: str, *names: str) -> Any:
 
 @with_task_options
 def probe(
+    context: typer.Context,
     video: OptionalVideo = None,
     track: OptionalTrack = None,
-    tasks: Annotated[_Text, _option("LIST", "Built-in tasks, as 0,1,2 or 0-9. Default: 0.")] = None,
-    representations: Annotated[_Text, _option("A,B", f"{_NAMES}: {_DEFAULT_NAMES}.")] = None,
-    regions: Annotated[_Number, _option("N", "How many regions to sample. Default: 500.")] = None,
+    tasks: Annotated[str, _option("LIST", "Built-in tasks, as 0,1,2 or 0-9.")] = "0",
+    representations: Annotated[str, _option("A,B", _NAMES)] = _DEFAULT_NAMES,
+    regions: Annotated[int, _option("N", "How many regions to sample.")] = 500,
     seed: Annotated[int, _option("N", "Seeds the samples and any learning.")] = 0,
     out: Annotated[_Folder, _option("DIR", "Write probe.html, probe.csv and codes here.")] = None,
     clips: Annotated[_Folder, _option("DIR", "A folder of clips with tracks.")] = None,
     tracks: Annotated[_Folder, _option("DIR", "The tracks of --clips, if kept apart.")] = None,
-    encoders: Annotated[
-        _Text, _flag("A,B", f"A hub's id, a model's folder, module:name, {', '.join(FRAME_CODES)}.")
-    ] = None,
-    splits: Annotated[
-        _Text, _flag("A,B", "Of visual-v2. Default: wild-validation, and real-test with --data.")
-    ] = None,
+    encoders: Annotated[str | None, _flag("A,B", _ENCODERS)] = None,
+    splits: Annotated[str | None, _flag("A,B", _SPLITS)] = None,
     data: Annotated[_Folder, _flag("DIR", "The folder of the suite's real clips.")] = None,
-    train_size: Annotated[_Number, _flag("N", "The most tasks to fit on. Default: 40.")] = None,
-    test_size: Annotated[_Number, _flag("N", "The most tasks to score on. Default: 15.")] = None,
-    labeled_frames: Annotated[_Text, _flag("LIST", "Frames to fit on. Default: 1,4,16,64.")] = None,
-    size: Annotated[_Number, _flag("PIXELS", f"The frames' longer side. Default: {SIZE}.")] = None,
+    train_size: Annotated[int, _flag("N", "The most tasks to fit on.")] = 40,
+    test_size: Annotated[int, _flag("N", "The most tasks to score on.")] = 15,
+    labeled_frames: Annotated[str, _flag("LIST", "The numbers of frames to fit on.")] = "1,4,16,64",
+    size: Annotated[int, _flag("PIXELS", "The frames' longer side.")] = SIZE,
     bfloat16: Annotated[bool, _flag(None, "Run networks in half precision.", "--bfloat16")] = False,
     *,
     task_options: TaskOptions,
@@ -76,64 +85,61 @@ def probe(
 
     Example: dragonfly-track probe --encoders facebook/dinov2-small,my_model:encoder --out probe
     """
-    if clips is None:
-        refuse("can only be given with --clips", tracks=tracks)
-    else:
-        refuse("can't be given with --clips", video=video, tasks=tasks, splits=splits, data=data)
-    if video is not None:
-        refuse("can't be given with --video", tasks=tasks)
-    if clips is None and (video is None or track is None):
+    sources: dict[str, Any] = {name: context.get_parameter_source(name) for name in context.params}
+    given = {name: True for name, source in sources.items() if source.name != "DEFAULT"}
+    for flag in _ALLOWS:
+        reason, others = ("can't", _RULES_OUT) if flag in given else ("can only", _ALLOWS)
+        refuse(f"{reason} be given with --{flag}", **{n: given.get(n) for n in others[flag]})
+    if clips is None and track is None:
         usable = ("region_size", "downscale") if video else ()
         unused = {name: value for name, value in task_options.items() if name not in usable}
-        refuse(f"needs a {'--track' if video else '--video'}", track=track, **unused)
+        refuse(f"needs a {'--track' if video else '--video'}", **unused)
     out = out and user_path("--out", out)
     own = [named.task for named in folder_tasks(clips, tracks, task_options)]
 
     if encoders is not None:
-        reason = "can't be given with --encoders, which takes --splits or a folder of --clips"
-        refuse(reason, video=video, tasks=tasks, representations=representations, regions=regions)
-        most_train = whole_number("--train-size", 40 if train_size is None else train_size, 1)
-        most_test = whole_number("--test-size", 15 if test_size is None else test_size, 1)
-        given = "1,4,16,64" if labeled_frames is None else labeled_frames
-        counts = parse_numbers("--labeled-frames", given)
+        names = parse_names("--encoders", encoders)
+        whole_number("--train-size", train_size, 1)
+        whole_number("--test-size", test_size, 1)
+        counts = parse_numbers("--labeled-frames", labeled_frames)
         if clips is None:
             pools = _suite_splits(splits, data)
         else:
             pools = {"clips": (f"two thirds of {clips}", *split_by_clip(own, seed=seed))}
-        trials, subjects = {}, {}
-        for split, (source, train, test) in pools.items():
-            train, test = train[:most_train], list(islice(filter(can_be_won, test), most_test))
-            trials[split] = Trial(train, test, counts, SIZE if size is None else size, seed)
-            subjects[split] = printable(
-                f"Fitted on {len(train)} of the tasks in {source}, and scored on {len(test)} in "
-                f"{'the other clips' if clips else split}."
-            )
-        _rank(parse_names("--encoders", encoders), trials, subjects, bfloat16, out)
+        options: Any = {"labeled_frames": counts, "size": size, "bfloat16": bfloat16, "seed": seed}
+        with _staged(out, ["curve.csv"], files_named_by(names)) as folder:
+            _rank(partial(rank_encoders, names, **options), pools, train_size, test_size, folder)
         return
 
-    reason = "can only be given with --encoders"
-    refuse(reason, splits=splits, data=data, train_size=train_size, test_size=test_size)
-    refuse(reason, labeled_frames=labeled_frames, size=size, bfloat16=bfloat16 or None)
-    given = _DEFAULT_NAMES if representations is None else representations
-    names = parse_names("--representations", given)
-    saved = {name: f"{n}.npz" for name in names if (n := name.lower().replace("_", "-")) in _SAVED}
-    if out is not None:
-        files = [out / file for file in ("probe.csv", "probe.html", *saved.values())]
-        protect_inputs(files, [video, track, *files_named_by(names)])
-    options: dict[str, Any] = {"regions": 500 if regions is None else regions, "seed": seed}
+    names = parse_names("--representations", representations)
     if clips is not None:
-        sample = Sample(own[:1], **options)
-        source = f"{sample.tasks[0].clip} in {clips}"
+        chosen, source = own[:1], f"{own[0].clip} in {clips}"
     elif video is None:
-        numbers = parse_numbers("--tasks", "0" if tasks is None else tasks)
-        sample = Sample([Task.builtin(number) for number in numbers], **options)
-        source = f"built-in task{'s' * (len(numbers) > 1)} {tasks or 0}"
+        chosen = [Task.builtin(number) for number in parse_numbers("--tasks", tasks)]
+        source = f"built-in task{'s' * (len(chosen) > 1)} {tasks}"
     elif track is None:
-        pictures = pictures_as_tasks(user_path("--video", video), **task_options, seed=seed)
-        sample, source = Sample(pictures, **options, has_track=False), str(video)
+        chosen = pictures_as_tasks(user_path("--video", video), **task_options, seed=seed)
+        source = str(video)
     else:
-        sample, source = Sample([load_task(video, track, **task_options)], **options), str(video)
-    _measure(names, sample, source, saved, out)
+        chosen, source = [load_task(video, track, **task_options)], str(video)
+    sample = Sample(chosen, regions=regions, seed=seed, has_track=not video or bool(track))
+    for name in names:
+        check_name(sample, name)
+    saved = {name: f"{n}.npz" for name in names if (n := name.lower().replace("_", "-")) in _SAVED}
+    with _staged(out, list(saved.values()), [video, track, *files_named_by(names)]) as folder:
+        _measure(names, sample, source, saved, folder)
+
+
+@contextmanager
+def _staged(out: Path | None, more: list[str], inputs: list[Any]) -> Iterator[Path | None]:
+    """A folder whose page, table and `more` files replace those in `out`, if that was given."""
+    if out is None:
+        yield None
+        return
+    protect_inputs([out / file for file in ("probe.html", "probe.csv", *more)], inputs)
+    with replace_together(out) as folder:
+        yield folder
+    show("Wrote", ", ".join(str(out / file) for file in ("probe.html", "probe.csv", *more)))
 
 
 def _suite_splits(names: str | None, data: Path | None) -> dict[str, Any]:
@@ -149,70 +155,54 @@ def _suite_splits(names: str | None, data: Path | None) -> dict[str, Any]:
     return pools
 
 
-def _rank(
-    names: list[str], trials: dict[str, Trial], subjects: Any, bfloat16: bool, out: Path | None
-) -> None:
+def _rank(rank: Any, pools: Any, train_size: int, test_size: int, folder: Path | None) -> None:
     from agents.probe import page
 
-    if out is not None:
-        files = [out / file for file in ("probe.csv", "curve.csv", "probe.html")]
-        protect_inputs(files, files_named_by(names))
-    with nullcontext() if out is None else lock_folder(out):
-        typer.echo("Loading and checking the encoders", err=True)
-        models = find_models(names)
-        checked = {split: trial.check(models, bfloat16) for split, trial in trials.items()}
-        shown, rows = {}, []
-        for split, trial in trials.items():
-            show("Tasks", subjects[split])
-            scores = trial.rank(checked[split], lambda line: typer.echo(printable(line), err=True))
-            for name, each in scores.items():
-                facts = page.sizes_of(each, "x") | {"layer": each.layer}
-                for count, figures in each.curve.iterrows():
-                    row = {"encoder": name, "split": split, **figures, "labeled_frames": count}
-                    rows.append(row | facts | {"true_cell_score": each.true_cell})
-            shown[split] = {printable(name): each for name, each in scores.items()}
-            show("Labels", f"{count} frames. A column score@N is for N of them.")
-            typer.echo(render(page.table_of_scores(shown[split])))
-        typer.echo(page.LEGEND)
-        if out is not None:
-            with replace_together(out) as staged:
-                write_csv(staged / "curve.csv", list(rows[0]), rows)
-                most = {(row["encoder"], row["split"]): row for row in rows}
-                write_csv(staged / "probe.csv", list(rows[0]), most.values())
-                parts = {"splits": shown, "trials": trials, "subjects": subjects}
-                page.write_page(staged / "probe.html", "encoders.html", **parts)
-            show("Page", str(out / "probe.html"))
+    shown, subjects, rows = {}, {}, []
+    for split, (source, train, test) in pools.items():
+        train, test = train[:train_size], list(islice(filter(can_be_won, test), test_size))
+        subjects[split] = printable(
+            f"Fitted on {len(train)} of the tasks in {source}, and scored on {len(test)} in "
+            f"{split.replace('clips', 'the other clips')}."
+        )
+        show("Tasks", subjects[split])
+        scores = rank(train, test)
+        for name, each in scores.items():
+            facts = page.sizes_of(each, "x") | {"layer": each.layer}
+            for count, figures in each.curve.iterrows():
+                row = {"encoder": name, "split": split, **figures, "labeled_frames": count}
+                rows.append(row | facts | {"true_cell_score": each.true_cell})
+        shown[split] = {printable(name): each for name, each in scores.items()}
+        show("Labels", f"{count} frames. A column score@N is for N of them.")
+        typer.echo(render(page.table_of_scores(shown[split])))
+    typer.echo(page.LEGEND)
+    if folder is not None:
+        write_csv(folder / "curve.csv", list(rows[0]), rows)
+        most = {(row["encoder"], row["split"]): row for row in rows}
+        write_csv(folder / "probe.csv", list(rows[0]), most.values())
+        page.write_page(folder / "probe.html", "encoders.html", splits=shown, subjects=subjects)
 
 
-def _measure(
-    names: list[str], sample: Sample, source: str, saved: dict[str, str], out: Path | None
-) -> None:
+def _measure(names: list[str], sample: Sample, source: str, saved: Any, folder: _Folder) -> None:
     from agents.probe import page
 
-    for name in names:
-        check_name(sample, name)
     side, count = sample.tasks[0].region_size, len(sample.pictures)
     frames = f"{count} frame{'s' * (count > 1)} of {printable(source)}"
     subject = f"{len(sample.places)} regions of {side}×{side} from {frames}"
-    with nullcontext() if out is None else lock_folder(out):
-        show("Sample", subject)
-        for note in dict.fromkeys(note for task in sample.tasks for note in task.notes):
-            show("Note", note)
-        found = {}
-        for name in names:
-            typer.echo(f"Measuring {printable(name)}", err=True)
-            found[name] = measure(sample, name)
-        shown = {printable(name): each for name, each in found.items()}
-        typer.echo(render(page.table_of_measures(shown)))
-        if out is not None:
-            rows = [{"representation": name, **each.values} for name, each in found.items()]
-            with replace_together(out) as staged:
-                write_csv(staged / "probe.csv", list(rows[0]), rows)
-                for name, file in saved.items():
-                    if code := found[name].code:
-                        code.save(staged / file)
-                parts = {"subject": subject, "sample": sample, "measurements": shown}
-                page.write_page(staged / "probe.html", "representations.html", **parts)
-            for file in saved.values():
-                show("Code", str(out / file))
-            show("Page", str(out / "probe.html"))
+    show("Sample", subject)
+    for note in dict.fromkeys(note for task in sample.tasks for note in task.notes):
+        show("Note", note)
+    found = {}
+    for name in names:
+        typer.echo(f"Measuring {printable(name)}", err=True)
+        found[name] = measure(sample, name)
+    shown = {printable(name): each for name, each in found.items()}
+    typer.echo(render(page.table_of_measures(shown)))
+    if folder is not None:
+        rows = [{"representation": name, **each.values} for name, each in found.items()]
+        write_csv(folder / "probe.csv", list(rows[0]), rows)
+        for name, file in saved.items():
+            if code := found[name].code:
+                code.save(folder / file)
+        parts = {"subject": subject, "sample": sample, "measurements": shown}
+        page.write_page(folder / "probe.html", "representations.html", **parts)

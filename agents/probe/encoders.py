@@ -29,19 +29,19 @@ CELL = 16
 """The side, in the encoder's pixels, of a cell of the usual map."""
 FRAME_CODES = ("pixels", "centered", "gabor", "sparse", "overcomplete", "learned")
 
-_FINEST_CELL, _FRAMES_AT_ONCE = 8, 4
+_FINEST_CELL = 8
 _TILE_SIZE, _STRIDE, _PATCH = 8, 4, 24
 _TRAINING_TILES = 50_000
-_EXTRA = "Install the extra: pip install 'dragonfly-env[encoders]'."
+_OWN_FILE = "If it needs other code and you trust it, load it yourself and give module:name."
 _FILES = ["*config.json", "model*.safetensors", "model.safetensors.index.json"]
 # Brightness, red against green, and yellow against blue.
 _OPPONENTS = np.array([[0.299, 0.587, 0.114], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
 
 
-def find_model(name: str) -> Any:
-    """What a name stands for. The library's codes stay names, since one is fitted to the frames."""
+def find_model(name: str, pictures: Iterable[np.ndarray] = (), seed: int = 0) -> Any:
+    """What a name stands for. The code `learned` is fitted to these RGB pictures."""
     if name.lower() in FRAME_CODES:
-        return name.lower()
+        return _frame_code(name.lower(), pictures, seed)
     if name.lower().endswith(".npz"):
         code = SparseCode.load(name)
         return partial(_pooled, code.encode, code.tile_size)
@@ -58,24 +58,14 @@ def find_model(name: str) -> Any:
 
 
 class Encoder:
-    """A checked model, which turns frames of this shape into maps of cells no finer than 8 pixels.
+    """A checked model, which turns frames of this shape into maps of cells of 8 pixels or more."""
 
-    Args:
-        model: what `find_model` gives.
-        pictures: unlabeled RGB pictures, to which a code may be fitted with `seed`.
-        seed: also draws the twin's weights.
-    """
-
-    def __init__(
-        self, model: Any, shape: Shape, pictures: Iterable[np.ndarray], seed: int, bfloat16: bool
-    ) -> None:
-        if isinstance(model, str):
-            model = _frame_code(model, pictures, seed)
+    def __init__(self, model: Any, shape: Shape, bfloat16: bool = False) -> None:
         if not isinstance(model, ImageEncoder):
             if hasattr(model, "for_scene"):
                 raise InputError("it encodes scenes, not frames: use bench --representations")
             model = ImageEncoder(model)
-        self.reader = model.check(3, shape, largest_cell=CELL)
+        self.reader = model.check(3, shape, CELL)
         if self.reader.layout.cells == 1:
             raise InputError(
                 "it gives a vector, and the readout needs a feature map to say where the target "
@@ -83,9 +73,9 @@ class Encoder:
             )
         sides = zip(self.reader.layout.grid, self.reader.shape, strict=True)
         rows, columns = (min(cells, math.ceil(side / _FINEST_CELL)) for cells, side in sides)
-        self.grid, self._seed, self._bfloat16 = (rows, columns), seed, bfloat16
+        self.grid, self._bfloat16 = (rows, columns), bfloat16
 
-    def twin(self) -> "Encoder | None":
+    def twin(self, seed: int) -> "Encoder | None":
         """The same network with random weights, read in the same way, if it has weights."""
         model = self.reader.model
         if not isinstance(model, TorchModel) or next(model.module.parameters(), None) is None:
@@ -95,7 +85,7 @@ class Encoder:
         twin, untrained = copy.copy(self), copy.deepcopy(model)
         twin.reader, module = replace(self.reader, model=untrained), untrained.module
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._seed)
+            torch.default_generator.manual_seed(seed)
             _initialize(module.cpu())
             # Weights that no layer can draw anew, such as position embeddings, are shuffled.
             for new, old in zip(module.parameters(), model.module.parameters(), strict=True):
@@ -106,17 +96,16 @@ class Encoder:
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         """Maps `(n, rows, columns, channels)` of uint8 frames `(n, 3, rows, columns)`."""
-        batches = np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))
         with ExitStack() as stack:
             if self._bfloat16 and isinstance(model := self.reader.model, TorchModel):
                 import torch
 
                 device = next(model.module.parameters(), torch.ones(1)).device
                 stack.enter_context(torch.autocast(device.type, torch.bfloat16))
-            maps = [resize(self.reader(some / np.float32(255)), self.grid) for some in batches]
-        if not all(np.isfinite(some).all() for some in maps):
+            maps = resize(self.reader(frames / np.float32(255)), self.grid)
+        if not np.isfinite(maps).all():
             raise InputError("it gives features that aren't finite")
-        return np.moveaxis(np.concatenate(maps), 1, -1)
+        return np.moveaxis(maps, 1, -1)
 
 
 def _frame_code(name: str, pictures: Iterable[np.ndarray], seed: int) -> Callable[..., np.ndarray]:
@@ -173,35 +162,30 @@ def _load_network(name: str) -> Any:
     """
     try:
         import torch
+        from huggingface_hub import snapshot_download
         from transformers import AutoModel, logging
     except ImportError as error:
-        raise InputError(f"loading it needs torch and transformers. {_EXTRA}") from error
+        raise InputError("it needs the extra: pip install 'dragonfly-env[encoders]'") from error
 
-    folder, level = _folder_of(name), logging.get_verbosity()
+    folder, level = Path(name).expanduser(), logging.get_verbosity()
     try:
         logging.set_verbosity_error()  # Hides the report of a classifier's unused head.
+        if not folder.is_dir():
+            folder = Path(snapshot_download(name, allow_patterns=_FILES))
+        _refuse_pickles(folder)
         # From 5.3 on, transformers also refuses attention kernels that a config names on a hub.
         safely: Any = {"trust_remote_code": False, "use_safetensors": True}
         network, report = AutoModel.from_pretrained(
             folder, **safely, dtype=torch.float32, output_loading_info=True
         )
-    except ImportError as error:
-        raise InputError(f"{_first_sentence(error)} {_EXTRA}") from error
-    except Exception as error:  # A damaged or foreign file may raise anything.
-        if "auto_map" in _json_in(folder / "config.json"):
-            raise InputError(
-                "it needs code of its own, which is never run from a hub. If you trust that code, "
-                "load the model in a file of yours, and give it as module:name."
-            ) from error
-        raise InputError(f"transformers can't load it: {_first_sentence(error)}") from error
+    except Exception as error:  # The hub's client, or a damaged file, may raise anything.
+        cause = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
+        raise InputError(f"this folder or hub id can't be loaded: {cause}. {_OWN_FILE}") from error
     finally:
         logging.set_verbosity(level)
     # A classifier's checkpoint has no pooler, which comes after the map.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        raise InputError(
-            f"its weights lack {len(missing)} of a {type(network).__name__}'s, such as "
-            f"{missing[0]}. Load it with its own class in a file of yours, and give module:name."
-        )
+        raise InputError(f"its weights lack a {type(network).__name__}'s {missing[0]}. {_OWN_FILE}")
     return network.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
 
@@ -215,35 +199,12 @@ def _initialize(module: Any) -> None:
         module.reset_parameters()
 
 
-def _folder_of(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    if not (folder := Path(name).expanduser()).is_dir():
-        try:
-            folder = Path(snapshot_download(name, allow_patterns=_FILES))
-        except Exception as error:  # The hub's client raises those of its HTTP library too.
-            raise InputError(
-                f"it is no folder, and the model hub didn't give it: {_first_sentence(error)}"
-            ) from error
-    # transformers would follow either file's pointer to weights in any format.
-    shards = _json_in(folder / "model.safetensors.index.json").get("weight_map")
-    whole = _json_in(folder / "config.json").get("transformers_weights") or "model.safetensors"
-    files = [whole, *shards.values()] if isinstance(shards, dict) else [whole]
-    are_safe = all(str(file).endswith(".safetensors") for file in files)
+def _refuse_pickles(folder: Path) -> None:
+    """transformers would follow a pointer in the config or the index to weights in any format."""
+    config = json.loads((folder / "config.json").read_bytes())
+    files = [config.get("transformers_weights") or "model.safetensors"]
+    if (index := folder / "model.safetensors.index.json").exists():
+        files += json.loads(index.read_bytes())["weight_map"].values()
+    are_safe = all(file.endswith(".safetensors") for file in files)
     if not (are_safe and any(folder.glob("model*.safetensors"))):
-        raise InputError(
-            "its weights aren't in model.safetensors, and other formats are pickles, which can run "
-            "code. If you trust them, load the model in a file of yours, and give module:name."
-        )
-    return folder
-
-
-def _json_in(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (OSError, TypeError, ValueError):
-        return {}
-
-
-def _first_sentence(error: Exception) -> str:
-    return " ".join(str(error).split()).partition(". ")[0].rstrip(".") + "."
+        raise InputError("its weights aren't in model.safetensors, and pickles can run code")

@@ -159,18 +159,14 @@ def _standardized(features: np.ndarray) -> np.ndarray:
 
 def _reconstruction(encoder: Any, regions: np.ndarray, features: np.ndarray) -> float:
     """In dB. A `SparseCode` decodes to its tiles, and any other `decode` to the regions."""
+    if not hasattr(encoder, "decode") or getattr(encoder, "method", None) == "threshold":
+        return math.nan
     if isinstance(encoder, SparseCode):
-        if encoder.method == "threshold":
-            return math.nan
         tiles = split_tiles(regions, encoder.tile_size)
         regions = remove_means(tiles) if encoder.center else tiles
-    elif not hasattr(encoder, "decode"):
-        return math.nan
     decoded = np.asarray(encoder.decode(features))
     if decoded.size != regions.size:
-        raise InputError(
-            f"the encoder's decode must give regions of shape {regions.shape}, not {decoded.shape}"
-        )
+        raise InputError(f"decode must give regions of shape {regions.shape}, not {decoded.shape}")
     error = np.mean((decoded.reshape(regions.shape) - regions) ** 2, dtype=float)
     # Past 100 dB there is only float32's rounding.
     return math.inf if error < 1e-10 else -10 * math.log10(error)
@@ -204,15 +200,9 @@ def ridge_predictions(features: np.ndarray, values: np.ndarray, others: np.ndarr
     centered, targets = features - center, values - values.mean()
     gram = centered @ centered.T
     unit = gram.diagonal().mean() or 1.0
-
-    def inverse(ridge: float) -> np.ndarray:
-        """`(gram + ridge)⁻¹`, less its part along the constant, which the offset takes up."""
-        return (axes / (energies + ridge * unit)) @ axes.T - 1 / (len(gram) * ridge * unit)
-
-    def left_out_error(ridge: float) -> float:
-        matrix = inverse(ridge)
-        return float(np.sum((matrix @ targets / matrix.diagonal()) ** 2))
-
     energies, axes = np.linalg.eigh(gram)
-    weights = inverse(min(RIDGES, key=left_out_error)) @ targets @ centered
+    # Each is `(gram + ridge)⁻¹`, less its part along the constant, which the offset takes up.
+    inverses = ((axes / (energies + r)) @ axes.T - 1 / (len(gram) * r) for r in RIDGES * unit)
+    best = min(inverses, key=lambda each: np.sum((each @ targets / each.diagonal()) ** 2))
+    weights = best @ targets @ centered
     return values.mean() + (others - center) @ weights

@@ -16,8 +16,7 @@ from matplotlib.figure import Figure
 
 from agents.probe.encoders import TWIN
 from agents.probe.measuring import Measurement
-from agents.probe.ranking import DRAWS, EncoderScore, Trial
-from agents.probe.tasks import frames_of, target_places
+from agents.probe.ranking import DRAWS, EXAMPLES, EncoderScore
 from dragonfly_env.codes import SparseCode, statistics, whiten
 from dragonfly_env.utils.files import write_bytes
 
@@ -36,7 +35,7 @@ _MEASURES = {
     "regions_per_second": ("regions/s", ",.0f"),
     "value_error": ("value error", ".2f"),
 }
-_MAX_ATOMS, _MAX_SIDE, _EXAMPLES = 256, 512, 4
+_MAX_ATOMS, _MAX_SIDE = 256, 512
 _MARKERS = "osD^v"
 
 
@@ -110,33 +109,29 @@ def _with_legend(figure: Figure, lines: Mapping[str, Any], **options: Any) -> Fi
     return figure
 
 
-def examples(trial: Trial, score: EncoderScore) -> Figure:
+def examples(score: EncoderScore) -> Figure:
     """A few test frames, which are dim where the readout doesn't expect the target."""
-    tasks, (rows, columns) = trial.test[:_EXAMPLES], trial.shape
-    figure = Figure((9, 9 / _EXAMPLES * rows / columns + 0.1), layout="constrained")
-    panels = figure.subplots(1, _EXAMPLES)
-    for axes, task, log_odds in zip(panels, tasks, score.example, strict=False):
-        placing = {"extent": (0, 1, 1, 0), "aspect": rows / columns}
-        axes.imshow(np.moveaxis(frames_of(task, (rows, columns))[0], 0, -1), **placing)
+    _, rows, columns = score.examples[0][0].shape
+    figure = Figure((9, 9 / EXAMPLES * rows / columns + 0.1), layout="constrained")
+    for panel, (frame, place, log_odds) in enumerate(score.examples, 1):
+        axes = figure.add_subplot(1, EXAMPLES, panel)
+        placing: Any = {"extent": (0, 1, 1, 0), "aspect": rows / columns}
+        axes.imshow(np.moveaxis(frame, 0, -1), **placing)
         shade = np.zeros((*log_odds.shape, 4))
         shade[..., 3] = 0.65 * (1 - np.exp((log_odds - log_odds.max()) / 2))
         axes.imshow(shade, interpolation="nearest", **placing)
-        axes.plot(*target_places(task)[0], "o", color="#00e5ff", fillstyle="none", markersize=20)
-    for axes in panels:
+        axes.plot(*place, "o", color="#00e5ff", fillstyle="none", markersize=20)
         axes.set_axis_off()
     return figure
 
 
 def _atom_sheet(code: SparseCode) -> np.ndarray:
     """The first atoms on a grid, each scaled to ±1, with NaN between them."""
-    atoms = code.dictionary[:, :_MAX_ATOMS].T
+    atoms, side = code.dictionary[:, :_MAX_ATOMS].T, code.tile_size
     across = math.ceil(math.sqrt(len(atoms)))
-    down, pitch = math.ceil(len(atoms) / across), code.tile_size + 1
-    cells = np.full((down * across, pitch, pitch), np.nan)
-    scaled = atoms / np.abs(atoms).max(axis=1, keepdims=True)
-    cells[: len(atoms), 1:, 1:] = scaled.reshape(-1, code.tile_size, code.tile_size)
-    sheet = cells.reshape(down, across, pitch, pitch).swapaxes(1, 2)
-    return sheet.reshape(down * pitch, -1)[1:, 1:]
+    cells = (atoms / np.abs(atoms).max(axis=1, keepdims=True)).reshape(-1, side, side)
+    cells = np.pad(cells, [(0, -len(atoms) % across), (0, 1), (0, 1)], constant_values=np.nan)
+    return np.vstack([np.hstack(row) for row in cells.reshape(-1, across, side + 1, side + 1)])
 
 
 def spectra(pictures: Sequence[np.ndarray], measurements: Mapping[str, Measurement]) -> Figure:

@@ -5,29 +5,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from itertools import groupby, product
+from itertools import chain, product, zip_longest
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 
 from agents.bootstrap import Estimate, summarize
 from agents.evaluation import play
-from agents.probe import tasks
 from agents.probe.encoders import CELL, TWIN, Encoder, find_model
-from agents.probe.planner import MapPlanner, found_share
-from agents.probe.readout import fit_readout
-from dragonfly_env import InputError, Task
+from agents.probe.readout import MapPlanner, fit_readout, found_share
+from dragonfly_env import InputError, Task, load_suite
 from dragonfly_env.codes.image_models import Shape
-from dragonfly_env.suite.suite import share_of_optimum
-from dragonfly_env.utils.errors import flag, whole_number
+from dragonfly_env.envs import core_of
+from dragonfly_env.suite.suite import Suite, optimum_loses, share_of_optimum
+from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.errors import flag, one_of, whole_number
 from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress
 
-SIZE, DRAWS = 336, 3
+SIZE, DRAWS, EXAMPLES = 336, 3, 4
 _MAX_SIZE = 2048
-_DICTIONARY_TASKS = 16
-_MAPS_AT_ONCE = 32
+_DICTIONARY_FRAMES = 16
+_FRAMES_AT_ONCE = 4
 # Part of the stored readouts' keys. Raise it with any change to how they are fitted.
 _VERSION = 1
 
@@ -44,7 +45,7 @@ class EncoderScore:
         episodes: a row for each test `task`, number of `labeled_frames` and draw of them (`seed`).
             `score` is the optimal cost over the planner's cost, `found` is the share of frames
             whose best cell is a region away or less, and `cluster` numbers the task's clip.
-        example: one readout's log odds for the first frame of each test task.
+        examples: a few test tasks' first frames, each with its target's place and the log odds.
     """
 
     input_shape: Shape
@@ -52,7 +53,7 @@ class EncoderScore:
     layer: str | None
     true_cell: float
     episodes: pd.DataFrame = field(repr=False)
-    example: np.ndarray = field(repr=False)
+    examples: list[tuple[np.ndarray, ...]] = field(repr=False)
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -104,142 +105,43 @@ def rank_encoders(
         bfloat16: whether to run networks in half precision, which is faster on recent hardware.
         seed: draws the labeled frames and the twins' weights.
     """
-    trial = Trial(train, test, labeled_frames, size, seed)
-    return trial.rank(trial.check(find_models(encoders), bfloat16))
+    from dragonfly_env.footage.sharing import check_unseen
 
-
-def find_models(encoders: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:
-    """Each name's model, and the control `pixels`."""
-    if isinstance(encoders, str) or not (
-        isinstance(encoders, Mapping) or all(isinstance(name, str) for name in encoders)
-    ):
+    if isinstance(encoders, str) or not all(isinstance(name, str) for name in encoders):
         raise InputError('encoders must be a list of names, or a mapping such as {"mine": model}')
-    given = encoders if isinstance(encoders, Mapping) else {name: name for name in encoders}
-    models = {}
-    for name, model in given.items():
-        with _blaming(name):
-            models[name] = find_model(model) if isinstance(model, str) else model
-    return models if "pixels" in map(str.lower, models) else {**models, "pixels": "pixels"}
-
-
-class Trial:
-    """The frames and tasks on which every encoder is fitted and scored.
-
-    Readouts and their maps go to the disk cache, so a run that was stopped goes on from there.
-    """
-
-    def __init__(
-        self, train: Any, test: Any, labeled_frames: Sequence[int], size: int, seed: int
-    ) -> None:
-        from dragonfly_env.footage.sharing import check_unseen
-
-        self._train, self.test = tasks.as_tasks("train", train), tasks.as_tasks("test", test)
-        check_unseen(self._train, self.test)
-        if lost := [index for index, task in enumerate(self.test) if not tasks.can_be_won(task)]:
-            raise InputError(
-                f"even the optimal policy loses the test tasks {lost}, so a score on them would "
-                "mean nothing. Leave them out, or give them a larger region_size."
-            )
-        self._env, self._seed = tasks.game_of(self.test), whole_number("seed", seed)
-        wanted = [whole_number("labeled_frames", count, 1) for count in labeled_frames]
-        rng, most = np.random.default_rng(seed), max(wanted, default=0)
-        self._draws = [tasks.draw_frames(self._train, rng)[:most] for _ in range(DRAWS)]
-        if not self._draws[0]:
-            raise InputError("there is nothing to fit on: give labeled_frames and training tasks")
-        self._counts = tuple(sorted({min(count, len(self._draws[0])) for count in wanted}))
-        [(shape, _)] = Counter(task.footage.shape[1:] for task in self._train).most_common(1)
-        size = whole_number("size", size, 2 * CELL, _MAX_SIZE)
-        rows, columns = (CELL * max(1, round(side * size / max(shape) / CELL)) for side in shape)
-        self.shape = rows, columns
-        self._true_cell = lru_cache(self._score_true_cell)
-
-    def check(self, models: Mapping[str, Any], bfloat16: bool) -> dict[str, Encoder]:
-        """Check every model, so that none fails after the others have taken their time."""
-        encoders, bfloat16 = {}, flag("bfloat16", bfloat16)
-        for name, model in models.items():
-            frames = (self._frames([each])[0] for each in self._draws[0][:_DICTIONARY_TASKS])
-            pictures = (np.moveaxis(frame, 0, -1) / np.float32(255) for frame in frames)
-            with _blaming(name):
-                encoders[name] = Encoder(model, self.shape, pictures, self._seed, bfloat16)
-        return encoders
-
-    def rank(
-        self, encoders: Mapping[str, Encoder], announce: Callable[[str], Any] = str
-    ) -> dict[str, EncoderScore]:
-        """Score each encoder and each network's twin, best first. `announce` gets the news."""
-        scores = {}
-        for name, encoder in encoders.items():
-            announce(f"Scoring {name}")
-            with _blaming(name):
-                scores[name] = self._score(encoder)
-                if twin := encoder.twin():
-                    scores[name + TWIN] = self._score(twin)
-        return dict(sorted(scores.items(), key=lambda item: -item[1].score.value))
-
-    def _score(self, encoder: Encoder) -> EncoderScore:
-        # What it makes of a few frames stands for its weights, its code and its settings.
-        sample = encoder(self._frames(self._draws[0][:2]))
-        identity = digest(_VERSION, sample, [tasks.pixels_key(task) for task in self._train])
-        keys = identity, [task.key for task in self._train], self._draws, self._counts
-        weights = tasks.stored(digest("readouts", *keys), partial(self._fit, encoder))
-
-        rows, example, clusters = [], [], dict[str | int, int]()
-        for index, task in enumerate(progress(self.test, "Playing the test tasks")):
-            key = digest("readout maps", identity, weights, tasks.pixels_key(task))
-            maps = tasks.stored(key, partial(self._read_out, encoder, weights, task))
-            example.append(maps[-1, 0, 0].copy())
-            cluster = clusters.setdefault(task.clip or index, index)
-            for (count, drawn), draw in product(zip(self._counts, maps, strict=True), range(DRAWS)):
-                measures = self._play(index, drawn[draw]), found_share(task, drawn[draw])
-                rows.append((index, cluster, count, draw, *measures))
-        columns = ["task", "cluster", "labeled_frames", "seed", "score", "found"]
-        return EncoderScore(
-            input_shape=encoder.reader.shape,
-            map_shape=(*encoder.grid, weights.shape[-1]),
-            layer=encoder.reader.model.layer,
-            true_cell=self._true_cell(encoder.grid),
-            episodes=pd.DataFrame(rows, columns=columns),
-            example=np.array(example),
+    models = dict(encoders) if isinstance(encoders, Mapping) else {name: name for name in encoders}
+    if "pixels" not in map(str.lower, models):
+        models["pixels"] = "pixels"
+    train, test, bfloat16 = _tasks("train", train), _tasks("test", test), flag("bfloat16", bfloat16)
+    check_unseen(train, test)
+    if lost := [index for index, task in enumerate(test) if not can_be_won(task)]:
+        raise InputError(
+            f"even the optimal policy loses the test tasks {lost}, so a score on them would mean "
+            "nothing. Leave them out, or give them a larger region_size."
         )
+    labels = _Labels(train, labeled_frames, size, seed)
 
-    def _fit(self, encoder: Encoder) -> np.ndarray:
-        """The readouts' weights, `(labeled frames, draws, channels)`."""
-        labeled = sorted({frame for draw in self._draws for frame in draw})
-        by_task = [list(frames) for _, frames in groupby(labeled, lambda frame: frame[0])]
-        encoded: dict[tuple[int, int], np.ndarray] = {}
-        for frames in progress(by_task, "Encoding the labeled frames"):
-            encoded.update(zip(frames, encoder(self._frames(frames)), strict=True))
-        weights = []
-        for draw in progress(self._draws, "Fitting the readouts"):
-            maps = np.stack([encoded[frame] for frame in draw])
-            places = np.array([tasks.target_places(self._train[i])[stage] for i, stage in draw])
-            weights.append([fit_readout(maps[:count], places[:count]) for count in self._counts])
-        return np.swapaxes(weights, 0, 1)
+    checked, scores = {}, {}
+    for name, model in models.items():  # So that none fails after the others have taken their time.
+        with _blaming(name):
+            found = find_model(model, labels.pictures(), seed) if isinstance(model, str) else model
+            checked[name] = Encoder(found, labels.shape, bfloat16)
+    for name, encoder in checked.items():
+        with _blaming(name):
+            scores[name] = _score(name, encoder, labels, test)
+            if twin := encoder.twin(seed):
+                scores[name + TWIN] = _score(name + TWIN, twin, labels, test)
+    return dict(sorted(scores.items(), key=lambda item: -item[1].score.value))
 
-    def _frames(self, frames: Sequence[tuple[int, int]]) -> np.ndarray:
-        """Training frames, each named by its task's index and its stage."""
-        of_task = lru_cache(1)(lambda index: tasks.frames_of(self._train[index], self.shape))
-        return np.stack([of_task(index)[stage] for index, stage in frames])
 
-    def _read_out(self, encoder: Encoder, weights: np.ndarray, task: Task) -> np.ndarray:
-        """The log odds, `(labeled frames, draws, stages, rows, columns)`."""
-        frames = tasks.frames_of(task, self.shape)
-        parts = np.split(frames, range(_MAPS_AT_ONCE, len(frames), _MAPS_AT_ONCE))
-        return np.concatenate([np.inner(weights, encoder(some)) for some in parts], axis=2)
-
-    def _play(self, index: int, maps: np.ndarray) -> float:
-        episode = play(MapPlanner(self._env, self.test[index], maps), self._env, [index]).iloc[0]
-        return share_of_optimum(episode["cost"], episode["optimal_cost"])
-
-    def _score_true_cell(self, grid: Shape) -> float:
-        scores = []
-        for index, task in enumerate(self.test):
-            cells = (tasks.target_places(task)[:, ::-1] * grid).astype(int)
-            rows, columns = cells.clip(0, np.subtract(grid, 1)).T
-            maps = np.full((len(cells), *grid), -np.inf)
-            maps[np.arange(len(cells)), rows, columns] = 0
-            scores.append(self._play(index, maps))
-        return float(np.mean(scores))
+def _tasks(name: str, tasks: Any) -> list[Task]:
+    if isinstance(tasks, str):
+        suite = load_suite()
+        return suite[one_of(f"{name}, unless it is a list of tasks,", tasks, suite)]
+    tasks = list(tasks) if np.iterable(tasks) else [tasks]
+    if not tasks or not all(isinstance(task, Task) for task in tasks):
+        raise InputError(f"{name} must be a split's name, or a list of at least one Task")
+    return tasks
 
 
 @contextmanager
@@ -248,3 +150,169 @@ def _blaming(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
+
+
+class _Labels:
+    """The labeled frames, which are the same for every encoder. Each draw is a row of indices."""
+
+    def __init__(self, tasks: list[Task], counts: Sequence[int], size: int, seed: int) -> None:
+        counts = [whole_number("labeled_frames", count, 1) for count in counts]
+        rng = np.random.default_rng(whole_number("seed", seed))
+        draws = [draw_frames(tasks, rng)[: max(counts, default=0)] for _ in range(DRAWS)]
+        if not draws[0]:
+            raise InputError("there is nothing to fit on: give labeled_frames and training tasks")
+        distinct, indices = np.unique(np.concatenate(draws), axis=0, return_inverse=True)
+        self.labeled = [(tasks[index], stage) for index, stage in distinct.tolist()]
+        self.draws = indices.reshape(DRAWS, -1)
+        self.counts = sorted({min(count, len(draws[0])) for count in counts})
+        [(shape, _)] = Counter(task.footage.shape[1:] for task in tasks).most_common(1)
+        size = whole_number("size", size, 2 * CELL, _MAX_SIZE)
+        rows, columns = (CELL * max(1, round(side * size / max(shape) / CELL)) for side in shape)
+        self.shape = rows, columns
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        of_task = lru_cache(1)(partial(_frames, shape=self.shape))
+        return np.stack([of_task(task)[stage].copy() for task, stage in self.labeled])
+
+    def pictures(self) -> Iterator[np.ndarray]:
+        """A few of them, for a code to learn from without their labels."""
+        for frame in self.frames[self.draws[0, :_DICTIONARY_FRAMES]]:
+            yield np.moveaxis(frame, 0, -1) / np.float32(255)
+
+    def fit(self, encoder: Encoder, description: str) -> np.ndarray:
+        """The readouts' weights, `(labeled frames, draws, channels)`."""
+        maps = np.concatenate(list(map(encoder, progress(_batches(self.frames), description))))
+        places = np.array([_places(task)[stage] for task, stage in self.labeled])
+        chosen = [draw[:count] for count in self.counts for draw in self.draws]
+        weights = [fit_readout(maps[some], places[some]) for some in progress(chosen, description)]
+        return np.reshape(weights, (len(self.counts), DRAWS, -1))
+
+
+def _score(name: str, encoder: Encoder, labels: _Labels, test: list[Task]) -> EncoderScore:
+    """Readouts and their maps go to the disk cache, so a stopped run goes on from there."""
+
+    def read_out(task: Task) -> np.ndarray:
+        batches = _batches(_frames(task, labels.shape))
+        return np.concatenate([np.inner(weights, encoder(some)) for some in batches], axis=2)
+
+    # What it makes of a few frames stands for its weights, its code and its settings.
+    identity = digest(_VERSION, encoder(labels.frames[labels.draws[0, :2]]), labels.shape)
+    labeled = [(task.key, _pixels_key(task), stage) for task, stage in labels.labeled]
+    key = digest("readouts", identity, labeled, labels.draws, labels.counts)
+    weights = _stored(key, partial(labels.fit, encoder, f"Fitting {name!r}"))
+
+    rows, examples, true_cells, clusters = [], [], [], dict[str | int, int]()
+    for index, task in enumerate(progress(test, f"Scoring {name!r}")):
+        key = digest("readout maps", identity, weights, _pixels_key(task))
+        maps, env = _stored(key, partial(read_out, task)), _game(task)
+        if index < EXAMPLES:
+            frame = _frames(task, labels.shape)[0]
+            examples.append((frame.copy(), _places(task)[0], maps[-1, 0, 0].copy()))
+        true_cells.append(_play(env, task, _true_maps(task, encoder.grid)))
+        cluster = clusters.setdefault(task.clip or index, index)
+        for (count, drawn), draw in product(zip(labels.counts, maps, strict=True), range(DRAWS)):
+            measures = _play(env, task, drawn[draw]), found_share(task, drawn[draw])
+            rows.append((index, cluster, count, draw, *measures))
+    columns = ["task", "cluster", "labeled_frames", "seed", "score", "found"]
+    return EncoderScore(
+        input_shape=encoder.reader.shape,
+        map_shape=(*encoder.grid, weights.shape[-1]),
+        layer=encoder.reader.layer,
+        true_cell=float(np.mean(true_cells)),
+        episodes=pd.DataFrame(rows, columns=columns),
+        examples=examples,
+    )
+
+
+def _game(task: Task) -> gym.Env:
+    """An env with the game's rules, which draws no scene."""
+    rules = {name: Suite.observation[name] for name in ("lose_at", "preview")}
+    return gym.make("DragonflyTrack-v0", task=task, **rules)
+
+
+def can_be_won(task: Task) -> bool:
+    """Whether the optimal policy keeps this target in the game, so that a score means something."""
+    return not optimum_loses(core_of(_game(task)).scenarios[0].model)
+
+
+def _play(env: gym.Env, task: Task, maps: np.ndarray) -> float:
+    episode = play(MapPlanner(env, task, maps), env).iloc[0]
+    return share_of_optimum(episode["cost"], episode["optimal_cost"])
+
+
+def _true_maps(task: Task, grid: Shape) -> np.ndarray:
+    rows, columns = (_places(task)[:, ::-1] * grid).astype(int).clip(0, np.subtract(grid, 1)).T
+    maps = np.full((len(rows), *grid), -np.inf)
+    maps[np.arange(len(rows)), rows, columns] = 0
+    return maps
+
+
+def split_by_clip(tasks: Sequence[Task], *, seed: int = 0) -> tuple[list[Task], list[Task]]:
+    """Training tasks, and test tasks from a third of the clips. No clip is in both.
+
+    In each list the clips take turns, so that its start is as varied as it can be.
+    """
+    clips = shuffled_clips(tasks, seed)
+    if len(clips) < 2:
+        raise InputError(f"holding out by clip takes at least two clips, not {len(clips)}")
+    count = round(len(clips) / 3)
+    return in_turns(clips[count:]), in_turns(clips[:count])
+
+
+def shuffled_clips(tasks: Sequence[Task], seed: int = 0) -> list[list[Task]]:
+    """Each clip's tasks. A task that has no clip stands alone."""
+    by_clip: dict[str | int, list[Task]] = {}
+    for index, task in enumerate(tasks):
+        by_clip.setdefault(task.clip or index, []).append(task)
+    rng, clips = np.random.default_rng(whole_number("seed", seed)), list(by_clip.values())
+    shuffled = [clips[index] for index in rng.permutation(len(clips))]
+    return [[clip[index] for index in rng.permutation(len(clip))] for clip in shuffled]
+
+
+def in_turns(groups: Sequence[Sequence[Any]]) -> list[Any]:
+    """One item from every group, then a second from each, and so on."""
+    return [item for item in chain(*zip_longest(*groups)) if item is not None]
+
+
+def draw_frames(tasks: Sequence[Task], rng: np.random.Generator) -> list[tuple[int, int]]:
+    """The frames that show their target, each a task's index and a stage. The tasks take turns."""
+    by_task = []
+    for index in rng.permutation(len(tasks)).tolist():
+        places = _places(tasks[index])
+        shown = np.flatnonzero(((places > 0) & (places < 1)).all(axis=1))
+        by_task.append([(index, stage) for stage in rng.permutation(shown).tolist()])
+    return in_turns(by_task)
+
+
+def _frames(task: Task, shape: Shape) -> np.ndarray:
+    """The task's whole frames at this shape, as uint8 `(stages, 3, rows, columns)`."""
+    import cv2
+
+    def shrunk() -> np.ndarray:
+        stream = task.footage.stream(color=True)
+        frames = [cv2.resize(frame, shape[::-1], interpolation=cv2.INTER_AREA) for frame in stream]
+        return np.stack(frames)
+
+    return np.moveaxis(_stored(digest("RGB frames", _pixels_key(task), shape), shrunk), -1, 1)
+
+
+def _pixels_key(task: Task) -> tuple[str, str]:
+    """What identifies the task's frames."""
+    return task.footage.key, task.footage.renderer
+
+
+def _stored(key: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+    """The array in the disk cache, which `make` makes if it isn't there."""
+    if (array := disk_cache.get(key)) is None:
+        disk_cache.put(key, array := make())
+    return array
+
+
+def _places(task: Task) -> np.ndarray:
+    """Each stage's target `(x, y)`, as shares of the frame's width and height."""
+    return (task.targets + 0.5) / task.footage.shape[:0:-1]
+
+
+def _batches(frames: np.ndarray) -> list[np.ndarray]:
+    return np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))

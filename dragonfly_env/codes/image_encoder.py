@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
 
 _MAX_GRID = 14
 _LEAST_CHANNELS = 8
-_BYTES_AT_ONCE = 2**24
+_FRAMES_AT_ONCE = 64
 
 
 class ImageEncoder:
@@ -108,12 +108,10 @@ class ImageEncoder:
             # Only "after" needs a function's output to be a picture. It may be a spectrum, say.
             trusts = self.remove_shared != "after"
             self._readers[shape] = self.check(shape[0], (shape[2], shape[2]), trusts=trusts)
-        read = partial(self._maps, self._readers[shape], self.version)
-        # The first scene tells how large the maps are, and so how many to hold at once.
-        first = read(frames[:1])
-        step = max(1, _BYTES_AT_ONCE // first.nbytes)
-        rest = (read(frames[start : start + step]) for start in range(1, len(frames), step))
-        return np.concatenate([self._features(first), *map(self._features, rest)])
+        reader, version = self._readers[shape], self.version
+        step = max(1, _FRAMES_AT_ONCE // frames.shape[1])
+        parts = np.split(frames, range(step, len(frames), step))
+        return np.concatenate([self._features(self._maps(reader, version, part)) for part in parts])
 
     def _maps(self, reader: Reader, version: int, frames: np.ndarray) -> np.ndarray:
         """The model's output for each frame, as `(n, frames, channels, rows, columns)`."""
@@ -127,12 +125,12 @@ class ImageEncoder:
         stacked = np.stack([maps[key] for key in keys])
         return stacked.reshape(*frames.shape[:2], *stacked.shape[1:])
 
-    def check(self, channels: int, shape: Shape, **options: Any) -> Reader:
+    def check(self, channels: int, shape: Shape, cell: int = 0, trusts: bool = False) -> Reader:
         """Check the model on frames with these channels and shape, and return its map's reader."""
         if self._rgb is not None:
             channels = 3 if self._rgb else 1
         shapes = [(self._size, self._size)] if self._size else self._model.shapes_for(shape)
-        return check_model(self._model, channels, shapes, **options)
+        return check_model(self._model, channels, shapes, cell, trusts)
 
     def _features(self, maps: np.ndarray) -> np.ndarray:
         count, frames, channels, side, _ = maps.shape

@@ -1,6 +1,5 @@
 """Calling an image model in the way that its library expects. `spot_check` reads the result."""
 
-import copy
 import inspect
 import math
 import sys
@@ -17,11 +16,10 @@ Shape = tuple[int, int]
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _USUAL_SIDE, _USUAL_STRIDE = 224, 32
-_PICTURES_AT_ONCE = 64
 _WEIGHTS_SAMPLED = 8
 
 
-def image_model(model: Any, layer: str | None, mean: Any, std: Any) -> "FunctionModel | TorchModel":
+def image_model(model: Any, layer: str | None, mean: Any, std: Any) -> "ImageModel":
     """The caller that suits `model`."""
     if not callable(model) or isinstance(model, type):
         raise InputError(f"model must be a function of a picture or a torch module, not {model!r}")
@@ -38,7 +36,7 @@ class FunctionModel:
     """A function of one NumPy picture, `(rows, columns)` or `(rows, columns, 3)`."""
 
     rgb: bool | None = None
-    layer: str | None = None
+    layer = None
 
     def __init__(self, function: Callable[[np.ndarray], Any], mean: Any, std: Any) -> None:
         self._function, self.mean, self.std = function, mean, std
@@ -52,7 +50,7 @@ class FunctionModel:
         """A function hides its weights, so this hashes its output for the first picture it took."""
         return 0 if self._witness is None else hash(self(self._witness)[0].tobytes())
 
-    def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
+    def __call__(self, pictures: np.ndarray, layer: Any = None) -> list[np.ndarray]:
         """Its one output, for pictures `(n, channels, rows, columns)`."""
         given = np.moveaxis(_standardize(pictures, self.mean, self.std), 1, -1)
         given = np.ascontiguousarray(given if given.shape[-1] == 3 else given[..., 0])
@@ -67,27 +65,22 @@ class TorchModel:
 
     Attributes:
         module: the module that it calls, which may lie inside the one that it was given.
-        layer: the name in `module` of the layer whose output it takes, if any.
+        layer: the name in `module` of the layer that the user named, if any.
         is_whole: whether the user named neither a method nor a layer.
     """
-
-    layer: str | None
 
     def __init__(self, module: Any, method: Any, layer: str | None, mean: Any, std: Any) -> None:
         nested = [module] if method else list(_unwrapped(module))
         self.module, self.layer = (nested[-1], None) if layer is None else _locate(layer, nested)
-        self._method, self.is_whole = method, method is None and layer is None
+        self.is_whole = method is None and layer is None
+        # A timm model's `forward` ends in class scores, which have lost the position.
+        features = getattr(self.module, "forward_features", None) if self.is_whole else None
+        self._call = method or features or self.module
         parts = list(self.module.modules())
         self.rgb: bool | None = next(_stated(parts, "in_channels"), 3) != 1
         own = _preprocessing([*nested, *parts]) if mean is None or std is None else (0, 1, False)
         self.mean, self.std = own[0] if mean is None else mean, own[1] if std is None else std
         self._is_bgr = own[2]
-
-    def at(self, layer: str) -> "TorchModel":
-        """The same model, stopped at this layer."""
-        model = copy.copy(self)
-        model.layer, model.is_whole = layer, False
-        return model
 
     def shapes_for(self, shape: Shape) -> list[Shape]:
         """The shapes of picture to try, in order, for frames of this shape."""
@@ -115,17 +108,17 @@ class TorchModel:
             marks += [0 if tensor.is_inference() else tensor._version, *sample.tolist()]
         return hash(np.array(marks).tobytes())
 
-    def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
-        """Its outputs for pictures `(n, channels, rows, columns)`, the likeliest map first."""
-        hooks = {} if self.layer is None else {self.layer: _stop}
-        batches = np.split(pictures, range(_PICTURES_AT_ONCE, len(pictures), _PICTURES_AT_ONCE))
-        outputs = [
-            [tensor.float().cpu().numpy() for tensor in _tensors(self._run(some, hooks), len(some))]
-            for some in batches
-        ]
-        if not outputs[0]:
+    def __call__(self, pictures: np.ndarray, layer: str | None) -> list[np.ndarray]:
+        """Its or a layer's outputs for `(n, channels, rows, columns)`, the likeliest map first."""
+        try:
+            output = self._run(pictures, {} if layer is None else {layer: _stop})
+            if layer is not None:
+                raise InputError(f"the model never runs its layer {layer!r}: name another")
+        except _LayerReached as reached:
+            [output] = reached.args
+        if not (tensors := _tensors(output, len(pictures))):
             raise InputError("the model's output holds no tensor with a row for each picture")
-        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+        return [tensor.float().cpu().numpy() for tensor in tensors]
 
     def trace(self, pictures: np.ndarray) -> dict[str, list[tuple[int, ...]]]:
         """Each layer's shapes of input and output for one picture, in the order in which the layers
@@ -150,9 +143,6 @@ class TorchModel:
         module = self.module
         inputs = torch.from_numpy(_standardize(pictures, self.mean, self.std))
         inputs = (inputs.flip(1) if self._is_bgr else inputs).to(next(module.parameters(), inputs))
-        # A timm model's `forward` ends in class scores, which have lost the position.
-        own = getattr(module, "forward_features", module) if self.is_whole else module
-        call = self._method or own
         before = [(vars(part), vars(part).copy()) for part in module.modules()]
         with torch.no_grad(), ExitStack() as undo:
             for part in module.modules():
@@ -162,21 +152,19 @@ class TorchModel:
             for name, hook in hooks.items():
                 undo.callback(module.get_submodule(name).register_forward_hook(hook).remove)
             try:
-                output = call(inputs, **_keywords(module, call, inputs, undo))
-            except _LayerReached as reached:
-                return reached.args[0]
+                return self._call(inputs, **_keywords(module, self._call, inputs, undo))
             except Exception:
                 # Swin shrinks its windows to a small picture for good, and then fails on it.
                 for attributes, old in before:
                     attributes.update(old)
                 raise
-        if self.layer is not None:
-            raise InputError(f"the model never runs its layer {self.layer!r}: name another")
-        return output
 
 
-class _LayerReached(Exception):
-    """Carries a layer's output out of the model, so that the layers after it never run."""
+ImageModel = FunctionModel | TorchModel
+
+
+class _LayerReached(BaseException):
+    """Carries a layer's output out of the model, so that no later layer runs. It is no error."""
 
 
 def _stop(module: Any, inputs: Any, output: Any) -> None:
@@ -253,19 +241,16 @@ def _keywords(module: Any, call: Any, inputs: Any, undo: ExitStack) -> dict[str,
     """What a transformers model needs to see a whole picture of any size."""
     import torch
 
-    try:
-        named = inspect.signature(module.forward if call is module else call).parameters
-    except ValueError:  # TorchScript's methods have no signature.
+    if (config := getattr(module, "config", None)) is None:
         return {}
-    keywords = dict.fromkeys(named.keys() & {"interpolate_pos_encoding"}, True)
-    config: Any = getattr(module, "config", None)
+    named = inspect.signature(module.forward if call is module else call).parameters
+    keywords: dict[str, Any] = dict.fromkeys(named.keys() & {"interpolate_pos_encoding"}, True)
     if getattr(config, "model_type", None) == "vit_mae" and "noise" in named:
         # It drops and shuffles patches even in evaluation mode, in the order of `noise`.
         undo.callback(setattr, config, "mask_ratio", config.mask_ratio)
         config.mask_ratio = 0.0
         patches = math.prod(side // config.patch_size for side in inputs.shape[2:])
-        order = torch.arange(patches, device=inputs.device)
-        return keywords | {"noise": order.expand(len(inputs), -1)}
+        keywords["noise"] = torch.arange(patches, device=inputs.device).expand(len(inputs), -1)
     return keywords
 
 

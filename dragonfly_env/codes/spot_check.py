@@ -6,12 +6,12 @@ So a spot visits each ninth of a test picture, and the right layout is the one t
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from dragonfly_env.codes.image_models import FunctionModel, Shape, TorchModel
+from dragonfly_env.codes.image_models import FunctionModel, ImageModel, Shape, TorchModel
 from dragonfly_env.codes.motion import LUMA
 from dragonfly_env.utils.errors import InputError
 
@@ -49,13 +49,14 @@ class Layout:
 
 @dataclass(frozen=True)
 class Reader:
-    """A model that has passed the check, with the pictures that it takes and where its map lies."""
+    """A model, the pictures that it takes, and where its map lies in the outputs of which layer."""
 
-    model: FunctionModel | TorchModel
+    model: ImageModel
     channels: int
     shape: Shape
-    output: int
-    layout: Layout
+    layer: str | None
+    output: int = 0
+    layout: Layout = Layout((1, 1))
 
     def __call__(self, pictures: np.ndarray) -> np.ndarray:
         """Maps `(n, channels, rows, columns)`, of gray or RGB pictures in the same layout."""
@@ -64,7 +65,7 @@ class Reader:
         pictures = resize(pictures, self.shape)
         if pictures.shape[1] < self.channels:
             pictures = pictures.repeat(3, axis=1)
-        return self.layout(self.model(pictures)[self.output])
+        return self.layout(self.model(pictures, self.layer)[self.output])
 
 
 def resize(pictures: np.ndarray, shape: Shape) -> np.ndarray:
@@ -80,71 +81,58 @@ def resize(pictures: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def check_model(
-    model: FunctionModel | TorchModel,
-    channels: int,
-    shapes: Sequence[Shape],
-    *,
-    largest_cell: int | None = None,
-    trusts: bool = False,
+    model: ImageModel, channels: int, shapes: Sequence[Shape], cell: int, trusts: bool
 ) -> Reader:
     """Find the model's map by what it does to test pictures, or raise an error that names the fix.
 
     Args:
         shapes: the first that the model can run on is taken.
-        largest_cell: in pixels. Of a whole network whose last map is coarser, or that gives only a
-            vector, take the last block whose map is as fine as this.
+        cell: in pixels. Of a whole network whose last map is coarser, or that gives only a vector,
+            take the last block whose map is as fine as this.
         trusts: take a function's output as it is, if its shape is that of a map.
     """
-    shape, pictures, outputs = _first_that_runs(model, channels, shapes)
-    layouts = _layouts(outputs[0].shape[1:], shape, hwc=isinstance(model, FunctionModel))
+    errors = []
+    for shape in shapes:
+        pictures = _spot_pictures(channels, shape)
+        try:
+            outputs = model(pictures, model.layer)
+            break
+        except InputError:
+            raise
+        except Exception as error:  # Each library has its own way to refuse a picture.
+            errors.append(error)
+    else:
+        sizes = " or ".join(f"{columns}×{rows}" for rows, columns in shapes)
+        said = str(errors[0]).strip().rpartition("\n")[2]
+        raise InputError(
+            f"the model fails on {'RGB' if channels == 3 else 'gray'} pictures of {sizes} "
+            f"({type(errors[0]).__name__}: {said}). Give ImageEncoder the size= and rgb= that it "
+            "takes. If it needs more than pictures, give the part or the method that encodes them."
+        ) from errors[0]
+    untried = Reader(model, channels, shape, model.layer)
+    layouts = _layouts(outputs[0].shape[1:], shape, hwc=True)
     if trusts and layouts and isinstance(model, FunctionModel):
-        return Reader(model, channels, shape, 0, layouts[0])
-    reader = _read(model, shape, pictures, outputs)
+        return replace(untried, layout=layouts[0])
+    reader = _read(untried, pictures, outputs)
     if isinstance(model, TorchModel) and model.is_whole:
-        least = math.prod(side // largest_cell for side in shape) if largest_cell else 0
+        least = math.prod(side // cell for side in shape) if cell else 0
         cells = reader.layout.cells if reader else 0
         if cells == 1 or cells < least:
-            reader = _inner_map(model, shape, pictures, least, is_vector=cells == 1) or reader
+            for layer in _inner_layers(model, pictures, least, is_vector=cells == 1):
+                if inner := _read(replace(untried, layer=layer), pictures, model(pictures, layer)):
+                    return inner
     if reader is None:
-        fault = (
-            "doesn't follow a spot that moves over the picture, as a map or as tokens in row order"
-            if layouts
-            else "is not a vector or a feature map in the picture's proportions"
-        )
         raise InputError(
-            f"the model's output of shape {outputs[0].shape[1:]} {fault}. Return a map (channels, "
+            f"the model's output of shape {outputs[0].shape[1:]} is not a vector, or a feature map "
+            "in the picture's proportions that follows a spot as it moves. Return a map (channels, "
             "rows, columns) for each picture, or name another layer as ImageEncoder's layer=."
         )
     return reader
 
 
-def _first_that_runs(
-    model: FunctionModel | TorchModel, channels: int, shapes: Sequence[Shape]
-) -> tuple[Shape, np.ndarray, list[np.ndarray]]:
-    """The shape, the test pictures, and the model's outputs for them."""
-    errors = []
-    for shape in shapes:
-        pictures = _spot_pictures(channels, shape)
-        try:
-            return shape, pictures, model(pictures)
-        except InputError:
-            raise
-        except Exception as error:  # Each library has its own way to refuse a picture.
-            errors.append(error)
-    sizes = " or ".join(f"{columns}×{rows}" for rows, columns in shapes)
-    said = str(errors[0]).strip().rpartition("\n")[2]
-    raise InputError(
-        f"the model fails on {'RGB' if channels == 3 else 'gray'} pictures of {sizes} "
-        f"({type(errors[0]).__name__}: {said}). Give ImageEncoder the size= and rgb= that it "
-        "takes. If it needs more than pictures, give the part or the method that encodes them."
-    ) from errors[0]
-
-
-def _read(
-    model: FunctionModel | TorchModel, shape: Shape, pictures: np.ndarray, outputs: list[np.ndarray]
-) -> Reader | None:
+def _read(reader: Reader, pictures: np.ndarray, outputs: list[np.ndarray]) -> Reader | None:
     """The reader of the first output that follows the spot, if one does."""
-    first, again = outputs[0], model(pictures[:1])[0]
+    first, again = outputs[0], reader.model(pictures[:1], reader.layer)[0]
     if not np.isfinite(first).all():
         raise InputError("the model's output isn't finite: check its weights, mean= and std=.")
     change = np.linalg.norm(first[1:] - first[0]) / math.sqrt(len(first) - 1)
@@ -154,17 +142,17 @@ def _read(
             "or depends on the batch, such as masking or dropout. Trace TorchScript after eval()."
         )
     for index, output in enumerate(outputs):
-        layouts = _layouts(output.shape[1:], shape, hwc=isinstance(model, FunctionModel))
+        layouts = _layouts(output.shape[1:], reader.shape, isinstance(reader.model, FunctionModel))
         # A pooled vector beside a map that fails is no stand-in for it.
         if (layout := _layout_that_follows(output, layouts)) and (layout.cells > 1 or not index):
-            return Reader(model, pictures.shape[1], shape, index, layout)
+            return replace(reader, output=index, layout=layout)
     return None
 
 
-def _inner_map(
-    model: TorchModel, shape: Shape, pictures: np.ndarray, least: int, *, is_vector: bool
-) -> Reader | None:
-    """The reader of the last block with `least` cells or more, or of a classifier's last map."""
+def _inner_layers(
+    model: TorchModel, pictures: np.ndarray, least: int, *, is_vector: bool
+) -> Iterator[str]:
+    """Layers to try: the last block with `least` cells or more, then a classifier's last maps."""
     from torch import nn
 
     trace, layers = model.trace(pictures[:2]), dict(model.module.named_modules())
@@ -173,28 +161,23 @@ def _inner_map(
             "the model gives a vector, and TorchScript hides the maps before it. If these are "
             "class scores, script only its backbone. To use the vector, give model.forward."
         )
-    layouts = {name: _layouts(trace[name][1], shape) for name in reversed(trace)}
+    layouts = {name: _layouts(trace[name][1], pictures.shape[2:]) for name in reversed(trace)}
     cells = {name: each[0].cells for name, each in layouts.items() if each and each[0].cells > 1}
     fine = sorted({count for count in cells.values() if 0 < least <= count})
     # A residual block keeps its input's shape, unlike the first layers of the next stage.
     blocks = {name for name, (i, o) in trace.items() if i == o and [*layers[name].children()]}
     stages = ([name for name in cells if cells[name] == n] for n in fine if n < 2 * fine[0])
-    tried = [max(stage, key=blocks.__contains__) for stage in stages]
-    needs_map = False
+    yield from (max(stage, key=blocks.__contains__) for stage in stages)
     if is_vector and (last := next(iter(cells), None)):
         later = [layers[name] for name in list(trace)[list(trace).index(last) + 1 :]]
         heads = [layer.in_features for layer in later if isinstance(layer, nn.Linear)]
         # A classifier's head takes fewer numbers than its last map has, since that was pooled.
-        needs_map = bool(least or (heads and heads[0] < math.prod(trace[last][1])))
-    for name in tried + list(cells)[: _LAYERS_TRIED * needs_map]:
-        if reader := _read(part := model.at(name), shape, pictures, part(pictures)):
-            return reader
-    if needs_map:
-        raise InputError("the model gives class scores: name a map as ImageEncoder's layer=")
-    return None
+        if least or (heads and heads[0] < math.prod(trace[last][1])):
+            yield from list(cells)[:_LAYERS_TRIED]
+            raise InputError("the model gives class scores: name a map as ImageEncoder's layer=")
 
 
-def _layouts(output: tuple[int, ...], picture: Shape, *, hwc: bool = False) -> list[Layout]:
+def _layouts(output: tuple[int, ...], picture: Shape, hwc: bool = False) -> list[Layout]:
     """Each layout that fits one picture's output of this shape, the more usual first.
 
     With `hwc`, channels usually come last, as they do in NumPy's pictures.

@@ -101,9 +101,9 @@ def test_torchscript_is_read_unless_it_hides_the_map():
 @pytest.mark.parametrize(
     ("form", "message"),
     [
-        (lambda x: x.flip(3), "doesn't follow a spot.*name another layer"),
-        (lambda x: x.mT.flatten(2).mT, "doesn't follow a spot"),
-        (lambda x: 0 * x.flatten(2).mT, "doesn't follow a spot"),
+        (lambda x: x.flip(3), "that follows a spot.*name another layer"),
+        (lambda x: x.mT.flatten(2).mT, "that follows a spot"),
+        (lambda x: 0 * x.flatten(2).mT, "that follows a spot"),
         (lambda x: nn.functional.dropout(x, 0.1), "two different outputs"),
         (lambda x: x - x.mean(dim=0), "two different outputs"),
         (lambda x: x / 0, "isn't finite"),
@@ -116,7 +116,7 @@ def test_a_model_that_fails_the_check_is_refused(form, message):
 
 
 def test_a_function_is_checked_where_its_output_must_be_a_picture():
-    with pytest.raises(InputError, match="doesn't follow a spot"):
+    with pytest.raises(InputError, match="that follows a spot"):
         ImageEncoder(np.flipud)(np.zeros((1, 2, 64, 64)))
     dot = np.zeros((1, 3, 8, 8))
     dot[0, 1, 2, 5] = 1
@@ -161,7 +161,7 @@ def test_swin_gets_the_size_that_it_was_built_for_and_is_left_whole(hf):
 @pytest.mark.slow
 def test_hieras_reordered_blocks_are_refused(hf):
     model = hf.HieraModel(hf.HieraConfig(embed_dim=8, depths=[1, 1, 1, 1])).eval()
-    with pytest.raises(InputError, match=r"doesn't follow.*name another layer"):
+    with pytest.raises(InputError, match=r"that follows.*name another layer"):
         read(model, 64, layer="encoder.stages.2")
 
 

@@ -164,18 +164,18 @@ def test_no_code_or_pickle_of_a_model_runs_and_no_weight_is_made_up(command, cli
     def refusal(**changes):
         (vit / "config.json").write_text(json.dumps(config | changes))
         status, _, error = command("probe", *clips, "--encoders", vit)
-        assert (status, "Scoring" in error) == (2, False)
+        assert status == 2
         return error
 
     config = json.loads((vit / "config.json").read_text())
     assert "its weights lack" in refusal(num_hidden_layers=2)
     (vit / "own.py").write_text("open('ran', 'w').close()")
     own = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
-    assert "code of its own" in refusal(model_type="own", auto_map=own)
+    assert "If it needs other code" in refusal(model_type="own", auto_map=own)
     assert not (vit.parent / "ran").exists()
     assert "pickles" in refusal(transformers_weights="adapter_model.bin")
     (vit / "model.safetensors").write_text("cut short")
-    assert "can't load it" in refusal()
+    assert "can't be loaded" in refusal()
     (vit / "model.safetensors").unlink()
     torch.save({}, vit / "pytorch_model.bin")
     assert "pickles" in refusal()

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from agents import Lookahead, evaluate
-from agents.probe import planner, rank_encoders, readout, split_by_clip
-from agents.probe.encoders import FRAME_CODES, Encoder
-from agents.probe.tasks import draw_frames
+from agents.probe import rank_encoders, readout, split_by_clip
+from agents.probe.encoders import FRAME_CODES, Encoder, find_model
+from agents.probe.ranking import draw_frames
 from dragonfly_env import InputError, Task, load_suite
 from dragonfly_env.codes import ImageEncoder, MotionEnergy
 
@@ -32,8 +32,7 @@ def red_finder():
 
 
 def checked(model, shape=(64, 96)):
-    pictures = np.random.default_rng(0).random((2, *shape, 3), np.float32)
-    return Encoder(model, shape, pictures, seed=0, bfloat16=False)
+    return Encoder(find_model(model) if isinstance(model, str) else model, shape)
 
 
 @pytest.mark.slow
@@ -117,7 +116,7 @@ def test_the_beliefs_are_the_marginals_of_all_paths():
     start = np.exp(-((np.array([4.5, 14.5, 24.5]) - 15) ** 2) / (2 * 5**2))
     a, b, c = np.exp(maps[:3, 0])
     joint = np.einsum("i,ij,j,jk,k->jk", start * a, walk, b, walk, c)
-    found = np.squeeze(planner.MapPlanner(game(task), task, maps).beliefs(0, 2))
+    found = np.squeeze(readout.MapPlanner(game(task), task, maps).beliefs(0, 2))
     np.testing.assert_allclose(found, [joint.sum(1), joint.sum(0)] / joint.sum(), atol=0.003)
 
 
@@ -128,9 +127,9 @@ def test_on_true_maps_the_planner_plays_as_lookahead_does_and_ignores_a_far_deco
     maps[4:6, 0, 95] = 1
     env = game(task)
     expected = evaluate(Lookahead(env, depth=5), env)
-    assert evaluate(planner.MapPlanner(env, task, maps), env).cost == expected.cost
+    assert evaluate(readout.MapPlanner(env, task, maps), env).cost == expected.cost
     assert expected.cost < expected.greedy_cost
-    assert planner.found_share(task, maps) == 12 / 14
+    assert readout.found_share(task, maps) == 12 / 14
 
 
 def test_the_planner_sees_neither_the_targets_nor_past_the_preview(red_task):
@@ -143,7 +142,7 @@ def test_the_planner_sees_neither_the_targets_nor_past_the_preview(red_task):
         env = game(task)
         scenario = env.unwrapped.scenarios[0]
         start = np.array([scenario.model.start])
-        return planner.MapPlanner(env, task, maps).action_costs(scenario, stage, start)
+        return readout.MapPlanner(env, task, maps).action_costs(scenario, stage, start)
 
     np.testing.assert_array_equal(costs(task, maps, 0), costs(other, later, 0))
     assert not np.allclose(costs(task, maps, 1), costs(task, later, 1))
@@ -170,7 +169,7 @@ def test_of_a_coarse_network_the_last_block_with_cells_of_16_pixels_is_read():
     blocks = [Block(nn.Conv2d(4, 4, 1)) for _ in range(3)]
     next_stage = nn.Sequential(nn.Conv2d(4, 6, 1), nn.Conv2d(6, 4, 2, 2))
     network = nn.Sequential(nn.Conv2d(3, 4, 16, 16), *blocks[:2], next_stage, blocks[2])
-    assert (checked(network).reader.model.layer, checked(network).grid) == ("2", (4, 6))
+    assert (checked(network).reader.layer, checked(network).grid) == ("2", (4, 6))
     assert checked(ImageEncoder(network, layer="4")).grid == (2, 3)
 
 
@@ -178,19 +177,19 @@ def test_a_twin_keeps_no_weight_and_no_statistic_of_its_network():
     network = nn.Sequential(nn.Conv2d(3, 4, 16, 16), nn.BatchNorm2d(4))
     network.position = nn.Parameter(torch.arange(99.0))
     network[1].running_mean += 1
-    twin, again = (checked(network).twin().reader.model.module for _ in range(2))
+    twin, again = (checked(network).twin(0).reader.model.module for _ in range(2))
     assert not torch.equal(twin[0].weight, network[0].weight)
     assert not torch.equal(twin.position, network.position)
     assert not twin[1].running_mean.any()
     assert torch.equal(twin[0].weight, again[0].weight)
-    assert checked(nn.AvgPool2d(16)).twin() is None
+    assert checked(nn.AvgPool2d(16)).twin(0) is None
 
 
 @pytest.mark.parametrize(
     ("encoders", "options", "message"),
     [
         ({"mine": np.ravel}, {}, "mine: it gives a vector"),
-        ({"mine": np.fliplr}, {}, "mine: .* doesn't follow a spot"),
+        ({"mine": np.fliplr}, {}, "mine: .* that follows a spot"),
         ({"mine": MotionEnergy()}, {}, "--representations"),
         (["motion"], {}, "That name is for --representations"),
         ("gabor", {}, "a list of names"),
@@ -222,7 +221,7 @@ def test_a_splits_name_stands_for_its_tasks():
         rank_encoders([], train, suite["blank-validation"][:1], **options)["pixels"]
         for train in ("blank-train", suite["blank-train"])
     )
-    np.testing.assert_array_equal(named.example, listed.example)
+    np.testing.assert_array_equal(named.examples[0][2], listed.examples[0][2])
 
 
 @pytest.mark.parametrize("train", ["wild", "real-train", [], [0, 1], None])
