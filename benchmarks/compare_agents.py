@@ -22,7 +22,7 @@ from agents.bench import (
     sweep,
     tables,
 )
-from agents.bench.report import plot_curves
+from agents.bench.plots import plot_curves
 from agents.cli.bench_console import print_results, run_with_progress
 from benchmarks.markdown import markdown
 

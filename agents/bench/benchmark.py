@@ -10,7 +10,7 @@ from agents.bench.executors import outcomes
 from agents.bench.films import check_names
 from agents.bench.report import write_report, write_tables
 from agents.bench.results import Results
-from agents.bench.run import Outcome, Record, Run
+from agents.bench.run import News, Outcome, Record, Run
 from agents.bench.store import Store
 from agents.bench.trial import prepare_scenes
 from dragonfly_env import InputError
@@ -84,6 +84,7 @@ class Benchmark:
         jobs: int = 1,
         scheduler: str | None = None,
         on_outcome: Callable[[Run, Outcome], None] | None = None,
+        on_progress: Callable[[News], None] = lambda news: None,
     ) -> Results:
         """Do the pending runs, keeping each as it ends. One that fails doesn't stop the others.
 
@@ -91,14 +92,16 @@ class Benchmark:
             jobs: the number of processes. With 1, everything runs in this process.
             scheduler: the address of a Dask scheduler, to use its workers instead.
             on_outcome: a function that is called as each run ends.
+            on_progress: one that is called at each twentieth of a learner's steps.
         """
         if whole_number("jobs", jobs, 1) > 1 and scheduler is not None:
             raise InputError("give either jobs or a scheduler, whose workers decide how many run")
         self.results.failures.clear()
-        with self._lock(), closing(outcomes(self.pending, jobs, scheduler)) as ended:
+        ended = outcomes(self.pending, jobs, scheduler, on_progress, saves=bool(self._store))
+        with self._lock(), closing(ended):
             if self._store:
                 self._store.begin(self.pending)
-            if jobs > 1:  # Then no two processes draw the same scenes.
+            if scheduler is None:  # Then no two processes draw the same scenes.
                 self.prepare(jobs=jobs)
             for run, outcome in ended:
                 if isinstance(outcome, Record):

@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections import Counter, deque
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.bench.run import Failure, Outcome, Run, is_own
+from agents.bench.run import Failure, News, Outcome, Run, is_own
 from agents.bench.tasks import NamedTask
 from agents.bench.trial import ONE_RUN_AT_A_TIME, execute
 from agents.representations import import_object
@@ -32,14 +32,15 @@ from dragonfly_env.frames import Footage
 _POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 30
 _MOST_STAND_INS = 1000
+_lifeline: Connection  # In a worker process, its line to the command.
 
 
 def outcomes(
-    runs: Sequence[Run], jobs: int, scheduler: str | None
+    runs: Sequence[Run], jobs: int, scheduler: str | None, tell: Callable[[News], Any], saves: bool
 ) -> Generator[tuple[Run, Outcome], None, None]:
     """Yield each run as it ends. A worker has one run at a time, so its death costs only that."""
     if not runs or (jobs == 1 and scheduler is None):
-        yield from ((run, execute(run)) for run in runs)
+        yield from ((run, execute(run, tell, saves)) for run in runs)
         return
     waiting, deaths = deque(runs), Counter[str]()
     busy: dict[Any, tuple[Run, Future[Outcome]]] = {}
@@ -48,13 +49,16 @@ def outcomes(
         while waiting or busy:
             for worker in islice((w for w in workers.alive() if w not in busy), len(waiting)):
                 run = waiting.popleft()
-                busy[worker] = run, workers.submit(worker, run)
+                busy[worker] = run, workers.submit(worker, run, saves)
             workers.expect(len(waiting))
             # Without POSIX signals, Ctrl-C takes effect only once a wait has ended.
             wait([future for _, future in busy.values()], _POLL_SECONDS, FIRST_COMPLETED)
             time.sleep(0 if busy else _POLL_SECONDS)
             alive = workers.alive()
-            for worker in [w for w, (_, future) in busy.items() if future.done() or w not in alive]:
+            ended = [w for w, (_, future) in busy.items() if future.done() or w not in alive]
+            for news in workers.news():
+                tell(news)
+            for worker in ended:
                 run, future = busy.pop(worker)
                 outcome = _outcome_of(future)
                 deaths[run.key] += outcome is None
@@ -79,7 +83,7 @@ class _Processes:
 
     def __init__(self, runs: Sequence[Run], jobs: int) -> None:
         self._jobs, self._context = jobs, multiprocessing.get_context("spawn")
-        self._lifeline, self._held_end = self._context.Pipe(duplex=False)
+        self._lifeline, self._held_end = self._context.Pipe()
         self._own = {name for run in runs for name in run.own_code.values()}
         self._pools: dict[int, ProcessPoolExecutor] = {}
         self._latest: dict[int, Future[Outcome]] = {}
@@ -90,10 +94,14 @@ class _Processes:
     def expect(self, count: int) -> None:
         """Their number is fixed, however many runs wait."""
 
-    def submit(self, worker: int, run: Run) -> Future[Outcome]:
-        run = replace(run, protocol=None)
+    def news(self) -> Iterator[News]:
+        while self._held_end.poll():
+            yield self._held_end.recv()
+
+    def submit(self, worker: int, run: Run, saves: bool) -> Future[Outcome]:
+        job = execute, replace(run, protocol=None), _send, saves
         try:
-            self._latest[worker] = self._pools[worker].submit(execute, run)
+            self._latest[worker] = self._pools[worker].submit(*job)
         except (KeyError, BrokenExecutor):  # It has no process yet, or that has died.
             pool = ProcessPoolExecutor(1, self._context, _follow, (self._lifeline, self._own))
             with ExitStack() as undo:
@@ -101,7 +109,7 @@ class _Processes:
                 if hasattr(signal, "pthread_sigmask"):
                     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
                     undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-                self._pools[worker], self._latest[worker] = pool, pool.submit(execute, run)
+                self._pools[worker], self._latest[worker] = pool, pool.submit(*job)
         return self._latest[worker]
 
     def close(self) -> None:
@@ -123,11 +131,17 @@ def _follow(lifeline: Connection, own: Collection[str]) -> None:
             lifeline.recv()
         os._exit(1)
 
+    global _lifeline
+    _lifeline = lifeline
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     for name in own:  # The user may edit it before its runs come up. They report any error.
         with suppress(Exception):
             import_object(name.partition(":")[0])
+
+
+def _send(news: News) -> None:
+    _lifeline.send(news)
 
 
 class _Cluster:
@@ -159,6 +173,10 @@ class _Cluster:
                 "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
             ) from error
         self.alive, self.close = self._client.nthreads, self._client.close
+        self._queue = distributed.Queue(client=self._client)
+
+    def news(self) -> Iterator[News]:
+        return iter(self._queue.get(batch=True))
 
     def expect(self, count: int) -> None:
         """An adaptive cluster grows only for tasks that wait, so post some that no worker takes."""
@@ -166,17 +184,18 @@ class _Cluster:
         for _ in range(len(self._stand_ins), min(count, _MOST_STAND_INS)):
             self._stand_ins.append(self._client.submit(int, resources={"stand-in": 1}, pure=False))
 
-    def submit(self, worker: Any, run: Run) -> Future[Outcome]:
+    def submit(self, worker: Any, run: Run, saves: bool) -> Future[Outcome]:
         executor = self._client.get_executor(workers=[worker], pure=False)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return executor.submit(_execute_parcels, _pack_run(run), self._code)
+            parcels = _pack_run(run), self._code
+            return executor.submit(_execute_parcels, *parcels, self._queue.put, saves)
 
 
-def _execute_parcels(run: bytes, code: bytes) -> Outcome:
+def _execute_parcels(run: bytes, code: bytes, tell: Any, saves: bool) -> Outcome:
     """Do a run. The command itself pickled the parcels, as it does all that Dask sends."""
     with ONE_RUN_AT_A_TIME:
-        return execute(pickle.loads(run), pickle.loads(code))
+        return execute(pickle.loads(run), tell, saves, pickle.loads(code))
 
 
 def _pack_run(run: Run) -> bytes:

@@ -71,13 +71,13 @@ class Plan:
         representation: str,
         seeds: int,
         options: Mapping[str, Any],
-        test: Tasks | None = None,
+        part: tuple[Tasks, Tasks] | None = None,
     ) -> None:
-        """Add one row's runs. `test` is a part of the test tasks, for a planner."""
+        """Add one row's runs. `part` has their training and test tasks, if not the plan's."""
         entry = find_agent(agent)
         if agent == "lookahead" and self.preview == 0:
             raise InputError("lookahead needs a preview of at least 1")
-        parts = self._parts(entry, self.test if test is None else test)
+        parts = self._parts(entry, *(part or (self.train, self.test)))
         if len(self.runs) + len(parts) * whole_number("seeds", seeds, 1) > MAX_RUNS:
             raise InputError(f"that is over {MAX_RUNS:,} runs: give fewer tasks or seeds")
         env, takes_steps = self._env_for(representation), entry.learns and entry.takes_steps
@@ -157,11 +157,11 @@ class Plan:
             self._envs[key] = shown.make([*samples.values()], **options)
         return self._envs[key]
 
-    def _parts(self, entry: Entry, test: Tasks) -> list[tuple[Tasks, Tasks]]:
+    def _parts(self, entry: Entry, train: Tasks, test: Tasks) -> list[tuple[Tasks, Tasks]]:
         """The training and the test tasks of each run of a seed."""
         if test and entry.learns:
-            return [(self.train, test)]
-        tasks = test or self.train
+            return [(train, test)]
+        tasks = test or train
         is_grouped = self.group_planners and not entry.learns and not entry.representations
         if is_grouped or not self._has_flights:
             return [(tasks, tasks)]

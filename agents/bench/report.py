@@ -1,7 +1,5 @@
 """The files that are made from a benchmark's results: tables, plots and one page with it all."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -12,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from agents.bench import tables
-from agents.bench.films import data_url, films
+from agents.bench.films import films
+from agents.bench.plots import color_of, write_plots
 from agents.bench.results import (
     CURVE_COLUMNS,
     MARKS,
@@ -39,12 +38,6 @@ _SWEEP_METHOD = (
     "95% bootstrap interval over seeds only, with the tasks fixed"
 )
 _BARS = {"stay": "standing still", "greedy": "greedy", "aim-ahead": "aim-ahead"}
-# These show on a light and on a dark page.
-_COLORS = (
-    *("#e0443e", "#2f86d0", "#2ca02c", "#f08019", "#9c6fd0", "#17aebf", "#e377c2", "#a8705f"),
-    *("#a9aa1e", "#8a8f94", "#6b6ecf", "#d1a233", "#12957f", "#d0338f", "#7fa63a", "#6aa3c9"),
-)
-_INK = "#808890"
 
 
 def write_tables(results: Results, folder: Path) -> None:
@@ -111,7 +104,7 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         first = own.iloc[0]
         kind = "baseline" if first["agent"] in baselines else "own"
         row = {"label": name, "name": tables.marked(own)[name], "given": first["given"]}
-        row |= {"kind": "published" if pd.isna(first["run"]) else kind, "color": _color(place)}
+        row |= {"kind": "published" if pd.isna(first["run"]) else kind, "color": color_of(place)}
         # The columns in which even the worse end of its interval doesn't beat every floor.
         row["at_floor"] = [
             split or measure
@@ -143,7 +136,7 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         measure=measure,
         splits={s: _by_task(episodes[episodes["split"] == s], rows, leads) for s in splits},
         films=films(results, episodes, contenders, animate),
-        plots=_write_plots(results, {name: row["color"] for name, row in rows.items()}, folder),
+        plots=write_plots(results, {name: row["color"] for name, row in rows.items()}, folder),
         versions=pd.DataFrame([record.versions for _, record in results.finished]),
     )
     write_bytes(folder / "report.html", page.encode(errors="replace"))
@@ -216,86 +209,3 @@ def _by_task(episodes: pd.DataFrame, rows: dict[str, Any], leads: Any) -> list[d
             "bars": [part.max() for part in np.array_split(regrets, 60) if len(part)],
         }
     return [{"row": row, **lines[name]} for name, row in rows.items() if name in lines]
-
-
-def plot_curves(axes: Any, results: Results, against: str, colors: Any = None) -> None:
-    """Each learner's score on a suite, or else its regret. A planner is a point, or a level.
-
-    If the learning curves cover only some tasks, every row is drawn on those.
-
-    Args:
-        against: `"steps"`, `"seconds"` or `"cpu_seconds"`.
-        colors: each row's, by its label.
-    """
-    curves, suite = results.curves.fillna({"steps": 0}), results.protocol
-    points = curves.groupby(["label", "run", "task_key"])["cost"].transform("size")
-    curves = curves[points == points.groupby([curves["label"], curves["run"]]).transform("max")]
-    if common := set.intersection(*curves.groupby("label")["task_key"].agg(set)):
-        curves = curves[curves["task_key"].isin(common)]
-    measure, statistic = (
-        ("score", suite.score.statistic) if suite else ("regret", interquartile_mean)
-    )
-    for place, (name, own) in enumerate(curves.groupby("label", sort=False)):
-        # A checkpoint is drawn only if all of the row's runs have it.
-        count = own.groupby("checkpoint")["cost"].transform("size")
-        own, color = own[count == count.max()], (colors or {}).get(name) or _color(place)
-        y = summarize(own, measure, by=["checkpoint"], statistic=statistic, resample_tasks=False)
-        x = own.groupby("checkpoint", sort=False)[against].agg(interquartile_mean).to_numpy()
-        if against == "steps" and not x[-1]:
-            # The dashes are staggered, so that planners at one level all show.
-            axes.axhline(y["value"].iloc[-1], color=color, ls=(4 * (place % 3), (5, 7)))
-            continue
-        axes.plot(x := x.clip(1e-5), y["value"], "o-", color=color, markevery=[-1])
-        axes.fill_between(x, y["low"], y["high"], color=color, alpha=0.2)
-        axes.vlines(x[-1], y["low"].iloc[-1], y["high"].iloc[-1], color=color, linewidth=1)
-    if not suite:
-        # Logarithmic, but for a linear stretch at the foot that holds a regret of 0.
-        foot = 10 ** np.floor(np.log10(max(curves["regret"].max() / 1000, 1)))
-        axes.set_yscale("symlog", linthresh=foot)
-        axes.set_ylim(-foot / 4, 2 * max(curves["regret"].max(), foot))
-    if against == "steps":
-        axes.set_xlim(left=0)
-        axes.locator_params(axis="x", nbins=4)
-    else:
-        # Whole decades, since a shorter axis would have labels at its crowded minor ticks.
-        axes.set_xscale("log")
-        low, high = np.log10(axes.get_xlim())
-        axes.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
-        axes.tick_params(axis="x", which="minor", labelbottom=False)
-    axes.set(xlabel=tables.heading(against), ylabel=measure)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:,.10g}")
-    axes.grid(alpha=0.25)
-    legend = axes.legend(axes.lines, "-" * len(axes.lines), loc="upper left", bbox_to_anchor=(1, 1))
-    # Given to `legend`, a leading underscore would hide a name, and dollar signs would be math.
-    for text, name in zip(legend.get_texts(), curves["label"].unique(), strict=True):
-        text.set(text=name if len(name) <= 48 else f"…{name[-47:]}", parse_math=False, fontsize=9)
-
-
-def _write_plots(results: Results, colors: dict[str, str], folder: Path) -> dict[str, str]:
-    """Write the PDF files, and return the page's plots. A PDF has TrueType, as publishers ask."""
-    import matplotlib as mpl
-    from matplotlib.figure import Figure
-
-    plots = {}
-    for against in ("steps", "seconds"):
-        figure = Figure(figsize=(9, max(4.2, 0.2 * len(colors) + 0.5)), layout="constrained")
-        plot_curves(axes := figure.add_subplot(), results, against, colors)
-        with mpl.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(pdf := io.BytesIO(), format="pdf")
-        write_bytes(folder / f"{axes.get_ylabel()}-by-{against}.pdf", pdf.getvalue())
-        if against == "seconds" or any(own.scores[0]["steps"] for _, own in results.finished):
-            # The page has a legend of its own, which wraps, and it may be light or dark.
-            axes.legend([], []).remove()
-            axes.tick_params(which="both", colors=_INK)
-            for part in (*axes.spines.values(), axes.xaxis.label, axes.yaxis.label):
-                part.set(color=_INK)
-            figure.set_size_inches(5.2, 3.8)
-            figure.savefig(svg := io.BytesIO(), format="svg", transparent=True)
-            plots[against] = data_url("image/svg+xml", svg.getvalue())
-    return plots
-
-
-def _color(place: int) -> str:
-    return _COLORS[place % len(_COLORS)]

@@ -27,7 +27,7 @@ RESULT_COLUMNS = (
     *("split", "variant", "suite", "score", "lost", *MARKS),
 )
 COLUMNS = (
-    *(*RESULT_COLUMNS, "label", "task_key", "cluster"),
+    *(*RESULT_COLUMNS, "label", "task_key", "cluster", "train_size"),
     *("is_exact", "actions", "positions", "regret_by_stage"),
 )
 """Those of a table of episodes, whether they were played just now, stored or published."""
@@ -105,14 +105,13 @@ class Results:
 
     @property
     def curves(self) -> pd.DataFrame:
-        """A row for each point of each episode's learning curve. The last has `checkpoint` -1."""
+        """A row for each point of each episode's learning curve."""
         rows = [
-            {"optimal_cost": record.scores[place]["optimal_cost"], "checkpoint": n} | point | shared
+            {"optimal_cost": record.scores[place]["optimal_cost"]} | point | shared
             for record, place, shared in self._played()
-            for curve in [record.curves[place]]
-            for n, point in zip([*range(len(curve) - 1), -1], curve, strict=True)
+            for point in record.curves[place]
         ]
-        return episode_table(rows, self.protocol, "checkpoint")
+        return episode_table(rows, self.protocol)
 
     @property
     def training(self) -> pd.DataFrame:
@@ -206,6 +205,7 @@ def _shared_by(run: Run, record: Record) -> dict[str, Any]:
     return {
         **{name: _as_text(text) for name, text in texts.items()},
         **{name: run.settings[name] for name in ("seed", "view", "preview")},
+        "train_size": len(run.train),
         "told_state": run.told_state,
         "over_budget": bool(_overspent(run, record)),
     }

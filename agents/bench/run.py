@@ -149,6 +149,7 @@ class Record:
         versions: of Python and the libraries, where the run took place.
         training_scores: as `scores`, for up to 50 of the training tasks where those aren't the test
             tasks. Each has its `task_index` in the run's `train`.
+        weights: the files that the agent's `save` wrote, by name, until a folder has them.
     """
 
     scores: list[Measures]
@@ -156,6 +157,7 @@ class Record:
     notes: list[str]
     versions: dict[str, str]
     training_scores: list[Measures] = field(default_factory=list)
+    weights: dict[str, bytes] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,13 @@ class Failure:
 
 
 Outcome = Record | Failure
+
+News = dict[str, Any]
+"""How far a training is: its run's `key`, and its `steps` and `seconds` so far.
+
+At a point of its curve it also has the `regret`, and on a suite each episode's `costs`, as pairs of
+the agent's and the optimal one.
+"""
 
 
 def key_of(settings: Mapping[str, Any]) -> str:

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +27,12 @@ FORMAT_VERSION = 2
 OUTPUTS = (
     *("results.csv", "curves.csv", "summary.csv", "scores.csv", "failures.txt"),
     *("regret-by-steps.pdf", "regret-by-seconds.pdf", "report.html"),
-    *("score-by-steps.pdf", "score-by-seconds.pdf"),
+    *("score-by-steps.pdf", "score-by-seconds.pdf", "score-by-train-size.pdf"),
 )
 """What is made from the runs of one command. `INDEX` says from which."""
 
 INDEX, CODE_VERSIONS = "sweep.json", "own-code.json"
+_RECORDED = "scores", "curves", "notes", "versions", "training_scores"
 
 
 class Store:
@@ -72,7 +72,7 @@ class Store:
         stored = _read(file)
         is_this_run = stored.get("settings") == json.loads(json.dumps(settings))
         if is_this_run and (stored["version"] > 1 or _is_consistent(stored, run)):
-            return Record(**{f.name: stored[f.name] for f in fields(Record) if f.name in stored})
+            return Record(**{name: stored[name] for name in _RECORDED if name in stored})
         if file.exists():
             self.damaged.add(file)
         return None
@@ -86,7 +86,13 @@ class Store:
         row = {name: getattr(run, name) for name in ("suite", "trained_on", "variant", "given")}
         names = {"representation": run.representation, "tasks": [task.name for task in run.test]}
         shown = {"row": {**row, "sight": run.sight.value}} if run.suite else {}
-        _write(file, {**names, **shown, "settings": run.settings, **vars(record)})
+        while record.weights:  # They come first, so that no finished run lacks them.
+            name, content = record.weights.popitem()
+            with writing(path := self.folder / "weights" / run.key / name):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, content)
+        kept = {name: getattr(record, name) for name in _RECORDED}
+        _write(file, {**names, **shown, "settings": run.settings, **kept})
 
     def code_versions(self) -> dict[str, str]:
         """The version that each of the user's own objects had in the last command that ran it."""

@@ -1,7 +1,7 @@
 """Expands a benchmark's options into a list of runs, on the user's tasks or on a suite."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -123,6 +123,7 @@ def suite_sweep(
     agents: Sequence[str] | None = None,
     representations: Sequence[str] | None = None,
     train_on: Sequence[str] | None = None,
+    train_size: int | Sequence[int] | None = None,
     splits: Sequence[str] | None = None,
     seeds: int = 1,
     steps: int | None = None,
@@ -143,6 +144,7 @@ def suite_sweep(
         representations: by default the suite's observation, or those that the agent declares.
         train_on: one or more of the suite's looks, or `"real"`. Their training tasks are pooled.
             The default is the first look, `blank`.
+        train_size: train on only the first N tasks of each look, once for each N in a list.
         splits: score on these in place of the test splits, such as a validation split for tuning.
         steps: the number of env steps that a learner trains for. The default is the suite's budget,
             and more is refused.
@@ -158,9 +160,14 @@ def suite_sweep(
     bare, shown = envs_of(suite)
     if title_of(suite, quick=False) not in SUITES:  # A standard suite has no task to refuse.
         bare.scorable([named for test in tests.values() for named in test], refuse=True)
+    pools = [split_tasks(suite, training[look], quick=quick) for look in looks]
+    trainings = [
+        tuple(named for pool in pools for named in pool[:size])
+        for size in _sizes(train_size, max(map(len, pools)))
+    ]
     plan = Plan(
         bare,
-        tuple(named for look in looks for named in split_tasks(suite, training[look], quick=quick)),
+        trainings[-1],
         tuple(named for test in tests.values() for named in test),
         usual_steps if steps is None else steps,
         view=view,
@@ -185,15 +192,16 @@ def suite_sweep(
         count = 1 if agent in suite.baselines and agent != "random" else seeds
         for representation in _representations(entry, asked, suite):
             # A planner has a run for each split, which then serves any later sweep.
-            for test in [plan.test] if entry.learns else tests.values():
-                plan.add(agent, representation, count, own_options, test)
+            parts = [(train, plan.test) for train in trainings]
+            for part in parts if entry.learns else [(test, test) for test in tests.values()]:
+                plan.add(agent, representation, count, own_options, part)
     return [
         replace(
             run,
             suite=title_of(suite, quick=quick),
             protocol=suite,
             trained_on="" if run.train == run.test else "+".join(looks),
-            variant=_variant(run, usual_steps),
+            variant=_variant(run, usual_steps, sum(map(len, pools))),
         )
         for run in plan.runs
     ]
@@ -269,7 +277,15 @@ def _representations(entry: Entry, asked: list[str] | None, suite: Suite) -> Seq
     return own or [suite.representation]
 
 
-def _variant(run: Run, usual_steps: int) -> str:
+def _sizes(asked: Any, most: int) -> list[int]:
+    listed = [most] if asked is None else asked if isinstance(asked, Iterable) else [asked]
+    sizes = sorted({whole_number("train_size", size, 1) for size in listed})
+    if not sizes or sizes[-1] > most:
+        raise InputError(f"train_size takes numbers from 1 to the {most:,} training tasks")
+    return sizes
+
+
+def _variant(run: Run, usual_steps: int, usual_size: int) -> str:
     """What sets a run apart from the suite's defaults, in words."""
     settings = run.settings
     words = [
@@ -278,5 +294,6 @@ def _variant(run: Run, usual_steps: int) -> str:
         f"view {settings['view']}" * (settings["view"] != 1),
         "color" * bool(settings.get("color")),
         f"with the {settings['append']}" * bool(settings["append"]),
+        f"{len(run.train)} of the tasks" * (run.train != run.test and len(run.train) < usual_size),
     ]
     return ", ".join(filter(None, words))

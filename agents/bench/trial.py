@@ -6,6 +6,7 @@ import os
 import platform
 import random
 import sys
+import tempfile
 import threading
 import traceback
 import warnings
@@ -14,6 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
+from itertools import takewhile
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -24,7 +27,7 @@ from threadpoolctl import threadpool_limits
 from agents import evaluate
 from agents.bench.envs import DEFAULT_ENV
 from agents.bench.registry import AGENTS, Entry, find_agent
-from agents.bench.run import MEASURES, Failure, Measures, Outcome, Record, Run
+from agents.bench.run import MEASURES, Failure, Measures, News, Outcome, Record, Run
 from agents.bench.tasks import BenchTask
 from agents.evaluation import clocks, play
 from agents.policy import as_policy
@@ -33,10 +36,13 @@ from dragonfly_env import ConvergenceWarning, InputError, Task
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Observer, observer_of
 from dragonfly_env.frames import Footage, frame_cache
-from dragonfly_env.suite.suite import optimum_loses
+from dragonfly_env.suite.suite import interquartile_mean, optimum_loses
 
 CHECKPOINTS = 20
-"""The points of a learning curve, evenly spaced in steps."""
+"""The most points of a learning curve, evenly spaced in steps."""
+
+CHECKPOINT_SHARE = 0.1
+"""The time that scoring them may take, as a share of the training's."""
 
 _TRAINING_TASKS_SCORED = 50
 _CLOCKS = ["seconds", "cpu_seconds"]
@@ -57,8 +63,19 @@ Whatever may import must hold it too: loading a compiled module deadlocks with a
 """
 
 
-def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
-    """Do the run. `shipped` has the user's agent, encoder and env by name, where no file does."""
+def execute(
+    run: Run,
+    tell: Callable[[News], Any] = lambda news: None,
+    saves: bool = False,
+    shipped: Mapping[str, Any] | None = None,
+) -> Outcome:
+    """Do the run.
+
+    Args:
+        tell: is told how far the training is.
+        saves: whether the record gets the agent's weights.
+        shipped: the user's agent, encoder and env by name, where no file has them.
+    """
     own = (shipped or {}).get
     try:
         with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage, color=run.color):
@@ -73,7 +90,7 @@ def execute(run: Run, shipped: Mapping[str, Any] | None = None) -> Outcome:
             prepare_scenes([run], workers=1)
             with isolated(run.seed), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", ConvergenceWarning)
-                record = _Trial(run).carry_out(entry)
+                record = _Trial(run, tell).carry_out(entry, saves)
     except (Exception, SystemExit) as error:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         return Failure(f"{kind}{error}", traceback.format_exc())
@@ -122,8 +139,8 @@ class _AgentsEnv(gym.Wrapper):
 class _Trial:
     """An agent's training and its scores. Making envs and scoring are off the training's clock."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, began = run, clocks()
+    def __init__(self, run: Run, tell: Callable[[News], Any]) -> None:
+        self._run, self._tell, began = run, tell, clocks()
         fit = run.env.representation and run.env.representation.fit
         self._fitted = fit(run.env.bare(run.train), run.seed) if fit else {}
         self._spent = clocks() - began
@@ -131,9 +148,11 @@ class _Trial:
         self._steps: int | None = 0
         self._checkpoints_passed = 0
         self._checkpoint_env: gym.Env | None = None
+        self._checkpoint_seconds = self._next_takes = 0.0
+        self._curve_tasks = _spread(len(run.test), run.settings.get("curve_tasks"))
         self._curves: list[list[Measures]] = [[] for _ in run.test]
 
-    def carry_out(self, entry: Entry) -> Record:
+    def carry_out(self, entry: Entry, saves: bool) -> Record:
         run, settings, self._start = self._run, self._run.settings, clocks() - self._spent
         offered = {name: settings.get(name) for name in ("seed", "preview", "discount")}
         self._agent = entry.create(self._env, settings["agent_settings"], **offered)
@@ -145,7 +164,10 @@ class _Trial:
         self._steps = max(self._env.steps, self._steps or 0) or (None if policy.takes_steps else 0)
 
         env = self._env.env if run.test == run.train else self._make_env(run.test)
-        scores, training_scores = self._add_to_curves(env, range(len(run.test))), []
+        scores, training_scores = self._play(env, range(len(run.test))), []
+        self._add_to_curves(scores)
+        if policy.takes_steps and self._curve_tasks:
+            self._report([scores[index] for index in self._curve_tasks])
         if run.test != run.train:  # These come last, so that they can't change a test score.
             indices = _spread(len(run.train), _TRAINING_TASKS_SCORED)
             env = self._make_env(run.train)
@@ -155,7 +177,8 @@ class _Trial:
             training_scores = self._play(env, indices)
         notes = [_UNCOUNTED] * (self._steps is None)
         notes += [_ESTIMATED] * (not all(score["is_exact"] for score in scores))
-        return Record(scores, self._curves, notes, _versions(), training_scores)
+        weights = _weights_of(self._agent) if saves and hasattr(self._agent, "save") else {}
+        return Record(scores, self._curves, notes, _versions(), training_scores, weights)
 
     def _make_env(self, tasks: Sequence[BenchTask]) -> gym.Env:
         """Each env is new, so that no run finds features that another has encoded."""
@@ -169,23 +192,43 @@ class _Trial:
         return env
 
     def _checkpoint(self, steps: int) -> None:
-        """Score the learner, if that is due."""
-        run, most = self._run, self._run.settings.get("curve_tasks")
+        """At each twentieth of the steps, stop the clock and tell how far the training is."""
         self._steps = int(steps)
-        passed = steps * CHECKPOINTS // max(run.settings["steps"], 1)
-        if self._checkpoints_passed < passed < CHECKPOINTS and most != 0:
+        passed = steps * CHECKPOINTS // max(self._run.settings["steps"], 1)
+        if self._checkpoints_passed < passed < CHECKPOINTS:
             self._checkpoints_passed, self._spent = passed, clocks() - self._start
-            self._checkpoint_env = self._checkpoint_env or self._make_env(run.test)
-            self._add_to_curves(self._checkpoint_env, _spread(len(run.test), most))
+            self._add_to_curves(scores := self._score_in_time())
+            self._report(scores)
             self._start = clocks() - self._spent
 
-    def _add_to_curves(self, env: gym.Env, indices: Sequence[int]) -> list[Measures]:
-        scores = self._play(env, indices)
-        for index, score in zip(indices, scores, strict=True):
-            self._curves[index].append({name: score[name] for name in MEASURES})
-        return scores
+    def _score_in_time(self) -> list[Measures]:
+        """The episodes of a point on the curve, or none if the training hasn't earned the time."""
+        allowed, began = CHECKPOINT_SHARE * self._spent[0] - self._checkpoint_seconds, clocks()[0]
+        # The margin makes it rare for a point to run out of time halfway.
+        if allowed <= 1.25 * self._next_takes or not self._curve_tasks:
+            return []
+        with isolated(self._run.seed), _undisturbed(self._agent, self._env):
+            self._checkpoint_env = self._checkpoint_env or self._make_env(self._run.test)
+            indices = takewhile(lambda _: clocks()[0] - began < allowed, self._curve_tasks)
+            scores = self._play(self._checkpoint_env, indices)
+        took = clocks()[0] - began
+        self._checkpoint_seconds += took
+        self._next_takes = took * len(self._curve_tasks) / len(scores) if scores else took
+        return scores if len(scores) == len(self._curve_tasks) else []
 
-    def _play(self, env: gym.Env, indices: Sequence[int]) -> list[Measures]:
+    def _add_to_curves(self, scores: list[Measures]) -> None:
+        for score in scores:
+            self._curves[score["task_index"]].append({name: score[name] for name in MEASURES})
+
+    def _report(self, scores: list[Measures]) -> None:
+        news = {"key": self._run.key, "steps": self._steps or 0, "seconds": float(self._spent[0])}
+        if scores:
+            news["regret"] = float(interquartile_mean([score["regret"] for score in scores]))
+        if scores and self._run.suite:
+            news["costs"] = [(score["cost"], score["optimal_cost"]) for score in scores]
+        self._tell(news)
+
+    def _play(self, env: gym.Env, indices: Iterable[int]) -> list[Measures]:
         """Episodes whose steps and seconds include the training so far."""
         run, discount = self._run, self._run.settings.get("discount")
         # On a suite, the env would lead a learner to the test task and its answer key.
@@ -199,8 +242,36 @@ class _Trial:
 
 def _spread(count: int, most: int | None) -> list[int]:
     """At most `most` indices, spread evenly over `range(count)` from 0."""
-    chosen = min(count, most or count)
+    chosen = count if most is None else min(count, most)
     return [place * count // chosen for place in range(chosen)]
+
+
+def _weights_of(agent: Any) -> dict[str, bytes]:
+    """What its `save` writes. If that fails, the run keeps its scores, with a note."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            agent.save(Path(folder, "agent"))
+        except Exception as error:
+            warnings.warn(f"Its save(path) failed: {error!r}", ConvergenceWarning, stacklevel=1)
+            return {}
+        files = filter(Path.is_file, Path(folder).rglob("*"))
+        return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+@contextmanager
+def _undisturbed(agent: Any, env: gym.Env) -> Iterator[None]:
+    """Afterward the agent has its attributes back, such as a memory, and its generators' states."""
+    attributes = getattr(agent, "__dict__", {})
+    with ExitStack() as undo:
+        undo.callback(attributes.update, dict(attributes))
+        for own in [*attributes.values(), env.action_space.np_random]:
+            if isinstance(own, np.random.Generator):
+                undo.callback(setattr, own.bit_generator, "state", own.bit_generator.state)
+            elif isinstance(own, random.Random):
+                undo.callback(own.setstate, own.getstate())
+            elif hasattr(type(own), "get_state") and hasattr(type(own), "set_state"):
+                undo.callback(own.set_state, own.get_state())  # A RandomState, or torch's.
+        yield
 
 
 @cache

@@ -19,6 +19,7 @@ from agents.cli.flags import (
     choose_tasks,
     files_named_by,
     parse_names,
+    parse_numbers,
     parse_options,
     refuse,
 )
@@ -89,6 +90,7 @@ def bench(
     color: Annotated[bool, _agent("--color", "Show pictures in color.")] = False,
     out: Annotated[File, _running("DIR", "Keep results and a report here, and resume.")] = None,
     resume: Annotated[bool, _running("--resume", _RESUME)] = False,
+    tensorboard: Annotated[bool, _running("--tensorboard", "Log the curves in --out.")] = False,
     jobs: Annotated[int, _running("N", "The number of processes to run in.")] = 1,
     scheduler: Annotated[Text, _running("ADDRESS", "Send the runs to this Dask scheduler.")] = None,
     animate: Annotated[Texts, _running("TASK", "Film this task. Repeat it for several.")] = None,
@@ -114,9 +116,10 @@ def bench(
     env: Annotated[str, _env("ID", "Any Dragonfly env, or your own as module:id.")] = DEFAULT_ENV,
     env_option: Annotated[Texts, _env("NAME=VALUE", _ENV_OPTION)] = None,
     discount: Annotated[float | None, _env("G", "The discount factor of costs.")] = None,
-    suite: Annotated[Text, _suite("NAME", "visual-v2, or your own as module:Class.")] = None,
+    suite: Annotated[Text, _suite("NAME", "visual-v2, live-v1, or your module:Class.")] = None,
     data: Annotated[File, _suite("DIR", "The folder of the suite's real clips.")] = None,
     train_on: Annotated[Text, _suite("NAMES", _TRAIN_ON)] = None,
+    train_size: Annotated[Text, _suite("LIST", "Train on the first N tasks, for each N.")] = None,
     splits: Annotated[Text, _suite("NAMES", _SPLITS)] = None,
     quick: Annotated[bool, _suite("--quick", _QUICK)] = False,
     task_options: TaskOptions,
@@ -137,6 +140,7 @@ def bench(
     looks.update(background=background, distractors=distractors, shake=shake)
     if out is None:
         refuse("can only be given with --out", animate=animate or None, resume=resume or None)
+        refuse("can only be given with --out", tensorboard=tensorboard or None)
     else:
         texts = [v for v in (*env_options.values(), *options.values()) if isinstance(v, str)]
         protect_inputs(
@@ -153,10 +157,13 @@ def bench(
         refuse(reason, env=None if env == DEFAULT_ENV else env, env_option=env_option or None)
         shared["train_on"] = _names("--train-on", train_on and train_on.replace("+", ","))
         shared["splits"] = _names("--splits", splits)
+        if train_size is not None:
+            shared["train_size"] = parse_numbers("--train-size", train_size)
         runs = suite_sweep(_find_suite(suite, data), steps=steps, quick=quick, **shared)
     else:
         reason = "can only be given with --suite"
         refuse(reason, data=data, train_on=train_on, splits=splits, quick=quick or None)
+        refuse(reason, train_size=train_size)
         chosen: list[NamedTask] = []
         if takes_tasks(env, env_options):
             chosen, shared["test_tasks"] = choose_tasks(train, test, looks, starts, task_options)
@@ -167,7 +174,8 @@ def bench(
 
     check_names(runs, animate or ())
     with Benchmark(runs, out=out, keep_earlier=True, resume=resume) as benchmark:
-        _carry_out(benchmark, out, jobs, scheduler, animate or ())
+        logs = user_path("--out", out) / "tensorboard" if out and tensorboard else None
+        _carry_out(benchmark, out, animate or (), jobs=jobs, scheduler=scheduler, tensorboard=logs)
     if footage:
         _suggest_stride(benchmark.results, task_options)
     elif not suite and names == [*DEFAULT_AGENTS] and shown is None:
@@ -190,13 +198,11 @@ def _names(flag: str, text: str | None) -> list[str] | None:
     return None if text is None else parse_names(flag, text)
 
 
-def _carry_out(
-    benchmark: Benchmark, out: Path | None, jobs: int, scheduler: str | None, animate: Sequence[str]
-) -> None:
+def _carry_out(benchmark: Benchmark, out: Path | None, animate: Sequence[str], **how: Any) -> None:
     """Do the runs, print the table and write the outputs, even after Ctrl-C."""
     results, done_before, is_stopped = benchmark.results, len(benchmark.results.records), False
     try:
-        run_with_progress(benchmark, jobs=jobs, scheduler=scheduler)
+        run_with_progress(benchmark, **how)
     except KeyboardInterrupt:
         is_stopped = True
     print_results(results)

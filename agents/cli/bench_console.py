@@ -1,16 +1,21 @@
 """A benchmark in the terminal: its progress, and its table."""
 
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from agents.bench import Benchmark, Results, tables
 from agents.bench.results import episode_table
-from agents.bench.run import Outcome, Record, Run
+from agents.bench.run import News, Outcome, Record, Run
 from agents.bench.standings import counted, standings
 from agents.cli.terminal import printable, show
+from dragonfly_env import InputError
+
+_QUIET_SECONDS = 10
 
 
 def run_with_progress(
@@ -19,43 +24,71 @@ def run_with_progress(
     jobs: int,
     scheduler: str | None,
     then: Callable[[Run, Outcome], None] | None = None,
+    tensorboard: Path | None = None,
 ) -> None:
-    """Run it, with a line on stderr for each run that ends, above a bar if that is a terminal."""
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-    total = len(benchmark.results.runs)
-    done = total - len(benchmark.pending)
+    """Run it, with a line on stderr as each run ends, and now and then during a long one.
+
+    Args:
+        tensorboard: the folder for the points of the learning curves.
+    """
+    pending, total = {run.key: run for run in benchmark.pending}, len(benchmark.results.runs)
+    done, told, writers = total - len(pending), dict.fromkeys(pending, 0.0), dict[str, Any]()
+    new_writer = tensorboard and _summary_writer()
     for note in benchmark.notes:
         show("Note", note)
     if done:
-        console.print(f"{done} of {total} runs were finished before, and aren't repeated.")
-    if scheduler and done < total:
-        console.print(printable(f"Waiting for the workers of {scheduler}."))
-    elif scheduler is None:
-        benchmark.prepare(jobs=jobs)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=total, completed=done)
+        _say(f"{done} of {total} runs were finished before, and aren't repeated.")
+    if scheduler and pending:
+        _say(f"Waiting for the workers of {scheduler}.")
 
-        def tell(run: Run, outcome: Outcome) -> None:
-            bar.advance(task)
-            news = _news(run, outcome)
-            line = f"{bar.tasks[0].completed:{len(str(total))}.0f}/{total}  {run}: {news}"
-            console.print(printable(line), style="dim")
-            if then:
-                then(run, outcome)
+    def on_progress(news: News) -> None:
+        run, steps = pending[news["key"]], news["steps"]
+        figures = {"regret": news["regret"]} if "regret" in news else {}
+        if run.protocol and figures:
+            figures = {"score": run.protocol.score.of(*zip(*news["costs"], strict=True))}
+        if news["seconds"] >= told[run.key] + _QUIET_SECONDS:
+            told[run.key] = news["seconds"]
+            so_far = "".join(f", {name} {tables.number(v, name)}" for name, v in figures.items())
+            budget = run.settings["steps"]
+            _say(f"{run}: {steps:,} of {budget:,} steps in {news['seconds']:.0f} s{so_far}")
+        if tensorboard and run.key not in writers:
+            name = re.sub(r"[^\w,=+-]+", " ", str(run), flags=re.ASCII)[-150:]
+            writers[run.key] = new_writer(tensorboard / f"{name} {run.key}", purge_step=0)
+        for name, value in figures.items() if tensorboard else ():
+            writers[run.key].add_scalar(name, value, steps)
+            writers[run.key].flush()
 
-        benchmark.run(jobs=jobs, scheduler=scheduler, on_outcome=tell)
+    def on_outcome(run: Run, outcome: Outcome) -> None:
+        nonlocal done
+        done += 1
+        _say(f"{done:{len(str(total))}}/{total}  {run}: {_ending(run, outcome)}")
+        if run.key in writers:
+            writers.pop(run.key).close()
+        if then:
+            then(run, outcome)
+
+    benchmark.run(jobs=jobs, scheduler=scheduler, on_outcome=on_outcome, on_progress=on_progress)
 
 
-def _news(run: Run, outcome: Outcome) -> str:
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def _summary_writer() -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise InputError("--tensorboard needs: pip install tensorboard torch") from error
+    return SummaryWriter
+
+
+def _ending(run: Run, outcome: Outcome) -> str:
     if not isinstance(outcome, Record):
         return f"failed: {outcome.message}"
-    own, took = episode_table(outcome.scores, run.protocol), outcome.scores[0]["seconds"]
+    own, took = episode_table(outcome.scores, None), outcome.scores[0]["seconds"]
     if run.protocol is None:
         return f"regret {own['regret'].mean():,.0f} in {took:.1f} s"
-    score = run.protocol.score.statistic(own["score"].to_numpy(), axis=-1)
+    score = run.protocol.score.of(own["cost"], own["optimal_cost"])
     return f"score {tables.number(score)} on {len(own)} tasks, in {took:.1f} s"
 
 

@@ -1,9 +1,11 @@
 """Stable-Baselines3's learners as agents."""
 
 import copy
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -88,6 +90,19 @@ class SB3Agent:
                 ConvergenceWarning,
                 stacklevel=2,
             )
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Make the folder `path`, with SB3's own `model.zip` and `vec_normalize.pkl`."""
+        Path(path).mkdir(parents=True, exist_ok=True)
+        self.model.save(Path(path, "model.zip"))
+        self._normalizer.save(str(Path(path, "vec_normalize.pkl")))
+
+    def load(self, path: str | os.PathLike[str]) -> "SB3Agent":
+        """Take on what `save` wrote. SB3's files are pickles, so load only those that you trust."""
+        self._normalizer = VecNormalize.load(str(Path(path, "vec_normalize.pkl")), self._envs)
+        self.model = self.model.load(Path(path, "model.zip"), self._normalizer, self.model.device)
+        self.model.set_logger(Logger(None, []))
         return self
 
     def prepare(self, observations: Any) -> Any:

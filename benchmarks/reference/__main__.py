@@ -6,6 +6,8 @@
 3. Run `python -m benchmarks.reference --publish FOLDER`, which rewrites the package's file of
    episodes and the docs' table. It takes several folders, from any machines, and also those of
    `bench --out`. It refuses a row that is over budget.
+
+For another suite than visual-v2, give both commands its name, as in `--suite live-v1`.
 """
 
 import argparse

@@ -17,7 +17,6 @@ from dragonfly_env.utils.files import write_bytes
 
 FORMAT, FORMAT_VERSION = "dragonfly reference episodes", 1
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
-MARKED = re.compile(r"(?<=<!-- reference table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def publish(suite: Suite, folders: Sequence[Path]) -> str:
@@ -39,8 +38,17 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
         write_bytes(standings.reference_file(suite.name), "".join(lines).encode())
     table = published_table(suite)
     if folders and PAGE.is_file():
-        write_bytes(PAGE, MARKED.sub(lambda _: table, PAGE.read_text(encoding="utf-8")).encode())
+        page = PAGE.read_text(encoding="utf-8")
+        if not marked(suite).search(page):
+            page += f"\n## `{suite.name}`\n\n<!-- reference table: {suite.name} -->\n<!-- end -->\n"
+        write_bytes(PAGE, marked(suite).sub(lambda _: table, page).encode())
     return table
+
+
+def marked(suite: Suite) -> re.Pattern[str]:
+    """The place of the suite's table in the page. A page that has none gets it at its end."""
+    start = re.escape(f"<!-- reference table: {suite.name} -->\n")
+    return re.compile(f"(?<={start}).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def published_table(suite: Suite) -> str:

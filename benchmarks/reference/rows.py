@@ -39,4 +39,4 @@ _VISUAL_V2 = (
     *(Row(_DETECT_AND_PLAN, "scene", on, hand_made=True) for on in ("plain", "real")),
 )
 
-ROWS = {"visual-v2": _VISUAL_V2}
+ROWS = {"visual-v2": _VISUAL_V2, "live-v1": ()}

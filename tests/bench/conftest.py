@@ -26,6 +26,12 @@ class Ended:
     err: str
 
 
+@pytest.fixture(autouse=True)
+def every_checkpoint(monkeypatch):
+    """These agents learn in no time, which would leave none for their curves."""
+    monkeypatch.setattr("agents.bench.trial.CHECKPOINT_SHARE", float("inf"))
+
+
 @pytest.fixture
 def checkout():
     return CHECKOUT
@@ -124,7 +130,7 @@ def wait_for():
 @pytest.fixture
 def no_plots(monkeypatch):
     """Leaves the slowest part out of the report."""
-    monkeypatch.setattr("agents.bench.report._write_plots", lambda *arguments: {})
+    monkeypatch.setattr("agents.bench.report.write_plots", lambda *arguments: {})
 
 
 @pytest.fixture

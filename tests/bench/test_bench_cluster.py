@@ -41,6 +41,13 @@ class Agent:
             pathlib.Path(f"../trap/{os.getpid()}").touch()
             time.sleep(300)
 
+    def learn(self, steps, progress):
+        self.weights = np.random.bytes(8)
+        progress(steps)
+
+    def save(self, path):
+        path.write_bytes(self.weights)
+
     def act(self, observation, info):
         return ACTIONS[(int(np.abs(observation).sum()) + np.random.randint(2)) % 5]
 
@@ -85,8 +92,9 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     GaborCode(seed=3).save("atoms.npz")
     flags = [*clip, "--agents", "rollout,random,neuro-dp,mine:Agent", "--seeds", 2]
     flags += ["--representations", "pixels,mine:encode,atoms.npz"]
+    monkeypatch.setattr("agents.cli.bench_console._QUIET_SECONDS", 0)
     assert bench(*flags, "--out", "here").status == 0
-    assert bench(*flags, "--out", "jobs", "--jobs", 2).status == 0
+    assert bench(*flags, "--out", "jobs", "--jobs", 2).err.count("of 100,000 steps") == 6
 
     def pack_and_remove_the_files(runs, pack=executors._pack_code):
         parcel = pack(runs)
@@ -103,10 +111,17 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     killer.start()
     ended = bench(*flags, "--out", "dask", "--scheduler", address)
     assert ended.status == 0, ended.out
+    assert ended.err.count("of 100,000 steps") == 6
     killer.join()
     assert sorted(worker.poll() is None for worker in workers.values()) == [False, True]
     assert len(untimed("here")) == 2 * 16
     assert untimed("here") == untimed("jobs") == untimed("dask")
+    here, *others = (
+        sorted(file.read_bytes() for file in Path(out).glob("weights/*/agent"))
+        for out in ("here", "jobs", "dask")
+    )
+    own = [np.random.RandomState(seed).bytes(8) for seed in (0, 1)]
+    assert [[*map(kept.count, own)] for kept in (here, *others)] == [[3, 3]] * 3
 
 
 @pytest.mark.slow
@@ -192,7 +207,7 @@ def test_a_worker_does_nothing_that_may_import_while_another_run_is_under_way(cl
 
     monkeypatch.setattr(pickle, "loads", watched(loads))
     monkeypatch.setattr(trial, "_versions", watched(dict))
-    executors._execute_parcels(pickle.dumps(run), pickle.dumps({}))
+    executors._execute_parcels(pickle.dumps(run), pickle.dumps({}), print, False)
     assert len(others_may_run) >= 3
     assert not any(others_may_run)
 

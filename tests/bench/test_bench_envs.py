@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from agents import ExactDP, Greedy, evaluate
 from agents.bench import Benchmark, NamedTask, Representation, builtin_tasks, sweep
-from agents.bench.report import plot_curves
+from agents.bench.plots import plot_curves
 from agents.representations import REPRESENTATIONS
 from dragonfly_env import Task, load_tasks
 from dragonfly_env.frames import Footage

@@ -11,6 +11,7 @@ from benchmarks.reference import __main__ as reference
 from benchmarks.reference import publishing
 from benchmarks.reference.rows import Row
 from dragonfly_env import load_suite
+from dragonfly_env.suite import SUITES
 
 AGENT = """
     class Agent:
@@ -30,7 +31,7 @@ BLANK = Row("_mine:Agent", "state", "blank", 7, hand_made=True)
 @pytest.fixture
 def run(tiny_suite, write_module, monkeypatch, no_report):
     write_module("_mine", AGENT)
-    Path("page.md").write_text("<!-- reference table -->\n<!-- end -->\n")
+    Path("page.md").write_text("<!-- reference table: visual-v2 -->\n<!-- end -->\n")
     monkeypatch.setattr(publishing, "PAGE", Path("page.md"))
     monkeypatch.setattr(type(load_suite("visual-v2")), "baselines", ("greedy", "stay"))
 
@@ -122,8 +123,10 @@ def test_the_shipped_episodes_are_of_the_suites_tasks():
 
 
 @pytest.mark.slow
-def test_the_docs_table_is_made_from_the_shipped_episodes():
+@pytest.mark.parametrize("name", SUITES)
+def test_the_docs_table_is_made_from_the_shipped_episodes(name):
     if not publishing.PAGE.exists():
         pytest.skip("there is no page of results")
-    (shown,) = publishing.MARKED.findall(publishing.PAGE.read_text(encoding="utf-8"))
-    assert shown == publishing.published_table(load_suite("visual-v2"))
+    suite = load_suite(name)
+    shown = publishing.marked(suite).findall(publishing.PAGE.read_text(encoding="utf-8"))
+    assert shown == [publishing.published_table(suite)] * shipped.reference_file(name).exists()

@@ -11,7 +11,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from agents.bench import Benchmark, NamedTask, clip_tasks, standings, suite_sweep, sweep
-from agents.bench.report import plot_curves, write_report
+from agents.bench.plots import plot_curves
+from agents.bench.report import write_report
 from dragonfly_env import Task, load_suite
 from dragonfly_env.wrappers import PixelObservation, SceneObservation
 
