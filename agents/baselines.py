@@ -8,7 +8,7 @@ import numpy as np
 from agents.planner import Planner
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs.track_scenario import TrackScenario
+from dragonfly_env.envs.track import TrackScenario
 from dragonfly_env.models import LiveModel
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import whole_number

@@ -14,7 +14,7 @@ from agents.policy import Policy, as_policy
 from agents.protocols import Agent
 from agents.values import Evaluator, remembered
 from dragonfly_env import InputError, Task
-from dragonfly_env.envs.track_scenario import TrackScenario
+from dragonfly_env.envs.track import TrackScenario
 from dragonfly_env.models import LiveModel, Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import whole_number

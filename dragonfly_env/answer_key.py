@@ -1,7 +1,7 @@
 """The true values of any states: for an `info`, as labeled observations, and as a tabular MDP."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs.stack import check_values, names_of, stack_of
-from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.archive import save_archive
 from dragonfly_env.utils.errors import InputError, whole_number
 from dragonfly_env.vector import VectorTrackEnv
@@ -42,7 +41,9 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
         float64, with the shape of `info["stage"]` and a last axis of actions. Rows that a vector
         env's `info` marks as absent (in `info["_stage"]`) are NaN.
     """
-    scenarios = _scenarios_of(env)
+    inner = getattr(env, "unwrapped", None)
+    single = inner.envs[0] if isinstance(inner, gym.vector.SyncVectorEnv) else env
+    scenarios = (inner if isinstance(inner, VectorTrackEnv) else core_of(single)).scenarios
     check_values(env)
     model = scenarios[0].model
     discount = model.check_discount(discount)
@@ -85,20 +86,13 @@ def group_rows(indices: np.ndarray, stages: np.ndarray) -> Iterator[tuple[int, i
         yield indices.item(start), stages.item(start), order[start:stop]
 
 
-def _scenarios_of(env: Any) -> Sequence[Scenario]:
-    inner = getattr(env, "unwrapped", None)
-    if isinstance(inner, VectorTrackEnv):
-        return inner.scenarios
-    return core_of(inner.envs[0] if isinstance(inner, gym.vector.SyncVectorEnv) else env).scenarios
-
-
 def _columns(info: Any) -> dict[str, np.ndarray]:
     is_list = isinstance(info, list | tuple)
     try:
         names = [*_NEEDED, *(_OPTIONAL & set((info[0] if is_list else info).keys()))]
         if is_list:
             info = {name: [each[name] for each in info] for name in names}
-        given: Mapping[str, np.ndarray] = {name: np.asarray(info[name]) for name in names}
+        given = {name: np.asarray(info[name]) for name in names}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"info must hold {', '.join(_NEEDED)}, as reset() and step() give them ({error!r})"
@@ -108,11 +102,8 @@ def _columns(info: Any) -> dict[str, np.ndarray]:
             raise InputError(
                 f"info's {name} has shape {column.shape}, and its stage {given['stage'].shape}"
             )
-        is_whole = column.dtype.kind in "biu" or (
-            column.dtype.kind == "f"
-            and ((abs(column) < 2.0**63) & (column == column.round())).all()
-        )
-        if not is_whole:
+        is_float = column.dtype.kind == "f" and (abs(column) < 2.0**63).all()
+        if not (column.dtype.kind in "biu" or (is_float and (column == column.round()).all())):
             raise InputError(f"info's {name} must be whole numbers, not {column}")
     return {name: column.astype(np.int64) for name, column in given.items()}
 
@@ -210,11 +201,16 @@ def export_mdp(
 
     With `lose_at`, the file has version 2 and two more arrays. `lost` (stages, states) marks where
     an episode ends early, and `costs` there covers all the stages left, under `discount`. A reward
-    is then `max(0, 1 − cost / cost_limit)`.
+    is then `max(0, 1 − cost / cost_limit)`. A live task is refused.
     """
     scenario = core_of(env).scenario_at(task_index)
     check_values(env)
     model = scenario.model
+    if model.is_live:
+        raise InputError(
+            "a live task has no such table: a solver would see its whole flight, and find the "
+            "optimum of hindsight. Use q_values or labeled_states."
+        )
     cost_to_go = model.solve(discount)
     costs, reachable = np.empty_like(cost_to_go), np.zeros(cost_to_go.shape, bool)
     states, lost = np.arange(model.n_states), np.zeros_like(reachable)

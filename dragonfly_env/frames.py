@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.utils.cache import GIB, ArrayCache
+from dragonfly_env.utils.cache import GIB, LRUCache
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.hashing import digest
 
-frame_cache = ArrayCache(2 * GIB, keep_newest=True)
+frame_cache = LRUCache[np.ndarray](2 * GIB, keep_newest=True)
 """The frames of the tasks that this process used last. Set `max_bytes` to change its bound."""
 
 
@@ -61,8 +61,7 @@ class Footage(ABC):
 
     def load(self, *, color: bool = False) -> np.ndarray:
         """Return all kept frames as one read-only array, which `frame_cache` then holds."""
-        frames = frame_cache.get((self.key, color))
-        if frames is None:
+        if (frames := frame_cache.get((self.key, color))) is None:
             self.check_size(color=color)
             frames = np.empty((*self.shape, 3) if color else self.shape, np.uint8)
             for index, frame in enumerate(self.stream(color=color)):

@@ -5,6 +5,7 @@ ends, values and frames from the Gymnasium env, and a step looks them up.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.features import SceneSource
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.progress import progress
+from dragonfly_env.vector import Table
 
 try:
     import jax
@@ -104,9 +106,7 @@ class Env:
         reward = jnp.where(is_valid, params.steps["reward"][row], jnp.nan)
         lost = params.steps["lost"][row]
         done = lost | (entered.stage == params.tasks["last_stage"][state.task_index])
-        state = jax.tree.map(
-            lambda *both: jnp.where(done, *both), _start(start_key, params), entered
-        )
+        state = State(*map(partial(jnp.where, done), _start(start_key, params), entered))
         return self.observe(state, params), state, reward, done, {"lost": lost}
 
     def q_values(self, state: State, params: Params) -> Any:
@@ -122,14 +122,11 @@ class Env:
         # Whole rows are copied, and what lies outside the frame is masked. Frames that were padded
         # for the crop would take five times the memory.
         starts = (task["first_row"] + planes * task["rows"] + top) * pitch + left
-        rows = jax.vmap(lambda at: jax.lax.dynamic_slice(params.pixels, [at], [size * pitch]))(
-            starts
-        )
+        rows_from = jax.vmap(lambda at: jax.lax.dynamic_slice(params.pixels, [at], [size * pitch]))
+        rows = rows_from(starts).reshape(-1, size, pitch)[..., :size]
         ys, xs = jnp.arange(size)[:, jnp.newaxis], jnp.arange(size)
-        is_inside = (
-            (top + ys >= 0) & (top + ys < task["rows"]) & (left + xs >= 0) & (left + xs < pitch)
-        )
-        picture = jnp.where(is_inside, rows.reshape(-1, size, pitch)[..., :size], 0)
+        y, x = top + ys, left + xs
+        picture = jnp.where((y >= 0) & (y < task["rows"]) & (x >= 0) & (x < pitch), rows, 0)
         if scene.clock:
             bar = (xs < scene.tick * (task["last_stage"] - state.stage)) * jnp.uint8(255)
             picture = jnp.where(ys < 2, bar, picture)
@@ -154,6 +151,7 @@ def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Pa
         raise InputError("the JAX env's channels are always last: transpose its observation")
     env = gym.make(env_id, **options)
     stack = stack_of(env)
+    discount = stack.core.model.check_discount(discount)
     scene, scenarios = stack.observer.source, stack.core.scenarios
     if not isinstance(scene, SceneSource):
         raise InputError(f"the JAX env shows only the scene, as the games do, and not {env_id}")
@@ -164,48 +162,32 @@ def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Pa
     if sum(sizes) + sizes[-1] * (len(scenarios) - len(sizes)) > _MAX_BYTES:
         raise InputError("these frames would take over 2 GiB. Give fewer tasks, or a smaller size.")
 
+    tasks, states, steps = tables = Table(), Table(), Table()
     # The first and the last scene reach into this margin.
     margin = np.zeros((scene.size, pitch), np.uint8)
-    tables, pixels, ends = [], [margin], np.array([0, 0, len(margin)])
+    pixels, first_row = [margin], len(margin)
     for scenario in progress(scenarios, "Solving tasks"):
-        frames, corners = scene.whole_frames(scenario, range(scenario.model.horizon))
+        model, every = scenario.model, np.arange(scenario.model.n_states)
+        if model.target_outcomes.shape[1] > 1:
+            raise InputError("the JAX env can't follow a random target. Use gym.make.")
+        frames, corners = scene.whole_frames(scenario, range(model.horizon))
         rows = frames.reshape(-1, frames.shape[-1])
         pixels.append(np.pad(rows, [(0, 0), (0, pitch - rows.shape[1])]))
-        task, states, steps = _tables(scenario.model, discount)
-        task |= dict(zip(("first_state", "first_step", "first_row"), ends[:, None], strict=True))
-        tables.append(
-            (task | {"rows": np.array([frames.shape[1]])}, states | {"corner": corners}, steps)
-        )
-        ends = ends + (len(corners), len(steps["reward"]), len(rows))  # noqa: RUF005
-    joined = jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)), *tables)
-    longest = int(joined[0]["last_stage"].max())
-    params = Params(*joined, jnp.asarray(np.concatenate([*pixels, margin]).ravel()), longest)
+        firsts = {"first_state": states.size, "first_step": steps.size, "first_row": first_row}
+        extent = {"states": len(every), "last_stage": model.horizon - 1, "rows": frames.shape[1]}
+        tasks.extend(1, start=model.start, **firsts, **extent)
+        first_row += len(rows)
+        moves = {"successors": model.successors, "probabilities": model.probabilities}
+        states.extend(len(every), corner=corners, **moves)
+        for stage in range(model.horizon):
+            action_costs = model.optimal_action_costs(stage, every, discount)
+            values = model.returns(stage, every, action_costs, discount).astype(np.float32)
+            reward, lost = model.reward(model.cost(stage, every)), model.is_lost(stage, every)
+            steps.extend(len(every), reward=reward, lost=lost, q_values=values)
+    arrays = [{name: jnp.asarray(each[name][: each.size]) for name in each} for each in tables]
+    flat = jnp.asarray(np.concatenate([*pixels, margin]).ravel())
+    params = Params(arrays[0], arrays[1], arrays[2], flat, int(tasks["last_stage"].max()))
     return Env(env, params, scene, pitch), params
-
-
-def _tables(model: Any, discount: float) -> tuple[dict[str, Any], ...]:
-    """A task's rows of `Params.tasks`, `Params.states` and `Params.steps`."""
-    if model.target_outcomes.shape[1] > 1:
-        raise InputError("the JAX env can't follow a random target. Use gym.make.")
-    discount, states, stages = model.check_discount(discount), np.arange(model.n_states), []
-    for stage in range(model.horizon):
-        action_costs = model.optimal_action_costs(stage, states, discount)
-        values = model.returns(stage, states, action_costs, discount).astype(np.float32)
-        stages.append(
-            (model.reward(model.cost(stage, states)), model.is_lost(stage, states), values)
-        )
-    task = {"start": model.start, "states": model.n_states, "last_stage": model.horizon - 1}
-    return (
-        {name: np.array([number]) for name, number in task.items()},
-        {"successors": model.successors, "probabilities": model.probabilities},
-        dict(
-            zip(
-                ("reward", "lost", "q_values"),
-                map(np.concatenate, zip(*stages, strict=True)),
-                strict=True,
-            )
-        ),
-    )
 
 
 def _start(key: Any, params: Params) -> State:

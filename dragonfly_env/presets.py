@@ -7,76 +7,37 @@ from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import AutoresetMode
 
-from dragonfly_env.builtin.looks import LOOKS
-from dragonfly_env.envs import TrackEnv
-from dragonfly_env.suite import Suite, load_suite
+from dragonfly_env.envs.track import BUILTIN_OPTIONS, TrackEnv
+from dragonfly_env.suite import load_suite
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import PixelObservation, SceneObservation, SparseCodeObservation
 
-_SET_BY_A_SPLIT = ("difficulty", "scenery", "background", *LOOKS)
+# One for all envs, since RL libraries make many and a split takes a second to build.
+_drawn_suite = cache(load_suite)
 
 
-class _Wrapped:
-    """Makes a `TrackEnv` in a wrapper, and hands each of the two its own options."""
-
-    metadata = TrackEnv.metadata
-
-    def __init__(self, wrapper: Callable[..., gym.Env], **defaults: Any) -> None:
-        self._wrapper = wrapper
-        self._defaults = defaults
-
-    def __call__(self, **options: Any) -> gym.Env:
-        names = inspect.signature(self._wrapper).parameters
-        own = {name: options.pop(name) for name in names if name in options}
-        defaults = self._defaults if own.get("code") is None else {}
-        return self._wrapper(TrackEnv(**options), **{**defaults, **own})
+def _wrapped(outer: Callable[..., Any], inner: Callable[..., gym.Env], /, **options: Any) -> Any:
+    """Make an env in a wrapper, and hand each of the two its own options."""
+    own = {name: options.pop(name) for name in options.keys() & inspect.signature(outer).parameters}
+    return outer(inner(**options), **own)
 
 
-def _vector(
-    make_env: Callable[..., gym.Env],
-    *,
-    num_envs: int,
-    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-    max_episode_steps: int | None = None,
-    **options: Any,
-) -> VectorTrackEnv:
-    env = make_env(**options)
-    if max_episode_steps is not None:
-        env = gym.wrappers.TimeLimit(env, max_episode_steps)
-    return VectorTrackEnv(env, num_envs=num_envs, autoreset_mode=autoreset_mode)
-
-
-pixels = _Wrapped(PixelObservation)
-sparse = _Wrapped(SparseCodeObservation)
-overcomplete = _Wrapped(SparseCodeObservation, overcompleteness=2.25)
-
-
-def _scene(*, preview: int = 5, **options: Any) -> gym.Env:
-    return _Wrapped(SceneObservation)(preview=preview, **options)
-
-
-@cache
-def _drawn_suite(name: str) -> Suite:
-    """One for all envs, since RL libraries make many and a split takes a second to build."""
-    return load_suite(name)
+def overcomplete(**options: Any) -> gym.Env:
+    """The sparse env, with the paper's over-complete code unless it is given another."""
+    usual = {"overcompleteness": 2.25} if options.get("code") is None else {}
+    return sparse(**usual | options)
 
 
 def _game(
-    *,
-    split: str | None = None,
-    data: str | os.PathLike[str] | None = None,
-    clock: bool = True,
-    lose_at: float | None = 3,
-    **options: Any,
+    *, split: str | None = None, data: str | os.PathLike[str] | None = None, **options: Any
 ) -> gym.Env:
     """The scene with a clock and the rule of losing, on a split of the suite or on given tasks."""
     if any(options.get(name) is not None for name in ("task", "video", "track")):
         if split is not None or data is not None:
             raise InputError("task= and video= take the place of split= and data=: give only one")
-    elif fixed := [name for name in _SET_BY_A_SPLIT if options.get(name) is not None]:
+    elif fixed := [name for name in BUILTIN_OPTIONS if options.get(name) is not None]:
         raise InputError(
             f"a split sets its tasks' {fixed[0]}. Choose another split=, or give the flights "
             f"yourself, as in task=range(1000), {fixed[0]}={options[fixed[0]]!r}."
@@ -88,23 +49,23 @@ def _game(
             options["task"] = suite["blank-train" if split is None else str(split)]
         except KeyError as error:
             raise InputError(error.args[0]) from None
-    return _scene(clock=clock, lose_at=lose_at, **options)
+    return _scene(**{"clock": True, "lose_at": 3, **options})
 
 
-def live(*, past: int = 3, preview: int = 0, **options: Any) -> gym.Env:
-    """The game on live tasks, with past frames in place of future ones."""
-    return _game(past=past, preview=preview, **{**options, "live": True})
+pixels = partial(_wrapped, PixelObservation, TrackEnv)
+sparse = partial(_wrapped, SparseCodeObservation, TrackEnv)
+_scene = partial(_wrapped, SceneObservation, TrackEnv, preview=5)
+live = partial(_game, live=True, past=3, preview=0)
+for _entry_point in (pixels, sparse, overcomplete, _scene, _game, live):
+    vars(_entry_point)["metadata"] = TrackEnv.metadata  # `gym.make` reads the render modes here.
 
-
-_scene.metadata = _game.metadata = live.metadata = TrackEnv.metadata  # type: ignore[attr-defined]
-
-_scene_vector = partial(_vector, _scene)
-_game_vector = partial(_vector, _game)
-live_vector = partial(_vector, live)
-state_vector = partial(_vector, TrackEnv)
-pixels_vector = partial(_vector, pixels)
-sparse_vector = partial(_vector, sparse)
-overcomplete_vector = partial(_vector, overcomplete)
+state_vector = partial(_wrapped, VectorTrackEnv, TrackEnv)
+pixels_vector = partial(_wrapped, VectorTrackEnv, pixels)
+sparse_vector = partial(_wrapped, VectorTrackEnv, sparse)
+overcomplete_vector = partial(_wrapped, VectorTrackEnv, overcomplete)
+_scene_vector = partial(_wrapped, VectorTrackEnv, _scene)
+_game_vector = partial(_wrapped, VectorTrackEnv, _game)
+live_vector = partial(_wrapped, VectorTrackEnv, live)
 
 
 def register_envs() -> None:

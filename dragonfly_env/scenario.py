@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.models import Model
-from dragonfly_env.utils.errors import InputError, whole_number
+from dragonfly_env.utils.errors import InputError, flag, whole_number
 from dragonfly_env.utils.hashing import integer_key
 
 
@@ -95,16 +95,18 @@ class Scenario(ABC):
         return np.arange(self.model.n_states)
 
     def start(
-        self, options: Mapping[str, Any], rng: np.random.Generator, at_random: bool = False
+        self, options: Mapping[str, Any], rng: np.random.Generator, random_start: bool
     ) -> tuple[int, int]:
         """Return the stage and state at which `reset` starts with these options.
 
-        With `at_random`, whichever of the two `options` doesn't give is drawn at random. A lost
-        state is never drawn, and is refused if it is asked for.
+        In a random start, whichever of the two `options` doesn't give is drawn. A lost state is
+        never drawn, and is refused if it is asked for. `random_start` is the env's own setting.
         """
         model = self.model
         last = None if model.horizon is None else model.horizon - 2
         is_given = not options.keys().isdisjoint(self.start_options)
+        by_default = random_start and not is_given and "stage" not in options
+        at_random = flag("random_start", options.get("random_start", by_default))
         state = self.state_from(options) if is_given else model.start
 
         def starts(stage: int) -> np.ndarray:

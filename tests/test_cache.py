@@ -2,11 +2,11 @@ import copy
 
 import numpy as np
 
-from dragonfly_env.utils.cache import ArrayCache
+from dragonfly_env.utils.cache import LRUCache
 
 
 def test_the_least_recently_used_array_goes_first():
-    cache = ArrayCache(25_000)
+    cache = LRUCache(25_000)
     for key in "ab":
         cache.put(key, np.zeros(10_000, np.uint8))
     cache.get("a")
@@ -17,14 +17,14 @@ def test_the_least_recently_used_array_goes_first():
 
 def test_an_oversized_array_stays_only_on_request():
     for keep_newest in (False, True):
-        cache = ArrayCache(10, keep_newest)
+        cache = LRUCache(10, keep_newest)
         cache.put("a", np.zeros(100))
         cache.put("b", np.zeros(100))
         assert len(cache) == keep_newest
 
 
 def test_a_copy_starts_empty():
-    cache = ArrayCache(10_000)
+    cache = LRUCache(10_000)
     cache.put("a", np.zeros(3))
     twin = copy.deepcopy(cache)
     assert (len(cache), len(twin), twin.max_bytes) == (1, 0, 10_000)

@@ -7,13 +7,14 @@ from typing import Any
 import cv2
 import numpy as np
 
-from dragonfly_env.utils.errors import whole_number
-
-MAX_IMAGE_SIZE = 8192
+Color = tuple[int, int, int]
 
 _SHAPES = 12
 _PIXELS_AT_ONCE = 2**16
 _MOSS = np.array([112, 128, 88], np.float32)
+# Spare pixels to the right and below, where the leaves that overhang an edge come to lie.
+_GUTTER = 64
+_CIRCLE = np.exp(2j * np.pi * np.linspace(0, 1, 20))
 
 
 def natural_image(size: int, seed: int) -> np.ndarray:
@@ -22,8 +23,7 @@ def natural_image(size: int, seed: int) -> np.ndarray:
     Leaves fall from the largest to the smallest, each a shade off the color that it lands on.
     Every octave thus adds the same contrast, which makes the power spectrum fall as 1/f².
     """
-    size = whole_number("size", size, 1, MAX_IMAGE_SIZE)
-    rng = np.random.default_rng(whole_number("seed", seed))
+    rng = np.random.default_rng(seed)
     canvas = np.full((size, size, 4), (*_MOSS, 255), np.uint8)
     for radius in (96, 48, 24, 12, 6, 3, 1.5):
         # One leaf in each cell of a grid, so that chance leaves no region bare.
@@ -87,11 +87,6 @@ def _leaf_shapes(radius: float) -> np.ndarray:
         covers.append(np.flatnonzero(np.abs(turned.imag) <= 0.7 - 0.36 * turned.real**2))
     most = max(map(len, covers))
     return offsets[:, [np.resize(cover, most) for cover in covers]]
-
-
-# Spare pixels to the right and below, where the leaves that overhang an edge come to lie.
-_GUTTER = 64
-_CIRCLE = np.exp(2j * np.pi * np.linspace(0, 1, 20))
 
 
 class Canvas:

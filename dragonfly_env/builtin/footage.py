@@ -1,21 +1,21 @@
 """The footage of a built-in task. OpenCV isn't loaded until a pixel is needed."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dragonfly_env.builtin.flights import (
-    FRAME_SHAPE,
-)
-from dragonfly_env.builtin.looks import checked_looks
+from dragonfly_env.builtin.flights import FRAME_SHAPE
 from dragonfly_env.frames import Footage
-from dragonfly_env.utils.errors import whole_number
+from dragonfly_env.utils.errors import UnknownKeywordError, real_number, whole_number
 from dragonfly_env.utils.hashing import digest
 
 # Part of every key. Raise it with any change to the pixels, so that stored features go stale.
 _DRAWING_VERSION = 1
+
+LOOKS = {"clutter": (1.0, 1.0), "shake": (0.0, 2.0), "distractors": (0, 100)}
+"""Each look's default and its largest amount. `camera.Take` draws them."""
 
 
 class DrawnFootage(Footage):
@@ -25,16 +25,20 @@ class DrawnFootage(Footage):
     frame_numbers = np.arange(FRAME_SHAPE[0])
 
     def __init__(
-        self,
-        flight: np.ndarray,
-        scenery: int,
-        background: Any,
-        looks: Mapping[str, float],
-        is_live: bool = False,
+        self, flight: np.ndarray, scenery: int, background: Any, looks: dict, is_live: bool = False
     ) -> None:
+        if unknown := sorted(looks.keys() - LOOKS.keys()):
+            raise UnknownKeywordError(
+                f"a built-in task got an unexpected keyword argument {unknown[0]!r}. Its looks are "
+                f"{', '.join(LOOKS)}."
+            )
         self._flight, self._is_live = flight, is_live
         self._scenery = whole_number("scenery", scenery)
-        self._looks = checked_looks(looks)
+        self._looks = {}
+        for name, (default, most) in LOOKS.items():
+            check: Any = whole_number if isinstance(default, int) else real_number
+            if (amount := check(name, looks.get(name, default), 0, most)) != default:
+                self._looks[name] = amount
         self._backdrop = None
         if background is not None:
             from dragonfly_env.builtin.camera import Backdrop
@@ -68,5 +72,5 @@ class DrawnFootage(Footage):
     def _film(self, batch: Sequence[Any], **options: Any) -> Iterator[tuple[int, np.ndarray]]:
         from dragonfly_env.builtin.camera import Take, film
 
-        takes = [Take(each._flight, each._looks, self._scenery, each._is_live) for each in batch]
+        takes = [Take(each._flight, self._scenery, each._is_live, **each._looks) for each in batch]
         return film(takes, self._scenery, self._backdrop, **options)

@@ -1,21 +1,32 @@
 """The dragonfly and the distractors: sprites, seen from above with their heads toward +x."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cache
 from random import Random
 
 import cv2
 import numpy as np
 
-from dragonfly_env.builtin.canvas import Canvas, Layer, ellipse, mix
+from dragonfly_env.builtin.canvas import Canvas, Color, Layer, ellipse, mix
 from dragonfly_env.builtin.flights import FRAME_SHAPE, candidate_flights
-from dragonfly_env.builtin.plants import Color
 from dragonfly_env.models.chain import REACH, Motion, fly
 
 # Every sprite lies within this many pixels of its center.
 _REACH = 64
 _CENTER = complex(_REACH, _REACH)
+_STAGES, _HEIGHT, _WIDTH = FRAME_SHAPE
+_POSES = 5
+
+# Body and eyes of a scarlet darter, a blue emperor and a golden skimmer.
+_SPECIES = (
+    ((244, 62, 36), (170, 44, 34)),
+    ((56, 178, 255), (40, 150, 150)),
+    ((255, 176, 30), (168, 84, 30)),
+)
+_DARK = (20, 16, 20)
+_SOOT = (24, 18, 18)
+_MEMBRANE = (240, 246, 252)
+_VEIN = (96, 88, 84)
 
 
 def _both_sides(points: np.ndarray) -> np.ndarray:
@@ -23,7 +34,7 @@ def _both_sides(points: np.ndarray) -> np.ndarray:
     return _CENTER + np.stack([points, points.conj()])
 
 
-def _paint_sprite(frame: np.ndarray, sprite: np.ndarray, center: np.ndarray, angle: float) -> None:
+def paint(frame: np.ndarray, sprite: np.ndarray, center: np.ndarray, angle: float) -> None:
     """Lay a square RGBA sprite of any resolution over an RGB or gray frame, turned by `angle`."""
     left, top = int(center[0]) - _REACH, int(center[1]) - _REACH
     patch = frame[max(top, 0) : max(top + 2 * _REACH, 0), max(left, 0) : max(left + 2 * _REACH, 0)]
@@ -42,19 +53,6 @@ def _paint_sprite(frame: np.ndarray, sprite: np.ndarray, center: np.ndarray, ang
         patch[:] = cv2.add(behind, cv2.cvtColor(turned, cv2.COLOR_RGBA2GRAY))
 
 
-# Body and eyes of a scarlet darter, a blue emperor and a golden skimmer.
-_SPECIES = (
-    ((244, 62, 36), (170, 44, 34)),
-    ((56, 178, 255), (40, 150, 150)),
-    ((255, 176, 30), (168, 84, 30)),
-)
-_DARK = (20, 16, 20)
-_MEMBRANE = (240, 246, 252)
-_VEIN = (96, 88, 84)
-
-_POSES = 5
-
-
 def headings(flight: np.ndarray) -> np.ndarray:
     """The angle that it faces in each frame. While it hovers, it turns toward its next dart."""
     steps = np.gradient(flight[:, 0] + 1j * flight[:, 1])
@@ -68,25 +66,13 @@ def idle_headings(seed: int) -> np.ndarray:
     return 2 * np.pi * Random(seed).random() + 0.1 * np.arange(_STAGES)
 
 
-def paint_dragonfly(
-    frame: np.ndarray,
-    target: np.ndarray,
-    heading: float,
-    *,
-    stage: int,
-    seed: int,
-    sharp: bool = True,
-) -> None:
-    """Paint the species that `seed` picks on an RGB or gray frame.
-
-    With `sharp`, the sprite is turned at twice its size. A frame to be shrunk doesn't need that.
-    """
-    sprite = _dragonfly_sprite(seed % len(_SPECIES), 2 * stage % _POSES, scale=1 + sharp)
-    _paint_sprite(frame, sprite, target, heading)
+def dragonfly_sprite(seed: int, stage: int, *, sharp: bool = True) -> np.ndarray:
+    """The sprite of the species that `seed` picks. If `sharp`, it is turned at twice its size."""
+    return _draw_dragonfly(seed % len(_SPECIES), 2 * stage % _POSES, scale=1 + sharp)
 
 
 @cache
-def _dragonfly_sprite(species: int, pose: int, scale: int) -> np.ndarray:
+def _draw_dragonfly(species: int, pose: int, scale: int) -> np.ndarray:
     canvas = Canvas(2 * _REACH, 2 * _REACH, zoom=4)
     phase = 2 * np.pi * pose / _POSES
     # The hind wings are the broader pair, and beat out of step with the forewings.
@@ -139,34 +125,18 @@ def _paint_parts(
 ) -> None:
     """Rounded parts with a dark rim and a highlight, one of which shows on any background."""
     canvas.fill(_CENTER + ellipse(middles, lengths + 0.8, girths + 0.8), _DARK)
-    for size, paint in ((1, mix(color, _DARK, 0.3)), (0.78, color), (0.36, mix(color, 255, 0.55))):
-        canvas.fill(_CENTER + ellipse(middles, size * lengths, size * girths), paint)
+    for size, tone in ((1, mix(color, _DARK, 0.3)), (0.78, color), (0.36, mix(color, 255, 0.55))):
+        canvas.fill(_CENTER + ellipse(middles, size * lengths, size * girths), tone)
 
 
-_STAGES, _HEIGHT, _WIDTH = FRAME_SHAPE
-_SOOT = (24, 18, 18)
+def draw_distractors(count: int, seed: int, pasts: Sequence[int]) -> Iterator[tuple]:
+    """Yield each distractor's sprites, positions and angles. A higher count only adds to a lower.
 
-
-@dataclass(frozen=True)
-class Distractor:
-    """Another flying thing. An insect flies just as the dragonfly does, and a leaf drifts."""
-
-    kind: str
-    variety: int
-    positions: np.ndarray
-    angles: np.ndarray
-
-    def paint(self, frame: np.ndarray, stage: int) -> None:
-        """Paint it on the frame of `stage`."""
-        sprite = _distractor_sprite(self.kind, self.variety, (stage + self.variety) % _POSES)
-        _paint_sprite(frame, sprite, self.positions[stage], self.angles[stage])
-
-
-def draw_distractors(count: int, seed: int, pasts: Sequence[int]) -> list[Distractor]:
-    """The first `count` of an endless series, so that a higher count only adds to a lower one."""
+    An insect flies just as the dragonfly does, and a leaf drifts. In a live task, `pasts` has a
+    seed for each stage that comes from the flight up to there.
+    """
     chance = Random(seed).random
     first_kind = int(chance() * len(_KINDS))
-    distractors = []
     for number in range(count):
         kind = list(_KINDS)[(first_kind + number) % len(_KINDS)]
         variety, own_seed = int(chance() * len(_KINDS[kind][1])), int(chance() * 2**48)
@@ -180,8 +150,8 @@ def draw_distractors(count: int, seed: int, pasts: Sequence[int]) -> list[Distra
         else:
             positions = next(candidate_flights(own_seed, "medium"))
             angles = headings(positions)
-        distractors.append(Distractor(kind, variety, positions, angles))
-    return distractors
+        poses = [(stage + variety) % _POSES for stage in range(_STAGES)]
+        yield [_distractor_sprite(kind, variety, pose) for pose in poses], positions, angles
 
 
 def _drift(random: Random) -> tuple[np.ndarray, np.ndarray]:
@@ -198,8 +168,8 @@ def _drift(random: Random) -> tuple[np.ndarray, np.ndarray]:
 @cache
 def _distractor_sprite(kind: str, variety: int, pose: int) -> np.ndarray:
     canvas = Canvas(2 * _REACH, 2 * _REACH, zoom=4)
-    paint, colors = _KINDS[kind]
-    paint(canvas, colors[variety], 2 * np.pi * pose / _POSES)
+    painter, colors = _KINDS[kind]
+    painter(canvas, colors[variety], 2 * np.pi * pose / _POSES)
     return canvas.finish()
 
 
@@ -229,7 +199,7 @@ def _paint_bumblebee(canvas: Canvas, color: Color, phase: float) -> None:
     canvas.trace(_both_sides(np.array(legs)), _SOOT, width=1.3)
     canvas.trace(_both_sides(np.array([26 + 2j, 32 + 5j, 35 + 10j])), _SOOT, width=0.8)
     # From the tail to the head: each band's middle, half length, half width and color.
-    for middle, length, girth, paint in (
+    for middle, length, girth, tone in (
         (-22, 8, 10, (240, 236, 226)),
         (-14, 10, 15, _SOOT),
         (-7, 8, 16, color),
@@ -239,7 +209,7 @@ def _paint_bumblebee(canvas: Canvas, color: Color, phase: float) -> None:
         (7, 9, 13, _SOOT),
     ):
         fur = np.exp(2j * np.pi * np.linspace(0, 1, 91)) * (1 + 0.05 * (-1) ** np.arange(91))
-        canvas.fill(_CENTER + middle + length * fur.real + 1j * girth * fur.imag, paint)
+        canvas.fill(_CENTER + middle + length * fur.real + 1j * girth * fur.imag, tone)
     wing = 8 + 8j + ellipse(13, 13, 5) * np.exp(1j * (2.1 + 0.25 * np.sin(phase)))
     canvas.fill(_both_sides(wing), (214, 206, 190), opacity=0.6)
     canvas.trace(_both_sides(wing), _SOOT, width=0.3, opacity=0.7)
@@ -252,9 +222,9 @@ def _paint_leaf(canvas: Canvas, color: Color, phase: float) -> None:
     girth = (
         (16 + 4 * np.cos(phase)) * np.sin(np.pi * along**0.75) * (1 - 0.08 * (np.arange(29) % 2))
     )
-    for side, paint in ((1j, mix(color, _SOOT, 0.2)), (-1j, color)):
+    for side, tone in ((1j, mix(color, _SOOT, 0.2)), (-1j, color)):
         half = _CENTER + np.concatenate([midrib + side * girth, midrib[::-1]])
-        canvas.fill(half, paint)
+        canvas.fill(half, tone)
         veins = np.column_stack([midrib[2:22:4], (midrib + 0.85 * side * girth)[6:26:4]])
         canvas.trace(_CENTER + veins, mix(color, _SOOT, 0.5), width=0.5)
         canvas.trace(half, mix(color, _SOOT, 0.7), width=0.6)

@@ -14,7 +14,7 @@ from dragonfly_env.codes.image_models import Shape, image_model
 from dragonfly_env.codes.motion import by_color
 from dragonfly_env.codes.spot_check import Reader, check_model
 from dragonfly_env.codes.tiles import finite_array, gray_levels
-from dragonfly_env.utils.cache import GIB, ArrayCache
+from dragonfly_env.utils.cache import GIB, LRUCache
 from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
 
 _MAX_GRID = 14
@@ -77,7 +77,7 @@ class ImageEncoder:
         self._size = None if size is None else whole_number("size", size, 1, 4096)
         self._rgb = self._model.rgb if rgb is None else flag("rgb", rgb)
         self._max_features = whole_number("max_features", max_features, 1)
-        self._cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
+        self._cache = LRUCache[np.ndarray](whole_number("cache_bytes", cache_bytes))
         self._readers: dict[tuple[int, ...], Reader] = {}
         self._color = False
 

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -116,11 +116,7 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
             scenario = self.scenarios[int(rng.random() * count) if count > 1 else 0]
         if not options and not self.random_start:
             return scenario, 0, scenario.model.start
-        is_given = not options.keys().isdisjoint(("stage", *scenario.start_options))
-        at_random = flag(
-            "random_start", options.get("random_start", self.random_start and not is_given)
-        )
-        return scenario, *scenario.start(options, rng, at_random)
+        return scenario, *scenario.start(options, rng, self.random_start)
 
     def fork(self) -> "ModelEnv":
         """Return a copy that continues from here with the same random numbers, and can't render."""
@@ -175,10 +171,3 @@ def core_of(env: Any) -> ModelEnv:
             f"env must be one Dragonfly env, such as gym.make('DragonflyTrack-v0'), not {env!r}"
         )
     return core
-
-
-def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
-    """The env's wrappers, from the outermost in."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env

@@ -1,4 +1,4 @@
-"""`DragonflyChase-v0`."""
+"""`DragonflyChase-v0`: a target on a Markov chain, as in Loxley's arXiv:2412.08893."""
 
 import math
 import os
@@ -12,15 +12,70 @@ import numpy as np
 from dragonfly_env.envs.base import ModelEnv
 from dragonfly_env.envs.render import draw_stage
 from dragonfly_env.frames import frame_cache
-from dragonfly_env.models import Lattice
-from dragonfly_env.models.chase import MOVES, ChaseModel
+from dragonfly_env.models import Lattice, Model
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.errors import InputError
+from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
 from dragonfly_env.utils.hashing import integer_key
 
+MAX_SIZE = 300
+MOVES = {"R": (0, 1), "S": (0, 0), "D": (1, 1)}
+CONTROLS = ((1, 0), (0, 1), (0, 0))
 REGION_SIZE = 20
 MAX_DRAWN_SIDE = 6000
 _PICTURE_SIDE = 480
+
+
+class ChaseModel(Model):
+    """The state is the offset `d = tracker − target` and the target's last move.
+
+    After R comes R with probability `p`, else S. After S comes D, and after D comes R. The next
+    offset is `d + u − b′` for the control `u` and the target's next move `b′`, with each
+    coordinate clamped to `±(size − 1)`. A stage costs `|d|²`.
+    """
+
+    def __init__(self, *, size: int, p: float, horizon: int | None) -> None:
+        self.size = whole_number("size", size, 2, MAX_SIZE)
+        self.p = real_number("p", p, 0, 1)
+        side = 2 * self.size - 1
+        self.last_moves, *coordinates = np.unravel_index(np.arange(3 * side**2), (3, side, side))
+        self.offsets = np.column_stack(coordinates) - (self.size - 1)
+        self._costs = (self.offsets**2).sum(axis=1).astype(float)
+
+        r, s, d = range(3)
+        next_moves = np.array([[r, s], [d, d], [r, r]])[self.last_moves, np.newaxis]
+        chances = np.array([[self.p, 1 - self.p], [1, 0], [1, 0]])[self.last_moves, np.newaxis]
+        moved = (self.offsets[:, np.newaxis] + CONTROLS)[:, :, np.newaxis]
+        next_offsets = moved - np.array(list(MOVES.values()))[next_moves]
+        super().__init__(
+            successors=self._number(next_offsets.clip(1 - self.size, self.size - 1), next_moves),
+            probabilities=chances,
+            action_masks=np.ones((len(self.offsets), len(CONTROLS))),
+            tie_order=[2, 0, 1],
+            horizon=None if horizon is None else whole_number("horizon", horizon, 2),
+            start=self.state_of((0, 1), "S"),
+            cost_unit=1.0,
+        )
+
+    def cost(self, stage: int, states: Any) -> np.ndarray:
+        return self._costs[states]
+
+    def reachable(self, stage: int) -> np.ndarray:
+        """Every state, since an episode may start in any."""
+        return np.arange(self.n_states)
+
+    def state_of(self, offset: Any, last_move: str) -> int:
+        """The number of the state with this offset and last move."""
+        move = list(MOVES).index(one_of("last_move", last_move, MOVES))
+        if np.shape(offset) != (2,):
+            raise InputError(f"offset must be a pair of whole numbers, not {offset!r}")
+        limit = self.size - 1
+        pair = [whole_number("each coordinate of offset", v, -limit, limit) for v in offset]
+        return int(self._number(np.array(pair), move))
+
+    def _number(self, offsets: np.ndarray, moves: Any) -> np.ndarray:
+        side = 2 * self.size - 1
+        shifted = offsets + self.size - 1
+        return (moves * side + shifted[..., 0]) * side + shifted[..., 1]
 
 
 class ChaseScenario(Scenario):
@@ -72,12 +127,7 @@ class ChaseScenario(Scenario):
     def frame(self, stage: int, color: bool = False) -> np.ndarray:
         if self._photograph is not None:
             return self._photograph.load(color=color)[0]
-        image = frame_cache.get((self.regions_key, color))
-        return (
-            frame_cache.put((self.regions_key, color), self._paint(color))
-            if image is None
-            else image
-        )
+        return frame_cache.fetch((self.regions_key, color), lambda: self._paint(color))
 
     def state_from(self, options: Mapping[str, Any]) -> int:
         return self.model.state_of(options.get("offset", (0, 1)), options.get("last_move", "S"))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,80 +42,57 @@ def draw_stage(
 
     picture = np.array(frame, order="C")
     thickness = max(1, round(min(picture.shape[:2]) / 300))
-    _draw_lattice(picture, lattice)
-    _draw_trail(picture, targets, TARGET_COLOR, max(1, thickness // 2))
-    for number, path in reversed(list(enumerate(paths))):
-        color = colors[number % len(colors)]
-        _draw_trail(picture, path, color, thickness)
-        # Squares are nested, so that trackers in the same place all show.
-        inset = min(number * (thickness + 1), lattice.spacing // 3)
-        corner = np.asarray(path[-1]) - lattice.spacing // 2 + inset
-        opposite = corner + lattice.spacing - 1 - 2 * inset
-        cv2.rectangle(picture, corner.tolist(), opposite.tolist(), color, thickness)
-    center = np.asarray(targets[-1]).tolist()
-    cv2.circle(
-        picture, center, 2 * thickness + 1, TARGET_COLOR, max(1, thickness // 2), cv2.LINE_AA
-    )
-    return picture
-
-
-def _draw_lattice(picture: np.ndarray, lattice: Lattice) -> None:
-    step = lattice.spacing
+    thin, step = max(1, thickness // 2), lattice.spacing
     left, top = (coordinate - step // 2 for coordinate in lattice.origin)
     area = picture[top : top + lattice.rows * step + 1, left : left + lattice.columns * step + 1]
     for lines in (area[::step], area[:, ::step]):
         lines[:] = lines * (1 - _LATTICE_OPACITY) + 255 * _LATTICE_OPACITY
 
+    def draw_trail(points: np.ndarray, color: Color, width: int) -> None:
+        recent = np.ascontiguousarray(points[-TRAIL_LENGTH:], np.int32)
+        cv2.polylines(picture, [recent], False, color, width, cv2.LINE_AA)
 
-def _draw_trail(picture: np.ndarray, points: np.ndarray, color: Color, thickness: int) -> None:
-    import cv2
-
-    recent = np.ascontiguousarray(points[-TRAIL_LENGTH:], np.int32)
-    cv2.polylines(picture, [recent], False, color, thickness, cv2.LINE_AA)
+    draw_trail(targets, TARGET_COLOR, thin)
+    for number, path in reversed(list(enumerate(paths))):
+        color = colors[number % len(colors)]
+        draw_trail(path, color, thickness)
+        # Squares are nested, so that trackers in the same place all show.
+        inset = min(number * (thickness + 1), step // 3)
+        corner = np.asarray(path[-1]) - step // 2 + inset
+        opposite = corner + step - 1 - 2 * inset
+        cv2.rectangle(picture, corner.tolist(), opposite.tolist(), color, thickness)
+    center = np.asarray(targets[-1]).tolist()
+    cv2.circle(picture, center, 2 * thickness + 1, TARGET_COLOR, thin, cv2.LINE_AA)
+    return picture
 
 
 class FrameCursor:
     """Reads an episode's color frames in order, and holds only the current one.
 
-    A copy doesn't share the open file.
+    Its file is closed when it is dropped, and a copy doesn't share it.
     """
 
-    def __init__(self) -> None:
-        self._stream: Generator[np.ndarray, None, None] | None = None
-        self._footage: Footage | None = None
-        self._stage = -1
-        self._frame = np.empty(0)
+    _footage: Footage | None = None
+    _stage = -1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameCursor, ()
 
     def read(self, footage: Footage, stage: int) -> np.ndarray:
         """Return the frame of `stage`. An earlier stage, or other footage, reopens the file."""
-        if self._stream is None or footage is not self._footage or stage < self._stage:
-            self.close()
-            self._stream = footage.stream(color=True, start=stage)
-            self._footage, self._stage = footage, stage - 1
+        if footage is not self._footage or stage < self._stage:
+            self._frames = enumerate(footage.stream(color=True, start=stage), stage)
+            self._footage, self._stage = footage, -1
         while self._stage < stage:
-            self._frame = next(self._stream)
-            self._stage += 1
+            self._stage, self._frame = next(self._frames)
         return self._frame
-
-    def close(self) -> None:
-        """Close the file."""
-        if self._stream is not None:
-            self._stream.close()
-            self._stream = None
-
-
-_DOTS_PER_INCH = 100
 
 
 class Window:
     """A window that opens when it is first given a picture. A copy starts with no window."""
 
-    def __init__(self) -> None:
-        self._image: Any = None
-        self._shown_at = 0.0
+    _image: Any = None
+    _shown_at = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Window, ()
@@ -145,8 +122,8 @@ class Window:
 
         self.close()
         height, width = picture.shape[:2]
-        inches = min(1, 1280 / max(width, height)) / _DOTS_PER_INCH
-        figure = pyplot.figure(figsize=(width * inches, height * inches), dpi=_DOTS_PER_INCH)
+        inches = np.array([width, height]) * min(1, 1280 / max(width, height)) / 100
+        figure = pyplot.figure(figsize=tuple(inches), dpi=100)
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set_axis_off()
         self._image = axes.imshow(picture)

@@ -1,17 +1,16 @@
 """What a Dragonfly env's wrappers do to its observations, actions, rewards and episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
 
-from dragonfly_env.envs.base import ModelEnv, core_of, wrappers_of
+from dragonfly_env.envs.base import core_of
 from dragonfly_env.features import ChannelsLast, Observer
 from dragonfly_env.utils.errors import InputError
 
-_CHECKERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
+_CHECKERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit
 
 # These only change the library that arrays belong to.
 _CONVERTERS = tuple(
@@ -35,7 +34,6 @@ _ON_ACTIONS = gym.ActionWrapper, gym.vector.VectorActionWrapper, gym.wrappers.Ma
 _ON_REWARDS = gym.RewardWrapper, gym.vector.VectorRewardWrapper
 
 
-@dataclass(frozen=True)
 class Stack:
     """A Dragonfly env and its wrappers. Each tuple lists wrappers from the outermost in.
 
@@ -53,52 +51,35 @@ class Stack:
         mixes_channels: whether a wrapper that expects the channels last resizes the scene.
     """
 
-    core: ModelEnv
-    observer: Observer
-    observation_changers: tuple[gym.Wrapper, ...]
-    action_changers: tuple[gym.Wrapper, ...]
-    value_changers: tuple[gym.Wrapper, ...]
-    others: tuple[gym.Wrapper, ...]
-    max_episode_steps: int | None
-    mixes_channels: bool
+    def __init__(self, env: gym.Env) -> None:
+        self.core = core_of(env)
+        wrappers = []
+        while isinstance(env, gym.Wrapper):
+            # The benchmark's meters declare this: they count steps, and change nothing.
+            if not getattr(env, "only_watches", False):
+                wrappers.append(env)
+            env = env.env
+        outer = list(takewhile(lambda wrapper: not _has_observer(wrapper), wrappers))
+        shown: Any = [*wrappers, self.core][len(outer)]
+        self.observer: Observer = shown.observer
+        self.observation_changers = tuple(filter(_changes_observations, outer))
+        if shown is not self.core and not _shows_its_observer(shown):
+            self.observation_changers += (shown,)
+        self.action_changers = tuple(filter(_changes_actions, wrappers))
+        self.value_changers = tuple(filter(_changes_values, wrappers))
+        self.others = tuple(w for w in wrappers if not _is_transparent(w))
+        limits = [w._max_episode_steps for w in wrappers if type(w) is gym.wrappers.TimeLimit]
+        self.max_episode_steps = min(limits, default=None)
+        source, shape = self.observer.source, shown.observation_space.shape
+        resized = [w.env for w in outer if isinstance(w, gym.wrappers.ResizeObservation)]
+        is_resized = any(each.observation_space.shape == shape for each in resized)
+        has_channels_first = source.shows_future and not isinstance(source, ChannelsLast)
+        self.mixes_channels = is_resized and has_channels_first
 
 
 def stack_of(env: gym.Env) -> Stack:
     """Describe `env`, which is a Dragonfly env in any wrappers."""
-    core = core_of(env)
-    # The benchmark's meters declare this: they count steps, and change nothing.
-    wrappers = [w for w in wrappers_of(env) if not getattr(w, "only_watches", False)]
-    outer = list(takewhile(lambda wrapper: not _has_observer(wrapper), wrappers))
-    shown: Any = wrappers[len(outer)] if len(outer) < len(wrappers) else core
-    changers = [wrapper for wrapper in outer if _changes_observations(wrapper)]
-    if shown is not core and not _shows_its_observer(shown):
-        changers.append(shown)
-    limits = [w._max_episode_steps for w in wrappers if type(w) is gym.wrappers.TimeLimit]
-    return Stack(
-        core=core,
-        observer=shown.observer,
-        observation_changers=tuple(changers),
-        action_changers=tuple(w for w in wrappers if not _passes_actions_on(w)),
-        value_changers=tuple(filter(_changes_values, wrappers)),
-        others=tuple(w for w in wrappers if not _is_transparent(w)),
-        max_episode_steps=min(limits, default=None),
-        mixes_channels=shown.observer.source.shows_future
-        and not isinstance(shown.observer.source, ChannelsLast)
-        and any(
-            isinstance(w, gym.wrappers.ResizeObservation)
-            and w.env.observation_space.shape == shown.observation_space.shape
-            for w in outer
-        ),
-    )
-
-
-def value_changers_of(env: Any) -> tuple[Any, ...]:
-    """`Stack.value_changers`, of a single env or a vector env."""
-    if isinstance(env, gym.vector.VectorWrapper):
-        return (env,) * _changes_values(env) + value_changers_of(env.env)
-    if isinstance(env, gym.vector.SyncVectorEnv):
-        return value_changers_of(env.envs[0])
-    return () if isinstance(env, gym.vector.VectorEnv) else stack_of(env).value_changers
+    return Stack(env)
 
 
 def names_of(wrappers: Sequence[Any]) -> str:
@@ -108,7 +89,14 @@ def names_of(wrappers: Sequence[Any]) -> str:
 
 def check_values(env: Any) -> None:
     """Refuse an env whose wrappers may make its values differ from the answer key's."""
-    if changers := value_changers_of(env):
+    changers = []
+    while isinstance(env, gym.vector.VectorWrapper):
+        changers += [env] * _changes_values(env)
+        env = env.env
+    single = env.envs[0] if isinstance(env, gym.vector.SyncVectorEnv) else env
+    if not isinstance(single, gym.vector.VectorEnv):
+        changers += Stack(single).value_changers
+    if changers:
         raise InputError(
             f"{names_of(changers)} may change the env's rewards or actions, and the answer key "
             "can't follow that. For the values without it, give the env beneath it, such as "
@@ -136,20 +124,15 @@ def _changes_observations(wrapper: gym.Wrapper) -> bool:
     )
 
 
-def _passes_actions_on(wrapper: gym.Wrapper) -> bool:
-    return _is_plain(wrapper, "step") and not isinstance(wrapper, _ON_ACTIONS)
+def _changes_actions(wrapper: Any) -> bool:
+    return isinstance(wrapper, _ON_ACTIONS) or not _is_plain(wrapper, "step")
 
 
 def _changes_values(wrapper: Any) -> bool:
-    return isinstance(wrapper, _ON_REWARDS) or not _passes_actions_on(wrapper)
+    return isinstance(wrapper, _ON_REWARDS) or _changes_actions(wrapper)
 
 
 def _is_transparent(wrapper: gym.Wrapper) -> bool:
-    if type(wrapper) in (*_CHECKERS, gym.wrappers.TimeLimit):
-        return True
-    return (
-        _has_observer(wrapper)
-        and _shows_its_observer(wrapper)
-        and _is_plain(wrapper, "step")
-        and _is_plain(wrapper, "reset")
-    )
+    only_shows = _has_observer(wrapper) and _shows_its_observer(wrapper)
+    is_plain = _is_plain(wrapper, "step") and _is_plain(wrapper, "reset")
+    return type(wrapper) in _CHECKERS or (only_shows and is_plain)

@@ -5,7 +5,7 @@ kind of observation, subclass `FeatureSource` and give it to `RegionObservation`
 """
 
 from dragonfly_env.features.regions import PixelSource, WhitenedSource
-from dragonfly_env.features.scene import ChannelsLast, SceneSource
+from dragonfly_env.features.scene import ChannelsLast, SceneSource, TileCodeSource
 from dragonfly_env.features.source import (
     EncodedSource,
     Encoder,
@@ -16,7 +16,6 @@ from dragonfly_env.features.source import (
     StateSource,
     observer_of,
 )
-from dragonfly_env.features.tiles import TileCodeSource
 
 __all__ = [
     "ChannelsLast",

@@ -72,7 +72,8 @@ def cut(
     one array for each scene would take longer than the copy. The caller must keep them alive.
 
     Args:
-        layouts: 10 numbers for each scene. They are a `Chunk.layout`, and then the lattice: its
+        layouts: 10 numbers for each scene. They are the chunk's address, first frame and length,
+            the footage's last frame, a frame's rows and columns, and then the lattice: its
             origin's `x` and `y` in the shrunk frames, its spacing there and its columns.
         tick: the pixels of the clock's bar for each step left, or 0 for no clock.
     """

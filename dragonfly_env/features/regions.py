@@ -1,11 +1,14 @@
 """Feature sources that look at the tracker's region of the frame."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 
+from dragonfly_env.codes import whiten
 from dragonfly_env.features.source import FeatureSource, frame_key, to_unit_range
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.cache import ArrayCache
+from dragonfly_env.utils.cache import LRUCache
 from dragonfly_env.utils.errors import InputError, flag, whole_number
 
 _MAX_VIEW = 15
@@ -49,16 +52,14 @@ class WhitenedSource(FeatureSource):
 
     def __init__(self, pixels: PixelSource, *, cache_bytes: int) -> None:
         self._pixels, self.span = pixels, pixels.span
-        self.cache = ArrayCache(whole_number("cache_bytes", cache_bytes), keep_newest=True)
+        self.cache = LRUCache[Any](whole_number("cache_bytes", cache_bytes), keep_newest=True)
         self.space = gym.spaces.Box(-1, 1, (gym.spaces.flatdim(pixels.space),), np.float32)
         self.fingerprint = pixels.fingerprint.replace("pixels", "whitened")
 
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
-        key = frame_key(scenario, stage)
-        if (frame := self.cache.get(key)) is None:
-            from dragonfly_env.codes import whiten
-
-            frame = self.cache.put(key, whiten(to_unit_range(scenario.frame(stage))).copy())
+        frame = self.cache.fetch(
+            frame_key(scenario, stage), lambda: whiten(to_unit_range(scenario.frame(stage))).copy()
+        )
         return self._pixels.crop(frame, scenario, state).ravel()
 
 

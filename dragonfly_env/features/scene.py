@@ -5,16 +5,20 @@ import struct
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, final
 
 import gymnasium as gym
 import numpy as np
 
+from dragonfly_env.codes import SparseCode
 from dragonfly_env.codes.threads import default_threads
+from dragonfly_env.codes.tiles import split_tiles
 from dragonfly_env.features.source import FeatureSource, Place
 from dragonfly_env.features.thumbnails import Thumbnails, group, kernels, scene_cache, store
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.task import Task
+from dragonfly_env.utils.cache import LRUCache
 from dragonfly_env.utils.errors import InputError, flag, real_number, whole_number
 
 _MAX_SIZE = 1024
@@ -22,7 +26,10 @@ _MAX_SPAN = 1000
 _MAX_PAST = 1000
 _MAX_BYTES = 2**26
 _TASKS_KEPT = 2**14
-CLOCK_STEPS = 32
+_CLOCK_STEPS = 32
+_STAGES_A_BLOCK = 32
+# Coding whole frames stops paying when a frame is this many times as large as the scene.
+_LARGEST_FRAME = 32
 # What `cut` needs to know of a scene. All zeros stand for a scene that is cut already.
 _LAYOUT = struct.Struct("10d")
 _NOT_WHOLE = (lambda: None, bytes(_LAYOUT.size))
@@ -46,10 +53,10 @@ class SceneSource(FeatureSource):
         self.past = whole_number("past", past, 0, _MAX_PAST)
         self.color = flag("color", color)
         self.clock = flag("clock", clock)
-        self.tick = max(1, self.size // CLOCK_STEPS) if self.clock else 0
+        self.tick = max(1, self.size // _CLOCK_STEPS) if self.clock else 0
         self.frames: int = self.past + 1 + scenarios[0].preview
         self.channels = 3 if color else 1
-        shape = check_size((self.frames * self.channels, self.size, self.size), np.uint8)
+        shape = _check_size((self.frames * self.channels, self.size, self.size), np.uint8)
         self.space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.fingerprint = (
             f"scene size={size} span={span:g} past={past} frames={self.frames} color={self.color}"
@@ -97,12 +104,13 @@ class SceneSource(FeatureSource):
         first, last = (min(max(end, 0), thumbnails.count - 1) // length for end in ends)
         for number in range(first, last + 1):
             chunk = self._chunk(thumbnails, number)
-            layout = _LAYOUT.pack(*chunk.layout, *lattice)
+            place = chunk.ctypes.data, number * length, len(chunk), thumbnails.count - 1
+            layout = _LAYOUT.pack(*place, *chunk.shape[2:], *lattice)
             self._cut(scene, layout, stage, state)
         if length == thumbnails.count:
             self._whole[scenario.regions_key] = weakref.ref(chunk), layout
 
-    def _chunk(self, thumbnails: Thumbnails, number: int) -> Any:
+    def _chunk(self, thumbnails: Thumbnails, number: int) -> np.ndarray:
         if (chunk := scene_cache.get((thumbnails.name, number))) is None:
             chunk = thumbnails.load(number, self._groups.get(thumbnails.footage.batch_key, []))
         return chunk
@@ -171,7 +179,7 @@ class ChannelsLast(FeatureSource):
         return self.pictures.gather(places).transpose(0, 2, 3, 1)
 
 
-def check_size(shape: tuple[int, ...], dtype: type) -> tuple[int, ...]:
+def _check_size(shape: tuple[int, ...], dtype: type) -> tuple[int, ...]:
     """Return a scene's shape, or refuse it."""
     if math.prod(shape) * np.dtype(dtype).itemsize > _MAX_BYTES:
         raise InputError(
@@ -185,3 +193,72 @@ def _first_middle(task: Task) -> tuple[float, float]:
     """The top left region's middle, which is half a pixel past its position if its side is odd."""
     (x, y), shift = task.lattice.origin, task.region_size % 2 / 2
     return float(x + shift), float(y + shift)
+
+
+class TileCodeSource(FeatureSource):
+    """Gives the code of each tile of a scene that has no clock and has its channels first.
+
+    If the scene moves by whole tiles, whole frames are coded, in blocks of stages, and a state's
+    map is a crop of them. Otherwise each state's scene is coded. Both are cached.
+    """
+
+    shows_future = True
+
+    def __init__(
+        self, pictures: SceneSource, code: SparseCode, *, clock: bool, cache_bytes: int
+    ) -> None:
+        self.pictures, self.code, self.clock, self.span = pictures, code, clock, pictures.span
+        self.cache = LRUCache[Any](whole_number("cache_bytes", cache_bytes), keep_newest=True)
+        self._side = math.ceil(pictures.size / code.tile_size)
+        self._depth = pictures.space.shape[0] * code.atoms
+        move = pictures.size / pictures.span / code.tile_size
+        self._move = int(move) if move.is_integer() and pictures.size % code.tile_size == 0 else 0
+        shape = _check_size((self._depth + clock, self._side, self._side), np.float32)
+        self.space = gym.spaces.Box(-max(code.bound, 1), max(code.bound, 1), shape, np.float32)
+        self.fingerprint = f"code={code.fingerprint} {pictures.fingerprint}" + " clock" * clock
+
+    def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
+        return self.gather([(scenario, stage, state)])[0]
+
+    def gather(self, places: Sequence[Place]) -> np.ndarray:
+        # With a tile's channels side by side in memory, a crop is a few long copies.
+        side, depth = self._side, self._depth
+        maps = np.empty((len(places), side, side, depth + self.clock), np.float32)
+        for out, (scenario, stage, state) in zip(maps, places, strict=True):
+            codes, top, left = self._codes_around(scenario, stage, state)
+            inside = codes[max(top, 0) : top + side, max(left, 0) : left + side]
+            (height, width, _), y, x = inside.shape, max(-top, 0), max(-left, 0)
+            out.fill(0)  # Beyond the frame a tile is black, and its code is zero.
+            out[y : y + height, x : x + width, :depth] = inside
+            out[..., depth:] = min(((scenario.model.horizon or 1) - 1 - stage) / _CLOCK_STEPS, 1)
+        return maps.transpose(0, 3, 1, 2)
+
+    def _codes_around(self, scenario: Any, stage: int, state: int) -> tuple[np.ndarray, int, int]:
+        """A map of the codes of the frames that are shown, and the scene's top and left in it."""
+        lattice, move, size = scenario.task.lattice, self._move, self.code.tile_size
+        if not 0 < len(lattice) * move**2 <= _LARGEST_FRAME * self._side**2:
+            if (codes := self.cache.get(key := (scenario.regions_key, stage, state))) is None:
+                codes = self.cache.put(key, self._encode(self.pictures.one(scenario, stage, state)))
+            return codes, 0, 0
+        number, turn = divmod(stage, _STAGES_A_BLOCK)
+        if (block := self.cache.get((scenario.regions_key, number))) is None:
+            stages = range(scenario.model.horizon)[stage - turn :][:_STAGES_A_BLOCK]
+            frames, (corner, *_) = self.pictures.whole_frames(scenario, stages)
+            before = -corner % size
+            after = -(before + frames.shape[1:]) % size
+            codes = self._encode(np.pad(frames, [(0, 0), *zip(before, after, strict=True)]))
+            top, left = ((corner + before) // size).tolist()
+            block = SimpleNamespace(codes=codes, top=top, left=left, nbytes=codes.nbytes)
+            self.cache.put((scenario.regions_key, number), block)
+        down, across = divmod(state, lattice.columns)
+        first = turn * self._depth // self.pictures.frames
+        shown = block.codes[..., first : first + self._depth]
+        return shown, block.top + move * down, block.left + move * across
+
+    def _encode(self, pictures: np.ndarray) -> np.ndarray:
+        """Map `(channels, height, width)` to `(rows, columns, channels × atoms)`."""
+        size = self.code.tile_size
+        tiles = split_tiles(pictures, size).swapaxes(0, 1).copy()
+        distinct, places = np.unique(tiles.view(f"V{tiles[0, 0].nbytes}"), return_inverse=True)
+        codes = self.code(distinct.view(np.float32).reshape(-1, size, size))[places]
+        return codes.reshape(math.ceil(pictures.shape[1] / size), -1, codes.size // len(tiles))

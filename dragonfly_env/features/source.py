@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.cache import GIB, ArrayCache
+from dragonfly_env.utils.cache import GIB, LRUCache
 from dragonfly_env.utils.errors import InputError, one_of, whole_number
 from dragonfly_env.utils.hashing import digest, integer_key
 
@@ -131,7 +131,7 @@ class EncodedSource(FeatureSource):
                 f"not {encoder!r}"
             )
         self.encoder = encoder
-        self.cache = ArrayCache(whole_number("cache_bytes", cache_bytes))
+        self.cache = LRUCache[np.ndarray](whole_number("cache_bytes", cache_bytes))
         self._batch_size = whole_number("batch_size", batch_size, 1)
         self._bounds = _check_bounds(bounds)
         shape = pictures.space.shape

@@ -7,7 +7,7 @@ import importlib
 import logging
 import math
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.frames import Footage
-from dragonfly_env.utils.cache import GIB, ArrayCache
+from dragonfly_env.utils.cache import GIB, LRUCache
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress
 
-scene_cache = ArrayCache(GIB // 2, keep_newest=True)
+scene_cache = LRUCache[np.ndarray](GIB // 2, keep_newest=True)
 """The shrunk frames that this process used last for scenes. Set `max_bytes` to change its bound."""
 
 # Part of every key. Raise it with any change to how frames are read, drawn or shrunk.
@@ -33,16 +33,6 @@ _PASSES_KEPT = 16
 
 # Paused passes over long footage, by process, name and the next chunk that each will make.
 _passes: dict[tuple[int, str, int], Iterator[Any]] = {}
-
-
-class Chunk(np.ndarray):
-    """Consecutive shrunk frames: uint8 `(frames, channels, rows, columns)`.
-
-    Attributes:
-        layout: its address, its first frame, its length, the footage's last frame, rows, columns.
-    """
-
-    layout: tuple[int, ...]
 
 
 class Thumbnails:
@@ -81,8 +71,8 @@ class Thumbnails:
         """A chunk's key in the disk cache, which covers all that its pixels depend on."""
         return digest("thumbnails", _VERSION, self.name, self.chunk_length, chunk, _versions())
 
-    def load(self, number: int, others: Iterable["Thumbnails"]) -> Chunk:
-        """A chunk from the disk cache, or else a new one."""
+    def load(self, number: int, others: Iterable["Thumbnails"]) -> np.ndarray:
+        """A chunk, `(frames, channels, rows, columns)`, from the disk cache or else made anew."""
         frames = disk_cache.get(self.key(number))
         if frames is None:
             fits = self.nbytes <= scene_cache.max_bytes / 2
@@ -122,15 +112,12 @@ class Thumbnails:
             _advise_more_room()
         return frames
 
-    def _keep(self, number: int, frames: np.ndarray) -> Chunk:
+    def _keep(self, number: int, frames: np.ndarray) -> np.ndarray:
         block = kernels().BLOCK
         padded = np.zeros(frames.size + 2 * block, np.uint8)
-        chunk: Chunk = padded[block:-block].reshape(frames.shape).view(Chunk)
+        chunk = padded[block:-block].reshape(frames.shape)
         chunk[:] = frames
-        start = number * self.chunk_length
-        chunk.layout = (chunk.ctypes.data, start, len(chunk), self.count - 1, *chunk.shape[2:])
-        scene_cache.put((self.name, number), chunk)
-        return chunk
+        return scene_cache.put((self.name, number), chunk)
 
     def is_stored(self) -> bool:
         """Whether the disk cache has every chunk."""
@@ -162,13 +149,11 @@ def store(thumbnails: Iterable[Thumbnails], workers: int) -> None:
         with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=2):
             pool = Parallel(workers, return_as="generator_unordered")
             done = pool(delayed(_store)(batch) for batch in batches)
-    for _ in progress(done, "Preparing scenes", len(batches)):
-        pass
+    deque(progress(done, "Preparing scenes", len(batches)), maxlen=0)
 
 
 def _store(batch: Sequence[Thumbnails]) -> None:
-    for _ in _make(batch):
-        pass
+    deque(_make(batch), maxlen=0)
 
 
 def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.ndarray | None]]:

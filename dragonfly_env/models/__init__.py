@@ -1,8 +1,7 @@
 """Finite MDPs as plain data, each with its Bellman backup. Envs and planners both work on them."""
 
-from dragonfly_env.models.lattice import Lattice
 from dragonfly_env.models.live import LiveModel
 from dragonfly_env.models.model import Model, value_cache
-from dragonfly_env.models.tracking import Action, TrackingModel
+from dragonfly_env.models.tracking import Action, Lattice, TrackingModel
 
 __all__ = ["Action", "Lattice", "LiveModel", "Model", "TrackingModel", "value_cache"]

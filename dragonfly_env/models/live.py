@@ -46,17 +46,15 @@ class LiveModel(TrackingModel):
 
         With `depth`, they are the values of the policy that plans only that many stages ahead.
         """
-        key = self.rules, discount, depth
-        if (entry := value_cache.get(key)) is None:
-            motions = np.arange(len(chain().positions))
-            table = np.zeros((len(self.target_outcomes), len(motions), self.n_states))
-            for stage in reversed(range(1, len(table))):
-                plan = None if depth is None else self._plan(stage, motions, depth, discount)
-                values = self._cost_to_go(stage, motions, table[stage], discount, plan)
-                table[stage - 1] = chain().moves @ values
-            table.flags.writeable = False
-            entry = value_cache.keep(key, (table, None), table.nbytes)
-        return entry[0]
+        if (table := value_cache.get(key := (self.rules, discount, depth))) is not None:
+            return table
+        motions = np.arange(len(chain().positions))
+        table = np.zeros((len(self.target_outcomes), len(motions), self.n_states))
+        for stage in reversed(range(1, len(table))):
+            plan = None if depth is None else self._plan(stage, motions, depth, discount)
+            values = self._cost_to_go(stage, motions, table[stage], discount, plan)
+            table[stage - 1] = chain().moves @ values
+        return value_cache.put(key, table)
 
     def _backward_induction(self, values: np.ndarray, discount: float) -> None:
         for stage in range(len(values)):

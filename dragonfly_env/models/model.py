@@ -3,6 +3,7 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,11 @@ _MAX_IMPROVEMENTS = 10_000
 # Sums of the same costs in another order differ by about this much, relative to their size.
 _ROUNDING = 1e-13
 
+value_cache = LRUCache[np.ndarray](GIB, keep_newest=True)
+"""The value tables that this process solved last. Set `max_bytes` to change its bound."""
 
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class Model(ABC):
     """A finite MDP whose states are numbered from 0 and whose cost is paid on entering a state.
 
@@ -37,35 +42,25 @@ class Model(ABC):
         is_live: whether the costs to come are hidden from the optimal policy. See `LiveModel`.
     """
 
+    successors: np.ndarray
+    probabilities: Any
+    action_masks: np.ndarray
+    tie_order: Any
+    horizon: int | None
+    start: int
+    cost_unit: float
     cost_limit: float | None = None
     is_live = False
 
-    def __init__(
-        self,
-        *,
-        successors: np.ndarray,
-        probabilities: Any,
-        action_masks: np.ndarray,
-        tie_order: list[int],
-        horizon: int | None,
-        start: int,
-        cost_unit: float,
-        cost_limit: float | None = None,
-    ) -> None:
-        if cost_limit is not None and horizon is None:
+    def __post_init__(self) -> None:
+        if self.cost_limit is not None and self.horizon is None:
             raise InputError("a cost_limit needs a horizon, since a loss pays for every stage left")
-        self.successors = successors
-        self.probabilities = np.broadcast_to(probabilities, successors.shape)
-        self.action_masks = action_masks.astype(np.int8)
-        self.tie_order = np.array(tie_order)
-        self.horizon = horizon
-        self.start = start
-        self.cost_unit = cost_unit
-        self.cost_limit = cost_limit
-        self.n_states: int = successors.shape[0]
-        self.n_actions: int = successors.shape[1]
-        self.is_deterministic: bool = successors.shape[2] == 1
-        self._reached = {0: np.packbits(np.arange(self.n_states) == start)}
+        self.probabilities = np.broadcast_to(self.probabilities, self.successors.shape)
+        self.action_masks = self.action_masks.astype(np.int8)
+        self.tie_order = np.array(self.tie_order)
+        self.n_states, self.n_actions, outcomes = self.successors.shape
+        self.is_deterministic: bool = outcomes == 1
+        self._reached = {0: np.packbits(np.arange(self.n_states) == self.start)}
 
     @abstractmethod
     def cost(self, stage: int, states: Any) -> np.ndarray:
@@ -86,7 +81,7 @@ class Model(ABC):
         if self.cost_limit is None or self.horizon is None:
             return total
         stages = discounted_count(self.horizon - stage, discount)
-        return charged_costs(costs, self.cost_limit, stages, total)
+        return np.where(costs > self.cost_limit, self.cost_limit * stages, total)
 
     def reward(self, cost: Any) -> Any:
         """The reward of a step whose `info` has this cost, or of an array of them."""
@@ -114,11 +109,8 @@ class Model(ABC):
         # Keyed by stage, so threads that work out the same stage only store it twice.
         reached = self._reached
         while (last := len(reached) - 1) < stage:
-            if (
-                last
-                and self.cost_limit is None
-                and np.array_equal(reached[last], reached[last - 1])
-            ):
+            has_settled = last and np.array_equal(reached[last], reached[last - 1])
+            if has_settled and self.cost_limit is None:
                 break
             states = np.flatnonzero(np.unpackbits(reached[last]))
             following = np.zeros(self.n_states, bool)
@@ -174,7 +166,10 @@ class Model(ABC):
 
     def optimal_values(self, stage: int, discount: float = 1.0) -> np.ndarray:
         """Every state's optimal cost-to-go at `stage`. The table is kept in `value_cache`."""
-        return value_cache.table(self, discount)[0 if self.horizon is None else stage]
+        if (table := value_cache.get(key := (id(self), discount))) is None:
+            table = value_cache.put(key, self.solve(discount))
+            weakref.finalize(self, value_cache.discard, key)
+        return table[0 if self.horizon is None else stage]
 
     def values_ahead(self, stage: int, discount: float = 1.0) -> np.ndarray:
         """Every state's optimal cost-to-go at the next stage, as it is known at `stage`."""
@@ -244,12 +239,6 @@ def pick(probabilities: np.ndarray, chance: Any) -> np.ndarray:
     return (np.asarray(chance)[..., np.newaxis] * edges[..., -1:] >= edges[..., :-1]).sum(axis=-1)
 
 
-# The rules of losing take arrays, so that the vector env applies the same ones as a model does.
-def charged_costs(costs: Any, limit: Any, stages: Any, otherwise: Any) -> Any:
-    """`limit` for each of the `stages` that remain if a cost is above it, and else `otherwise`."""
-    return np.where(costs > limit, limit * stages, otherwise)
-
-
 def game_rewards(costs: Any, limit: Any) -> Any:
     """1 for a cost of 0, falling to 0 at the limit and beyond."""
     # Without NumPy's functions, which are slow on one env's plain numbers.
@@ -259,25 +248,3 @@ def game_rewards(costs: Any, limit: Any) -> Any:
 def discounted_count(steps: int, discount: float) -> float:
     """The sum of `discount**k` over `steps` steps from k = 0."""
     return steps if discount == 1 else (1 - discount**steps) / (1 - discount)
-
-
-class ValueCache(LRUCache[tuple[np.ndarray, Any]]):
-    """Keeps the most recently used value tables within `max_bytes`, which you may set.
-
-    A table that was dropped is solved again when it is next needed. The newest one stays even if
-    it passes the bound on its own. A model's tables are freed with it.
-    """
-
-    def table(self, model: Any, discount: float) -> np.ndarray:
-        """`model.solve(discount)`, read-only."""
-        key = id(model), discount
-        if (entry := self.get(key)) is None:
-            table = model.solve(discount)
-            table.flags.writeable = False
-            watcher = weakref.ref(model, lambda _: self.discard(key))
-            entry = self.keep(key, (table, watcher), table.nbytes)
-        return entry[0]
-
-
-value_cache = ValueCache(GIB, keep_newest=True)
-"""The value tables that this process solved last. Set `max_bytes` to change its bound."""

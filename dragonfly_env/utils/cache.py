@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,7 +18,8 @@ T = TypeVar("T")
 class LRUCache(Generic[T]):
     """Holds at most `max_bytes`. With `keep_newest`, the latest entry stays even if it is larger.
 
-    A copied or unpickled cache starts empty.
+    Arrays are stored without a copy, and made read-only. Don't store a view: it would keep its
+    whole base array in memory, uncounted. A copied or unpickled cache starts empty.
     """
 
     def __init__(self, max_bytes: int, keep_newest: bool = False) -> None:
@@ -43,12 +44,18 @@ class LRUCache(Generic[T]):
         except KeyError:
             return None
 
-    def keep(self, key: Hashable, value: T, nbytes: int) -> T:
-        """Store `value`, unless another thread has stored one meanwhile. Return the one stored."""
-        entry = value, nbytes
+    def fetch(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what is stored under `key`. If nothing is, store what `make` returns."""
+        return self.put(key, make()) if (value := self.get(key)) is None else value
+
+    def put(self, key: Hashable, value: Any) -> T:
+        """Store `value`, which has `nbytes`, and return it or what another thread stored first."""
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        entry = value, value.nbytes + _ENTRY_OVERHEAD
         with self._lock:
             if (kept := self._entries.setdefault(key, entry)) is entry:
-                self.nbytes += nbytes
+                self.nbytes += entry[1]
             while self.nbytes > self.max_bytes and len(self._entries) > self._keep_newest:
                 _, (_, freed) = self._entries.popitem(last=False)
                 self.nbytes -= freed
@@ -65,16 +72,3 @@ class LRUCache(Generic[T]):
         with self._lock:
             self._entries.clear()
             self.nbytes = 0
-
-
-class ArrayCache(LRUCache[np.ndarray]):
-    """A least-recently-used cache of read-only arrays."""
-
-    def put(self, key: Hashable, array: np.ndarray) -> np.ndarray:
-        """Store `array` without copying it, make it read-only, and return it.
-
-        Don't store a view: it would keep its whole base array in memory, uncounted.
-        """
-        array.flags.writeable = False
-        self.keep(key, array, array.nbytes + _ENTRY_OVERHEAD)
-        return array

@@ -10,14 +10,8 @@ from gymnasium.vector import AutoresetMode
 from dragonfly_env.answer_key import group_rows
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs.stack import check_values
-from dragonfly_env.models import Model
 from dragonfly_env.utils.errors import InputError, flag
-from dragonfly_env.vector.env import VectorTrackEnv, put_info
-
-
-def _answers(model: Model, action_costs: np.ndarray) -> tuple[Any, Any]:
-    """Each action's regret, and the optimal action."""
-    return action_costs - action_costs.min(axis=-1, keepdims=True), model.best_actions(action_costs)
+from dragonfly_env.vector import VectorTrackEnv, put_info
 
 
 class RegretInfo(gym.Wrapper, RecordConstructorArgs):
@@ -72,8 +66,8 @@ class RegretInfo(gym.Wrapper, RecordConstructorArgs):
         core = self._core
         self._total += self._weight * regret
         costs = core.model.optimal_action_costs(core.stage, core.state, self._discount)
-        self._regrets, best = _answers(core.model, costs)
-        info.update(regret=regret, episode_regret=self._total, optimal_action=int(best))
+        self._regrets, best = costs - costs.min(), int(core.model.best_actions(costs))
+        info.update(regret=regret, episode_regret=self._total, optimal_action=best)
         if self._adds_q_values:
             info["q_values"] = core.model.returns(core.stage, core.state, costs, self._discount)
         return info
@@ -138,14 +132,10 @@ class VectorRegretInfo(gym.vector.VectorWrapper):
             costs[group] = model.optimal_action_costs(stage, states, self._discount)
             if self._adds_q_values:
                 q_values[group] = model.returns(stage, states, costs[group], self._discount)
+        self._regrets[envs] = (costs - costs.min(axis=1, keepdims=True))[envs]
+        added = {"regret": regrets.copy(), "episode_regret": self._totals.copy()}
         # All tasks have the same actions and order of ties.
-        self._regrets[envs], best = _answers(self._model, costs[envs])
-        added = {
-            "regret": regrets.copy(),
-            "episode_regret": self._totals.copy(),
-            "optimal_action": np.zeros(self.num_envs, np.int64),
-        }
-        added["optimal_action"][envs] = best
+        added["optimal_action"] = self._model.best_actions(costs)
         if self._adds_q_values:
             added["q_values"] = q_values
         put_info(infos, added, present)

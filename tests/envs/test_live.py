@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from dragonfly_env import InputError, Task, load_suite, q_values
+from dragonfly_env import InputError, Task, export_mdp, load_suite, q_values
 from dragonfly_env.models.chain import Motion, chain
 from dragonfly_env.wrappers import RegretInfo
 
@@ -145,6 +145,11 @@ def test_the_suite_has_the_drawn_splits_of_the_games_suite_with_live_flights():
     assert live["wild-test"][21] == Task.live(2021, scenery=201, distractors=3, shake=0.25)
     assert gym.make(LIVE).unwrapped.task == live["blank-train"][0]
     assert gym.make(LIVE, split="plain-test", past=0).observation_space.shape == (1, 64, 64)
+
+
+def test_no_table_of_hindsight_is_exported(tmp_path):
+    with pytest.raises(InputError, match="hindsight"):
+        export_mdp(states_only(0), tmp_path / "live.npz")
 
 
 @pytest.mark.parametrize(

@@ -152,11 +152,11 @@ def test_nothing_runs_until_every_env_has_been_reset(make_env):
 def test_tables_and_scenarios_are_dropped_past_their_bounds(monkeypatch, slip):
     options = {"task": range(10**6), "slip": slip, "max_episode_steps": 2}
     expected = play(gym.make_vec("DragonflyTrack-v0", 4, "sync", **options))
-    monkeypatch.setattr("dragonfly_env.vector.episodes._MAX_TABLE_BYTES", 1)
-    monkeypatch.setattr("dragonfly_env.envs.track_scenario._MAX_BYTES_AMONG_MANY", 50_000)
+    monkeypatch.setattr("dragonfly_env.vector._MAX_TABLE_BYTES", 1)
+    monkeypatch.setattr("dragonfly_env.envs.track._MAX_BYTES_AMONG_MANY", 50_000)
     envs = gym.make_vec("DragonflyTrack-v0", 4, **options)
     assert data_equivalence(play(envs), expected, exact=True)
-    assert envs._episodes._tables.stages.size <= 9 * 30
+    assert envs._stages.size <= 9 * 30
     assert len(envs.scenarios._posed) <= 3
 
 

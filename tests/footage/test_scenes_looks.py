@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError, Task, labeled_states
-from dragonfly_env.builtin.looks import LOOKS, Look
 
 
 def frame(task, stage=10):
@@ -109,21 +108,6 @@ def test_a_black_background_is_black_and_draws_no_riverbank(monkeypatch):
     rows, columns = frame(task).nonzero()
     assert np.abs(np.column_stack([columns, rows]) - task.targets[10]).max() <= 64
     assert np.count_nonzero(gym.make("DragonflyTrackScene-v0", task=task).reset()[0][0]) < 100
-
-
-def test_a_new_look_is_a_class_and_a_line(monkeypatch, videos):
-    class Red(Look):
-        default, most = 0, 255
-
-        def apply(self, frame, stage):
-            frame[..., 0] = self.amount
-            return frame
-
-    monkeypatch.setitem(LOOKS, "red", Red)
-    env = gym.make("DragonflyTrackScene-v0", background=videos, red=255, span=2)
-    gray = 0.299 * 255 + 0.701 * 40
-    assert np.median(env.reset()[0]) == pytest.approx(gray, abs=2)
-    assert np.median(frame(env.unwrapped.task)) == pytest.approx(gray, abs=2)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ import pytest
 from dragonfly_env import Task
 from dragonfly_env.builtin.canvas import natural_image
 from dragonfly_env.builtin.flights import FRAME_SHAPE
-from dragonfly_env.builtin.insects import headings, paint_dragonfly
+from dragonfly_env.builtin.insects import dragonfly_sprite, headings, paint
 from dragonfly_env.builtin.riverbank import Riverbank
-from dragonfly_env.utils.errors import InputError
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +114,7 @@ def test_flight_and_scenery_vary_independently(task):
 def dragonfly(*, heading=0.0, stage=0, seed=0, ground=128):
     """What painting one at (100, 100) changes, in gray levels."""
     frame = np.full((200, 200, 3), ground, np.uint8)
-    paint_dragonfly(frame, np.array([100, 100]), heading, stage=stage, seed=seed)
+    paint(frame, dragonfly_sprite(seed, stage), np.array([100, 100]), heading)
     return np.abs(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY).astype(int) - ground)
 
 
@@ -152,8 +151,3 @@ def test_every_small_region_of_a_natural_image_has_texture():
 def test_a_natural_image_follows_its_seed(size):
     assert np.array_equal(natural_image(size, 1), natural_image(size, 1))
     assert not np.array_equal(natural_image(size, 1), natural_image(size, 2))
-
-
-def test_a_huge_natural_image_is_refused():
-    with pytest.raises(InputError, match="size"):
-        natural_image(100_000, 0)

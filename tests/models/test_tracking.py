@@ -131,7 +131,7 @@ def test_envs_charge_a_subclasss_own_cost(make_env):
 def test_value_tables_are_bounded_in_bytes_over_all_models(make_task, monkeypatch):
     task = make_task()
     models = [TrackingModel(task.lattice, task.targets + shift) for shift in range(5)]
-    size = models[0].solve().nbytes
+    size = models[0].solve().nbytes + 400  # An entry's overhead.
     monkeypatch.setattr(value_cache, "max_bytes", 3 * size)
     value_cache.clear()
     tables = [weakref.ref(models[i].optimal_values(0).base) for i in (0, 1, 2, 0, 3, 4)]
@@ -144,7 +144,7 @@ def test_value_tables_are_bounded_in_bytes_over_all_models(make_task, monkeypatc
 
 def test_threads_that_fill_the_same_tables_get_what_one_thread_does(monkeypatch):
     monkeypatch.setattr(value_cache, "max_bytes", 100_000)
-    monkeypatch.setattr("dragonfly_env.envs.track_scenario._MAX_SCENARIO_BYTES", 60_000)
+    monkeypatch.setattr("dragonfly_env.envs.track._MAX_SCENARIO_BYTES", 60_000)
     lattice = Lattice.through((0, 0), region_size=2, width=120, height=120)
 
     def fill(model, scenarios):
