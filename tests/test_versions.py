@@ -181,9 +181,9 @@ def test_every_kind_of_results_folder_resumes_with_the_same_figures(stored, rele
     tables += [("scores.csv", "agent", "split", "score")] * (name in ("suite", "game"))
     before = [figures(*table) for table in tables]
     benchmark = Benchmark(plan(), out=folder, keep_earlier=True, resume=True)
-    assert {run.agent for run in benchmark.pending} == (
-        {"stay", "random"} if (release, name) == ("d5fc097", "suite") else set()
-    )
+    added = {"aim-ahead"} if name in ("suite", "game") else set()
+    added |= {"stay", "random"} if (release, name) == ("d5fc097", "suite") else set()
+    assert {run.agent for run in benchmark.pending} == added
     benchmark.write(report=False)
     assert [figures(*table) for table in tables] == before
     own = {(run.agent, run.representation) for run in plan() if "released:" in str(run)}

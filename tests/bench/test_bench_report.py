@@ -136,7 +136,7 @@ def test_the_animation_shows_the_asked_task_and_what_each_agent_saw(
     assert film["trackers"][0]["view"] is None
 
     for tracker, wrapper in zip(
-        film["trackers"][6:], (SceneObservation, PixelObservation), strict=True
+        film["trackers"][7:], (SceneObservation, PixelObservation), strict=True
     ):
         env = wrapper(gym.make("DragonflyTrack-v0", task=tiny_suite["shake"][2], preview=5))
         env.reset()
@@ -231,7 +231,13 @@ def test_a_lead_is_clear_only_on_the_splits_where_its_interval_leaves_out_0(
         episode["greedy_cost"] = episode["cost"]
     verdict = report_of(results).verdict
     assert verdict.startswith(f"Of your agents, the best is {run.agent} on scene, trained on blank")
-    assert verdict.endswith("standing still, and clearly better than greedy on blank-test only.")
+    assert "standing still, and clearly better than greedy on blank-test only, and" in verdict
+
+    for cost, words in [(lambda e: 9 * e["cost"], "and"), (lambda e: e["optimal_cost"], "and not")]:
+        record.scores[-1]["cost"] = record.scores[-1]["optimal_cost"]
+        for own in (own for run, own in results.finished if run.agent == "aim-ahead"):
+            own.scores[:] = [episode | {"cost": cost(episode)} for episode in own.scores]
+        assert report_of(results).verdict.endswith(f"{words} clearly better than aim-ahead.")
 
 
 def test_each_learner_has_a_film_of_its_worst_episode_and_a_published_row_has_none(

@@ -228,7 +228,7 @@ def test_an_agent_that_took_more_than_its_budget_is_marked_everywhere(
         rows = {row["agent"]: row for row in read_rows(f"out/{name}.csv")}
         assert rows["_mine:Agent"]["over_budget"] == str(spends > 1)
         told = [agent for agent in rows if rows[agent]["told_state"] == "True"]
-        assert told == ["exact-dp", "lookahead", "greedy", "constant-velocity"]
+        assert told == ["exact-dp", "lookahead", "aim-ahead", "greedy", "constant-velocity"]
     for text in (ended.out, Path("out/report.html").read_text(encoding="utf-8")):
         assert ("(over budget)" in text) == (spends > 1)
         assert ("took 1,000,000 env steps, and the budget is 100,000" in text) == (spends > 1)

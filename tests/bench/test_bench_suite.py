@@ -9,7 +9,7 @@ from agents import Lookahead, evaluate
 from agents.bench import Benchmark, score_policy, suite_sweep
 from dragonfly_env import InputError, load_suite
 
-MARKS = ["exact-dp", "lookahead", "greedy", "constant-velocity", "stay", "random"]
+MARKS = ["exact-dp", "lookahead", "aim-ahead", "greedy", "constant-velocity", "stay", "random"]
 SUITE = ["--suite", "examples.visual_v1:VisualV1", "--out", "out"]
 AGENT = """
     from dragonfly_env.envs import core_of
