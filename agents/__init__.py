@@ -10,12 +10,12 @@ from agents.diagnosis import Diagnosis, diagnose
 from agents.evaluation import Result, evaluate, play
 from agents.exact_dp import ExactDP
 from agents.greedy import Greedy
-from agents.neuro_dp import NeuroDP
+from agents.neuro_dp.agent import NeuroDP
 from agents.neuro_dp.fitted_q import FittedQ
 from agents.neuro_dp.holdout import HoldoutReport, holdout
 from agents.offline import record_dataset
 from agents.planner import Planner, ValuePlanner
-from agents.protocols import Agent, Learner, MarkovAgent, RecurrentAgent, StepLearner
+from agents.policy import Agent, Learner, MarkovAgent, RecurrentAgent, StepLearner
 from agents.rollout import Rollout
 from agents.values import PolicyValues, policy_values
 

@@ -1,17 +1,17 @@
 """The baselines for learners: planners that know only what an observation shows, and chance."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from agents.planner import Planner
-from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs.track import TrackScenario
-from dragonfly_env.models import LiveModel
+from dragonfly_env.models import LiveModel, Model
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.errors import whole_number
+from dragonfly_env.utils.errors import InputError, whole_number
 
 
 class Lookahead(Planner):
@@ -27,12 +27,12 @@ class Lookahead(Planner):
         self.depth = whole_number("depth", depth, 1)
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        if isinstance(scenario.model, LiveModel):
-            return scenario.model.lookahead_costs(stage, states, self.depth)
-        return self._search(scenario, stage, states)
+        if isinstance(model := scenario.model, LiveModel):
+            return model.lookahead_costs(stage, states, self.depth)
+        return self._search(model, stage, states, model.cost)
 
-    def _search(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        model = scenario.model
+    def _search(self, model: Model, stage: int, states: Any, cost: Callable[..., Any]) -> Any:
+        """The action costs, if `cost(stage, states)` is what it expects later states to cost."""
         depth = self.depth if model.horizon is None else min(self.depth, model.horizon - 1 - stage)
         layers = [states]
         for _ in range(depth):
@@ -41,15 +41,11 @@ class Lookahead(Planner):
         action_costs = np.zeros((len(layers[-1]), 1))
         for ahead in range(depth, 0, -1):
             later, earlier = layers[ahead], layers[ahead - 1]
-            costs = self._cost(scenario, stage, ahead, later)
+            costs = cost(stage + ahead, later)
             values = model.accumulate(stage + ahead, costs, action_costs.min(axis=1))
             successors = np.searchsorted(later, model.successors[earlier])
             action_costs = model.expect(earlier, values[successors])
         return action_costs
-
-    def _cost(self, scenario: Scenario, stage: int, ahead: int, states: np.ndarray) -> np.ndarray:
-        """What it expects, at `stage`, that `states` will cost `ahead` stages later."""
-        return scenario.model.cost(stage + ahead, states)
 
 
 class ConstantVelocity(Lookahead):
@@ -65,16 +61,16 @@ class ConstantVelocity(Lookahead):
         if not isinstance(self._core.scenario, TrackScenario):
             raise InputError("ConstantVelocity forecasts a flight, so it needs DragonflyTrack")
 
-    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        return self._search(scenario, stage, states)
-
-    def _cost(self, scenario: Scenario, stage: int, ahead: int, states: np.ndarray) -> np.ndarray:
-        assert isinstance(scenario, TrackScenario)
+    def action_costs(self, scenario: Any, stage: int, states: np.ndarray) -> np.ndarray:
         task, model = scenario.task, scenario.model
         _, height, width = task.footage.shape
-        guess = constant_velocity(task.targets[: stage + 1], ahead)[-1]
-        offsets = model.positions[states] - guess.clip(0, (width - 1, height - 1))
-        return model.distance(offsets[:, 0], offsets[:, 1])
+
+        def cost(later: int, states: np.ndarray) -> np.ndarray:
+            guess = constant_velocity(task.targets[: stage + 1], later - stage)[-1]
+            offsets = model.positions[states] - guess.clip(0, (width - 1, height - 1))
+            return model.distance(*offsets.T)
+
+        return self._search(model, stage, states, cost)
 
 
 def constant_velocity(known: np.ndarray, count: int) -> np.ndarray:

@@ -2,27 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from agents.planner import scenarios_at
 from agents.policy import Answers, as_policy
-from agents.values import Decisions, solve, survey
+from agents.values import solve, survey
 from dragonfly_env import InputError, q_values
-from dragonfly_env.scenario import Scenario
 from dragonfly_env.suite import Suite
 from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.progress import progress
 
-# True Q-values that are closer than this, relative to their size, differ only by rounding.
-_TIE = 1e-9
+# True Q-values that are this close differ only by rounding.
+_are_tied = partial(np.isclose, rtol=1e-9, atol=1e-9)
 
 # By discount, bounds on the least RMS error against the optimal values that any function of the
 # game's scene can have on unseen built-in flights. They are from `benchmarks/value_floor.py`.
 _FLOORS = {0.7: "0.001–0.004", 0.9: "0.012–0.023", 0.99: "0.043–0.060"}
-
-_Identity = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Diagnosis:
     value_churn: float | None
     _conditions: str = field(repr=False)
     _floor: str | None = field(repr=False)
-    _policies: dict[_Identity, np.ndarray] = field(repr=False, compare=False)
+    _policies: dict[tuple[int, str], np.ndarray] = field(repr=False, compare=False)
 
     def as_dict(self) -> dict[str, float]:
         """The figures that aren't None, by name, for a logger or a table."""
@@ -81,10 +80,8 @@ class Diagnosis:
         ]
         lines = [self._conditions, f"{'':16}{'own policy':>12}{'optimum':>12}"]
         for name, style, *figures in rows:
-            if figures[0] is not None:
-                lines.append(
-                    f"{name:16}" + "".join(f"{each:{style}}".rjust(12) for each in figures)
-                )
+            if cells := [f"{each:{style}}".rjust(12) for each in figures if each is not None]:
+                lines.append(f"{name:16}{''.join(cells)}")
         if self._floor:
             lines.insert(4, f"{'  its floor':28}{self._floor:>12}")
         return "\n".join(lines)
@@ -129,29 +126,26 @@ def diagnose(
     one_of("weights", weights, ("occupancy", "uniform"))
     if earlier is not None and not isinstance(earlier, Diagnosis):
         raise InputError(f"earlier must be a result of diagnose(), not {earlier!r}")
-    indices = range(len(core.scenarios)) if task_indices is None else task_indices
-    if not isinstance(indices, Iterable) or not (indices := list(indices)):
-        raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
 
     sums: dict[str, float] = {}
-    starts: list[tuple[float, float]] = []
-    policies, total = {}, 0.0
-    for scenario in map(core.scenario_at, progress(indices, "Diagnosing")):
+    starts, policies, total = [], {}, 0.0
+    for scenario in progress(scenarios_at(core, task_indices), "Diagnosing"):
         model, identity = scenario.model, (scenario.key, scenario.rules)
         if earlier and identity not in earlier._policies:
             raise InputError(f"earlier doesn't cover task {scenario.index} under this env's rules")
-        decisions, said = survey(policy, scenario, "values", check=not starts)
-        own = solve(model, decisions, said.probabilities, discount)
-        best = _optimal_q_values(core, scenario, decisions, discount)
-        measures = _measure(said, own.q[decisions], best)
+        (stages, states), said = survey(policy, scenario, "values", check=not policies)
+        own = solve(model, (stages, states), said.probabilities, discount)
+        batch = {"task_index": [scenario.index] * len(states), "stage": stages, "state": states}
+        best = q_values(core, batch, discount=discount)
+        measures = _measure(said, own.q[stages, states], best)
         if earlier:
             measures |= _churn(said.probabilities - earlier._policies[identity], best)
 
-        counts = own.occupancy[decisions] if weights == "occupancy" else np.ones(len(best))
+        counts = own.occupancy[stages, states] if weights == "occupancy" else np.ones(len(best))
         total += counts.sum()
         sums = {name: sums.get(name, 0.0) + counts @ each for name, each in measures.items()}
         policies[identity] = said.probabilities
-        starts.append((own.value, best[np.argmax(decisions[1] == model.start)].max()))
+        starts.append((own.value, best[np.argmax(states == model.start)].max()))
 
     figures: dict[str, Any] = dict.fromkeys(each.name for each in fields(Diagnosis))
     for name, weighted in sums.items():
@@ -173,14 +167,6 @@ def _is_unseen_game(env: gym.Env) -> bool:
     return is_usual and split is not None and split.role != "train"
 
 
-def _optimal_q_values(
-    core: gym.Env, scenario: Scenario, decisions: Decisions, discount: float
-) -> np.ndarray:
-    stages, states = decisions
-    batch = {"task_index": np.full_like(stages, scenario.index), "stage": stages, "state": states}
-    return q_values(core, batch, discount=discount)
-
-
 def _measure(said: Answers, own: np.ndarray, best: np.ndarray) -> dict[str, np.ndarray]:
     """Each state's part in the figures, given both policies' true Q-values. Errors are squared."""
     is_optimal = _are_tied(best, best.max(axis=1, keepdims=True))
@@ -189,10 +175,10 @@ def _measure(said: Answers, own: np.ndarray, best: np.ndarray) -> dict[str, np.n
         ("", own, (said.probabilities * own).sum(axis=1)),
         ("_to_optimum", best, best.max(axis=1)),
     ):
-        measures[f"bias{suffix}"] = errors = said.values - true_values
+        measures[f"bias{suffix}"] = errors = said.estimates.max(axis=1) - true_values
         measures[f"rms_error{suffix}"] = errors**2
-        if said.q_values is not None:
-            advantage_errors = said.q_values - true_q - errors[:, np.newaxis]
+        if said.estimates.shape == true_q.shape:
+            advantage_errors = said.estimates - true_q - errors[:, np.newaxis]
             measures[f"advantage_error{suffix}"] = (advantage_errors**2).mean(axis=1)
     return measures
 
@@ -202,7 +188,3 @@ def _churn(change: np.ndarray, best: np.ndarray) -> dict[str, np.ndarray]:
     is_tied = _are_tied(best[:, :, np.newaxis], best[:, np.newaxis])
     shared_out = (is_tied * change[:, np.newaxis]).sum(axis=2) / is_tied.sum(axis=2)
     return {"churn": abs(change).sum(axis=1) / 2, "value_churn": abs(shared_out).sum(axis=1) / 2}
-
-
-def _are_tied(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.isclose(first, second, rtol=_TIE, atol=_TIE)

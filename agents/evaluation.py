@@ -32,8 +32,6 @@ COLUMNS = (
 
 # With no horizon, an episode is cut where the discount has fallen to this.
 _NEGLIGIBLE = 1e-12
-_CERTAIN = np.ones(1)
-_ARRAYS = "actions", "positions", "regret_by_stage"
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,8 @@ def evaluate(
     if task_index is not None:
         options = {**(options or {}), "task_index": task_index}
     figures = _episode(as_policy(agent, env), env, seed, options, discount, with_luck=True)
-    figures |= {name: np.array(figures[name]) for name in _ARRAYS} | {"lost": bool(figures["lost"])}
+    figures |= {name: np.array(each) for name, each in figures.items() if isinstance(each, list)}
+    figures["lost"] = bool(figures["lost"])
     return Result(**{each.name: figures[each.name] for each in fields(Result)})
 
 
@@ -171,9 +170,6 @@ def _episode(
     )
     optimum, greedy = best["cost"], nearest["cost"]
 
-    def expect(rule: Rule) -> float:
-        return float(Evaluator(model, rule, discount).cost_to_go(*place))
-
     sees_changes = stack.observation_changers and not policy.is_planner
     is_followed = not stack.action_changers and not sees_changes
     # One live flight gives no exact expectation over all of them.
@@ -185,7 +181,7 @@ def _episode(
         played, choices = _walk(policy.act, env, observation, info, weights)
         cost = expected = played["cost"]
         if is_markov and not model.is_deterministic:
-            expected = expect(rule)
+            expected = float(Evaluator(model, rule, discount).cost_to_go(*place))
             if not with_luck:
                 spread = islice(Evaluator(model, rule).spread(*place), stages - 1)
                 choices = (_choose(model, rule, *layer) for layer in spread)
@@ -194,7 +190,8 @@ def _episode(
         optimum, cost = least, least + sum(by_stage)
         greedy = least + sum(_break_down(model, greedy_choices, discount, None)[0])
     elif not with_luck and not model.is_deterministic:
-        optimum, greedy = least, expect(partial(Greedy(start).actions, scenario))
+        evaluator = Evaluator(model, partial(Greedy(start).actions, scenario), discount)
+        optimum, greedy = least, float(evaluator.cost_to_go(*place))
         cost = expected if is_markov else least + sum(by_stage)
         # Sums of the same costs in another order differ in their last digits.
         cost = least if math.isclose(cost, least, rel_tol=1e-9) else cost
@@ -235,7 +232,7 @@ def _walk(
                 "or resets it, and repeat actions inside the agent."
             )
         actions.append(core.last_action)
-        choices.append((stage, np.array([state]), _CERTAIN, np.array(actions[-1:])))
+        choices.append((stage, np.array([state]), 1.0, np.array(actions[-1:])))
         positions.append(core.info["position"].tolist())
         if core.info.get("lost"):
             # Stage by stage, so that the charge is discounted as other costs are.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agents.planner import ValuePlanner
+from agents.planner import ValuePlanner, scenarios_at
 from dragonfly_env.scenario import Scenario
 
 
@@ -18,7 +18,7 @@ class ExactDP(ValuePlanner):
 
     def learn(self, task_indices: Sequence[int] | None = None) -> "ExactDP":
         """Solve these tasks (by default, all) now, and return the agent."""
-        for scenario in self._scenarios(task_indices):
+        for scenario in scenarios_at(self._core, task_indices):
             scenario.model.optimal_values(0, self.discount)
         return self
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from agents.representations import Sight
 from dragonfly_env import InputError
 from dragonfly_env.wrappers import RegionObservation
 
@@ -132,14 +133,6 @@ TUNED: dict[str, dict[str, Settings]] = {
 """By algorithm and kind of observation. MaskablePPO takes PPO's."""
 
 _LARGEST_STATE = 64
-_KINDS_OF_IDS = {
-    "DragonflyTrack-v0": "state",
-    "DragonflyTrackPixels-v0": "pixels",
-    "DragonflyTrackScene-v0": "scene",
-    "DragonflyTrackGame-v0": "scene",
-    "DragonflyTrackSparse-v0": "features",
-    "DragonflyTrackOvercomplete-v0": "features",
-}
 
 
 def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
@@ -157,21 +150,31 @@ def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
             f"{algorithm} runs only on the scene, as in DragonflyTrackGame-v0. Elsewhere, use "
             f"{algorithm.removesuffix('-cnn')}."
         )
-    return _settings(algorithm.removeprefix("maskable-").removesuffix("-cnn"), kind, is_dict)
+    by_kind = TUNED[algorithm.removeprefix("maskable-").removesuffix("-cnn")]
+    tuned = by_kind["scene"] | _ON_TILES if kind == "tiles" else by_kind[kind]
+    is_picture = kind in ("pixels", "scene")
+    policy = "MultiInputPolicy" if is_dict else "CnnPolicy" if is_picture else "MlpPolicy"
+    settings = copy.deepcopy({**_SHARED, **tuned, "policy": policy})
+    if is_picture:
+        # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
+        settings.setdefault("policy_kwargs", {})["normalize_images"] = False
+    return settings
 
 
 def zoo_config(algorithm: str) -> dict[str, Settings]:
     """The settings by env id, with the stage appended to regions, as the benchmark has it."""
     config = {}
-    for env_id, kind in _KINDS_OF_IDS.items():
-        is_region = kind in ("pixels", "features")
-        config[env_id] = settings = _settings(algorithm, kind, is_region)
+    for env_id in [name for name in gym.registry if name.startswith("DragonflyTrack")]:
+        env = gym.make(env_id)
+        is_region = Sight.of(env) is Sight.REGION
+        space = (_with_stage(env) if is_region else env).observation_space
+        config[env_id] = settings = settings_for(algorithm, space)
         settings.pop("device", None)  # RL Zoo passes its own.
         import_classes(settings.get("policy_kwargs", {}))
         if is_region:
             # Not through `env_kwargs`, which RL Zoo's `--env-kwargs` would replace.
             settings["env_wrapper"] = f"{__name__}._with_stage"
-        if kind == "pixels":
+        if is_region and len(env.observation_space.shape or ()) == 3:
             settings["vec_env_wrapper"] = "stable_baselines3.common.vec_env.VecTransposeImage"
     return config
 
@@ -188,17 +191,6 @@ def _with_stage(env: gym.Env) -> gym.Env:
     if isinstance(env.observation_space, gym.spaces.Dict):
         return env
     return RegionObservation(env, env.get_wrapper_attr("source"), append="stage")
-
-
-def _settings(algorithm: str, kind: str, is_dict: bool) -> Settings:
-    is_picture = kind in ("pixels", "scene")
-    policy = "MultiInputPolicy" if is_dict else "CnnPolicy" if is_picture else "MlpPolicy"
-    tuned = TUNED[algorithm]["scene"] | _ON_TILES if kind == "tiles" else TUNED[algorithm][kind]
-    settings = copy.deepcopy({**_SHARED, **tuned, "policy": policy})
-    if is_picture:
-        # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
-        settings.setdefault("policy_kwargs", {})["normalize_images"] = False
-    return settings
 
 
 def is_tile_map(space: gym.Space[Any]) -> bool:

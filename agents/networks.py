@@ -1,11 +1,12 @@
 """Other libraries' networks, played and read as they were trained. None is imported unless used."""
 
 import copy
-import functools
+import gc
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -68,7 +69,7 @@ class TrainedModel:
         return observations
 
     def estimate(self, observations: Any, masks: np.ndarray, *, explores: bool) -> tuple[Any, ...]:
-        """Its action probabilities, its values and its Q-values, which an actor-critic lacks.
+        """Its action probabilities, and its Q-values or its critic's column of values.
 
         The probabilities are those of the policy whose values it learns: greedy for a Q-learner,
         and what an actor-critic samples from. One that `explores` gives those of its training, and
@@ -81,10 +82,10 @@ class TrainedModel:
         count, scale = masks.shape[1], 1.0 if explores else self._reward_scale()
         if values is not None:
             weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-            return weights / weights.sum(axis=1, keepdims=True), scale * values, None
+            return weights / weights.sum(axis=1, keepdims=True), scale * values
         epsilon = self._model.exploration_rate if explores else 0.0
         probabilities = (1 - epsilon) * np.eye(count)[scores.argmax(axis=1)] + epsilon / count
-        return probabilities, scale * scores.max(axis=1), scale * scores
+        return probabilities, scale * scores
 
     def _stack_frames(self, wrapper: Any, observation: Any, is_first: bool) -> Any:
         """A copy of `VecFrameStack`'s own stack does it. Each of its rows gets this observation."""
@@ -164,7 +165,7 @@ def _read_torch(policy: Any, observations: Any, masks: np.ndarray) -> tuple[np.n
         takes_masks = "action_masks" in inspect.signature(policy.evaluate_actions).parameters
         actions = torch.arange(masks.shape[1], device=policy.device)[:, None]
         values, logs, _ = policy.evaluate_actions(inputs, actions, *[masks] * takes_masks)
-    return logs.cpu().double().T.numpy(), values[:, 0].cpu().double().numpy()
+    return logs.cpu().double().T.numpy(), values.cpu().double().numpy()
 
 
 def _read_jax(policy: Any, observations: Any, masks: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -174,7 +175,7 @@ def _read_jax(policy: Any, observations: Any, masks: np.ndarray) -> tuple[np.nda
         return np.array(policy.qf.apply(policy.qf_state.params, inputs), float), None
     logits = policy.actor.apply(policy.actor_state.params, inputs).logits_parameter()
     values = policy.vf.apply(policy.vf_state.params, inputs)
-    return np.array(logits, float), np.array(values, float)[:, 0]
+    return np.array(logits, float), np.array(values, float)
 
 
 def _weights_are_finite(policy: Any) -> Iterator[bool]:
@@ -249,23 +250,15 @@ def _held(holder: Any, kind: type, depth: int) -> Iterator[Any]:
         return
     if not depth or isinstance(holder, type | gym.Env) or inspect.ismodule(holder):
         return
-    parts: Any
+    parts: Any = getattr(holder, "__dict__", {}).values()
     if inspect.ismethod(holder):
         parts = [holder.__self__]
     elif inspect.isfunction(holder):
-        parts = [
-            *map(holder.__globals__.get, holder.__code__.co_names),
-            *(holder.__defaults__ or ()),
-        ]
-        for cell in holder.__closure__ or ():
-            with suppress(ValueError):  # The variable has no value yet.
-                parts.append(cell.cell_contents)
-    elif isinstance(holder, functools.partial):
+        parts = [*map(holder.__globals__.get, holder.__code__.co_names)]
+        parts += [*(holder.__defaults__ or ()), *gc.get_referents(*holder.__closure__ or ())]
+    elif isinstance(holder, partial):
         parts = [holder.func, *holder.args, *holder.keywords.values()]
-    elif isinstance(holder, list | tuple | dict):
-        parts = holder.values() if isinstance(holder, dict) else holder
-        parts = parts if len(parts) <= _MOST_ITEMS else ()
-    else:
-        parts = getattr(holder, "__dict__", {}).values()
+    elif isinstance(holder, list | tuple | dict) and len(holder) <= _MOST_ITEMS:
+        parts = gc.get_referents(holder)
     for part in parts:
         yield from _held(part, kind, depth - 1)

@@ -1,5 +1,6 @@
 """Offline data sets of the game, in Minari's format, with the true Q-values of every state."""
 
+import io
 import os
 import shutil
 import tempfile
@@ -18,7 +19,7 @@ from agents.exact_dp import ExactDP
 from agents.policy import Policy, as_policy
 from agents.values import decisions_of, solve, survey
 from dragonfly_env import InputError, load_suite, q_values
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs import core_of
 from dragonfly_env.utils.errors import one_of, whole_number
 from dragonfly_env.utils.files import user_path, writing
 from dragonfly_env.utils.progress import progress
@@ -30,8 +31,7 @@ NOISE = {"random": (1.0,), "medium": (0.15,), "expert": (0.02,), "mixed": (1.0, 
 
 _DRAFT_PREFIX, _ABANDONED_SECONDS = ".recording-", 600
 _PLACE = ("task_index", "task_key", "stage", "state")
-
-_Episode = dict[str, np.ndarray]
+_OUTCOMES = ("actions", "rewards", "terminations", "truncations")
 
 
 def record_dataset(
@@ -71,6 +71,7 @@ def record_dataset(
     try:
         import h5py  # noqa: F401
         import minari
+        from minari.dataset.minari_storage import MinariStorage
     except ModuleNotFoundError as error:
         raise ImportError(
             "record_dataset needs Minari: install dragonfly-env[offline], on Python 3.11 or later"
@@ -82,14 +83,14 @@ def record_dataset(
     folder = _free_folder(dataset_id)
     options: Any = {} if data is None else {"data": str(user_path("data", data))}
     env = gym.make(load_suite(suite).env_id, split=split, **options)
-    stack = stack_of(env)
+    core = core_of(env)
     if policy is None:
         quality = one_of("quality", "medium" if quality is None else quality, NOISE)
-        depth = stack.core.scenario.preview
+        depth = core.scenario.preview
         policy = Lookahead(env, depth=depth) if depth else ExactDP(env)
     noises = NOISE[quality] if quality else (0.0,)
     behavior = as_policy(policy, env, role="policy")
-    survey(behavior, stack.core.scenario)
+    survey(behavior, core.scenario)
 
     name = f"{type(policy).__name__} with noise ({quality})" if quality else "a given policy"
     metadata: dict[str, Any] = {
@@ -99,7 +100,7 @@ def record_dataset(
         "algorithm_name": name,
         "description": f"{steps:,} steps of {name} on {split}, with seed {seed}.",
         "requirements": ["dragonfly-env"],
-        **_reference_scores(stack.core.scenarios),
+        **_reference_scores(core.scenarios),
     }
     root = minari.storage.get_dataset_path().absolute()
     # The episodes go to a file with no name, which can't outlast this process, however it ends.
@@ -108,12 +109,18 @@ def record_dataset(
         metadata |= _write(recording, _play(env, behavior, noises, steps, seed))
         # Minari doesn't list a hidden folder, so it sees the data set only once it is whole.
         with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=root) as scratch:
-            draft = Path(scratch, "dataset")
-            _assemble(draft / "data", env, recording, metadata)
+            path = Path(scratch, "dataset", "data")
+            path.parent.mkdir()
+            spaces = env.observation_space, env.action_space
+            store = MinariStorage.new(path, *spaces, env.spec, "hdf5", jpeg_encoding=False)
+            recording.seek(0)
+            with (path / "main_data.hdf5").open("wb") as file:
+                shutil.copyfileobj(recording, file)
+            store.update_metadata({**metadata, "dataset_size": store.get_size()})
             namespace = dataset_id.rpartition("/")[0]
             if namespace and namespace not in minari.namespace.list_local_namespaces():
                 minari.namespace.create_namespace(namespace)
-            draft.rename(_free_folder(dataset_id))
+            path.parent.rename(_free_folder(dataset_id))
     return minari.load_dataset(dataset_id)
 
 
@@ -146,10 +153,9 @@ def _free_folder(dataset_id: str) -> Path:
     return folder
 
 
-def _play(
-    env: gym.Env, policy: Policy, noises: Sequence[float], steps: int, seed: int
-) -> Iterator[_Episode]:
-    core, rng = stack_of(env).core, np.random.default_rng(seed)
+def _play(env: gym.Env, policy: Policy, noises: Any, steps: int, seed: int) -> Iterator[Any]:
+    """Yield each episode's columns, by their paths in Minari's HDF5 format."""
+    core, rng = core_of(env), np.random.default_rng(seed)
     uniform = np.full(core.model.n_actions, 1 / core.model.n_actions)
 
     def behavior(noise: float) -> np.ndarray:
@@ -168,59 +174,47 @@ def _play(
         rows.append((observation, info, uniform if terminated else behavior(noise)))
         outcomes.append((action, reward, terminated, truncated))
         if terminated or truncated:
-            yield _as_arrays(env, rows, outcomes)
+            observations, infos, probabilities = zip(*rows, strict=True)
+            yield {
+                "observations": np.array(observations),
+                **dict(zip(_OUTCOMES, zip(*outcomes, strict=True), strict=True)),
+                **{f"infos/{name}": [info[name] for info in infos] for name in _PLACE},
+                "infos/q_values": q_values(env, infos),
+                "infos/action_probabilities": probabilities,
+            }
             rows = []
 
 
-def _as_arrays(env: gym.Env, rows: Sequence[Any], outcomes: Sequence[Any]) -> _Episode:
-    """An episode's arrays, by their paths in Minari's HDF5 format."""
-    observations, infos, probabilities = zip(*rows, strict=True)
-    names = "actions", "rewards", "terminations", "truncations"
-    columns = {
-        "observations": observations,
-        **dict(zip(names, zip(*outcomes, strict=True), strict=True)),
-        **{f"infos/{name}": [info[name] for info in infos] for name in _PLACE},
-        "infos/q_values": q_values(env, infos),
-        "infos/action_probabilities": probabilities,
-    }
-    return {path: np.array(column) for path, column in columns.items()}
-
-
-class _GuardedFile:
+class _GuardedFile(io.FileIO):
     """A file that keeps a failure to write in `error`. HDF5 crashes if it is told of one."""
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self.error: OSError | None = None
+    error: OSError | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def write(self, data: Any) -> None:
+    def write(self, data: Any) -> Any:
         rest = memoryview(data)
         try:
             while rest:
-                rest = rest[self._file.write(rest) :]
+                rest = rest[super().write(rest) :]
         except OSError as error:
             self.error = error
 
-    def truncate(self, size: int) -> None:
+    def truncate(self, size: int | None = None) -> Any:
         try:
-            self._file.truncate(size)
+            super().truncate(size)
         except OSError as error:
             self.error = error
 
 
-def _write(file: Any, episodes: Iterable[_Episode]) -> dict[str, int]:
+def _write(file: Any, episodes: Iterable[Any]) -> dict[str, int]:
     """Write the episodes, and count them. Minari's own writer compresses only with JPEG."""
     import h5py
 
-    guarded = _GuardedFile(file)
+    guarded = _GuardedFile(file.fileno(), "r+", closefd=False)
     lengths: list[int] = []
 
-    def add(episode: _Episode) -> None:
+    def add(episode: dict[str, Any]) -> None:
         group, rewards = hdf5.create_group(f"episode_{len(lengths)}"), episode["rewards"]
-        group.attrs.update(id=len(lengths), total_steps=len(rewards), rewards_sum=rewards.sum())
+        group.attrs.update(id=len(lengths), total_steps=len(rewards), rewards_sum=np.sum(rewards))
         scenes = episode.pop("observations")
         # In one chunk, gzip finds each frame again in the scenes that follow.
         group.create_dataset("observations", data=scenes, chunks=scenes.shape, compression=4)
@@ -228,7 +222,7 @@ def _write(file: Any, episodes: Iterable[_Episode]) -> dict[str, int]:
         lengths.append(len(rewards))
 
     # h5py loses a Ctrl-C that lands in its callbacks, and only the main thread ever gets one.
-    with ThreadPoolExecutor(1) as thread:
+    with guarded, ThreadPoolExecutor(1) as thread:
         hdf5 = thread.submit(h5py.File, guarded, "w", track_order=True).result()
         try:
             for episode in episodes:
@@ -240,18 +234,6 @@ def _write(file: Any, episodes: Iterable[_Episode]) -> dict[str, int]:
     if guarded.error:
         raise guarded.error
     return {"total_episodes": len(lengths), "total_steps": sum(lengths)}
-
-
-def _assemble(path: Path, env: gym.Env, recording: Any, metadata: dict[str, Any]) -> None:
-    from minari.dataset.minari_storage import MinariStorage
-
-    path.parent.mkdir()
-    spaces = env.observation_space, env.action_space
-    storage = MinariStorage.new(path, *spaces, env.spec, "hdf5", jpeg_encoding=False)
-    recording.seek(0)
-    with (path / "main_data.hdf5").open("wb") as file:
-        shutil.copyfileobj(recording, file)
-    storage.update_metadata({**metadata, "dataset_size": storage.get_size()})
 
 
 def _remove_abandoned(root: Path) -> None:

@@ -1,15 +1,15 @@
 """What the planners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
 from dragonfly_env import InputError
-from dragonfly_env.envs import core_of
+from dragonfly_env.envs import ModelEnv, core_of
 from dragonfly_env.scenario import Scenario
 
 PlannerT = TypeVar("PlannerT", bound="Planner")
@@ -23,15 +23,12 @@ class Planner(ABC):
     tie_tolerance = 0.0
     """Actions whose values differ by less than this, in reward units, are tied."""
 
+    policy_version: Any = 0
+    """A number that changes whenever the policy may. A subclass that learns raises it."""
+
     def __init__(self, env: gym.Env) -> None:
         self.env = env
         self._core = core_of(env)
-        self._indices: dict[int, int] = {}
-
-    @property
-    def policy_version(self) -> int | None:
-        """A number that changes whenever the policy may. A subclass that learns overrides it."""
-        return 0
 
     @abstractmethod
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
@@ -42,7 +39,7 @@ class Planner(ABC):
 
     def learn(self: PlannerT, task_indices: Sequence[int] | None = None) -> PlannerT:
         """Do the work that can be done before acting, if there is any, and return the agent."""
-        self._scenarios(task_indices)
+        scenarios_at(self._core, task_indices)
         return self
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
@@ -55,44 +52,18 @@ class Planner(ABC):
         costs = self._costs_to_come(scenario, stage, states)
         return model.best_actions(costs, self.tie_tolerance * model.cost_unit)
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-    ) -> tuple[np.ndarray, None]:
-        """Return actions as a Stable-Baselines3 model does.
-
-        This needs the state observation, and an env with a single task.
-        """
-        observations = np.asarray(observation)
-        if len(self._core.scenarios) > 1:
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
+        """Return actions as a Stable-Baselines3 model does, from one task's state observations."""
+        observations, space = np.asarray(observation), self._core.observation_space
+        if len(self._core.scenarios) > 1 or observations.shape[-1:] != space.shape:
             raise InputError(
-                "predict can't tell the env's tasks apart by an observation: "
-                "use an env with one task, or act(observation, info)"
-            )
-        if observations.shape[-1:] != self._core.observation_space.shape:
-            raise InputError(
-                "predict needs the state observation: use an env with no observation wrapper, "
-                "or act(observation, info)"
+                "predict needs the state observation, and can't tell tasks apart by it: use an env "
+                "with one task and no observation wrapper, or act(observation, info)"
             )
         scenario = self._core.scenarios[0]
         places = [scenario.locate(row) for row in observations.reshape(-1, observations.shape[-1])]
         actions = [self.actions(scenario, stage, np.array([at]))[0] for stage, at in places]
         return np.reshape(actions, observations.shape[:-1]), None
-
-    def _find(self, key: int, hint: int = 0) -> Scenario | None:
-        """Return the scenario of the env's task with this key, or None.
-
-        `hint` is the index to try first.
-        """
-        scenarios = self._core.scenarios
-        if hint < len(scenarios) and scenarios[hint].key == key:
-            return scenarios[hint]
-        if not self._indices:
-            self._indices = {scenario.key: scenario.index for scenario in scenarios}
-        return scenarios[self._indices[key]] if key in self._indices else None
 
     def counterpart(self, scenario: Scenario, key: int | None = None) -> Scenario | None:
         """Return the scenario in this planner's env for the same task as `scenario`, or None.
@@ -114,9 +85,16 @@ class Planner(ABC):
         """Whether the planner can act on this task without learning first."""
         return True
 
-    def learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
-        """Learn the `new` tasks, so that it can then play `every` one of these."""
-        self.learn(new)
+    @cached_property
+    def _indices(self) -> dict[int, int]:
+        return {scenario.key: scenario.index for scenario in self._core.scenarios}
+
+    def _find(self, key: int, hint: int) -> Scenario | None:
+        """The scenario of the env's task with this key, if any. It tries the index `hint` first."""
+        scenarios = self._core.scenarios
+        if hint < len(scenarios) and scenarios[hint].key == key:
+            return scenarios[hint]
+        return scenarios[self._indices[key]] if key in self._indices else None
 
     def _costs_to_come(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         if scenario.model.is_last(stage):
@@ -128,20 +106,11 @@ class Planner(ABC):
             raise InputError("a planner needs the info of one env, as reset() or step() gave it")
         scenario = self._find(int(info["task_key"]), int(info["task_index"]))
         if scenario is None or not self.knows(scenario):
-            fix = (
-                "call learn() first" if scenario else "it isn't in the env that the agent was given"
-            )
             raise InputError(
-                f"{type(self).__name__} hasn't learned the task with key {info['task_key']}: {fix}"
+                f"{type(self).__name__} hasn't learned the task with key {info['task_key']}: "
+                + ("call learn() first" if scenario else "it isn't in the agent's own env")
             )
         return scenario, int(info["stage"]), np.array([info["state"]])
-
-    def _scenarios(self, task_indices: Sequence[int] | None) -> Sequence[Scenario]:
-        if task_indices is None:
-            return self._core.scenarios
-        if np.ndim(task_indices) != 1 or not len(task_indices):
-            raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
-        return [self._core.scenario_at(index) for index in task_indices]
 
 
 class ValuePlanner(Planner):
@@ -167,3 +136,12 @@ class ValuePlanner(Planner):
         scenario, stage, states = self._locate(info)
         costs = self._costs_to_come(scenario, stage, states)
         return scenario.model.returns(stage, states, costs, self.discount)[0]
+
+
+def scenarios_at(core: ModelEnv, task_indices: Iterable[int] | None) -> Sequence[Scenario]:
+    """The scenarios of these of the env's tasks, or by default of all."""
+    if task_indices is None:
+        return core.scenarios
+    if not isinstance(task_indices, Iterable) or not (indices := list(task_indices)):
+        raise InputError(f"task_indices must be a list such as [0], not {task_indices!r}")
+    return [core.scenario_at(index) for index in indices]

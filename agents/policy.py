@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -16,14 +16,65 @@ from dragonfly_env.scenario import Scenario
 
 _BATCH_SIZE = 256
 _BLIND_KEYS = ("stage", "action_mask")
+_HOW_TO_WRAP = (
+    "Wrap a model that takes batches, as in `lambda observation: model.predict(observation[None])"
+    "[0]` or `lambda observation: network(torch.as_tensor(observation)[None].float()).argmax()`."
+)
+
+
+class Agent(Protocol):
+    """Anything that picks an action. The other protocols state what else it may offer."""
+
+    def act(self, observation: Any, info: dict[str, Any]) -> int:
+        """Return the action to take, given what `reset` or `step` returned."""
+
+
+class Learner(Agent, Protocol):
+    """An agent that is trained before it plays.
+
+    It may use anything in the env that it was made with, such as the model and the true Q-values,
+    and can then be scored on other tasks.
+    """
+
+    def learn(self) -> Any:
+        """Train on the env's tasks."""
+
+
+class StepLearner(Agent, Protocol):
+    """An agent that is trained for a number of env steps. Its `progress` parameter is optional."""
+
+    def learn(self, steps: int, *, progress: Callable[[int], None]) -> Any:
+        """Take `steps` env steps. Calling `progress(steps_so_far)` records a learning curve."""
+
+
+class RecurrentAgent(Agent, Protocol):
+    """An agent that remembers what it saw earlier in the episode."""
+
+    def start_episode(self) -> None:
+        """Forget the last episode. `evaluate` calls this before the first action."""
+
+
+class MarkovAgent(Agent, Protocol):
+    """An agent whose action is a function of the task, the stage and the state.
+
+    Such an agent has no memory and makes no random choice, so its expected cost can be computed
+    exactly. It declares this with `depends_on_state_only = True`.
+
+    It may also have a `policy_version`, a number that changes whenever its policy does. `Rollout`
+    then evaluates it once for each version, and not at every step.
+    """
+
+    depends_on_state_only: bool
 
 
 class Answers(NamedTuple):
-    """What an agent said about some states, with a row for each. Only a learner gives values."""
+    """What an agent said about some states, with a row for each.
+
+    Its `estimates` are each action's Q-value, a critic's one value, or for a policy no columns.
+    """
 
     probabilities: np.ndarray
-    values: np.ndarray | None = None
-    q_values: np.ndarray | None = None
+    estimates: np.ndarray
 
 
 def as_policy(agent: Any, env: gym.Env, *, blind: bool = False, role: str = "agent") -> "Policy":
@@ -38,7 +89,7 @@ def as_policy(agent: Any, env: gym.Env, *, blind: bool = False, role: str = "age
     if isinstance(agent, type) or not any(map(callable, methods)):
         raise InputError(
             f"{role} must be a function from an observation to an action, or an object with "
-            f"act(observation, info) or predict, not {agent!r}. {_how_to_wrap(agent)}"
+            f"act(observation, info) or predict, not {agent!r}. {_HOW_TO_WRAP}"
         )
     return Policy(agent, env, blind)
 
@@ -54,7 +105,7 @@ class Policy:
     """
 
     def __init__(self, agent: Any, env: gym.Env, blind: bool) -> None:
-        self.agent, self.stack = agent, stack_of(env)
+        self.agent, self.env, self.stack = agent, env, stack_of(env)
         self.depends_on_state_only = bool(getattr(agent, "depends_on_state_only", False))
         self.is_planner = isinstance(agent, Planner)
         self.model = trained_model(agent, env)
@@ -138,12 +189,6 @@ class Policy:
             about: `"actions"` is what the agent does when it is scored, and `"training"` what a
                 model does while it learns. With `"values"`, a function gives Q-values.
         """
-        if changers := self.stack.value_changers:
-            raise InputError(
-                f"{names_of(changers)} may change the env's rewards or actions, so the true values "
-                "under it can't be computed. Give the env without it. DragonflyTrackGame-v0's "
-                "rewards need no clipping."
-            )
         self._check_observable()
         agent = self.agent
         has_batches = not self.is_planner and (hasattr(agent, "predict") or not self._has_act)
@@ -151,44 +196,34 @@ class Policy:
             raise memory_error("this agent doesn't declare depends_on_state_only = True")
         if self.model and self.model.has_memory:
             raise memory_error("this model is recurrent, or stacks frames")
+        if has_batches or about == "values":
+            answer, cuts = self._ask_batch, np.arange(_BATCH_SIZE, len(states), _BATCH_SIZE)
+        else:
+            answer, cuts = self._ask_stage, np.flatnonzero(np.diff(stages)) + 1
+        batches = zip(np.split(stages, cuts), np.split(states, cuts), strict=True)
         with evaluation_mode(agent):
-            if not has_batches and about != "values":
-                return self._ask_by_stage(scenario, stages, states)
-            batches = (slice(at, at + _BATCH_SIZE) for at in range(0, len(states), _BATCH_SIZE))
-            parts = [self._ask_batch(scenario, stages[b], states[b], about) for b in batches]
-        columns: Any = zip(*parts, strict=True)
-        return Answers._make(None if each[0] is None else np.concatenate(each) for each in columns)
+            parts = [answer(scenario, *batch, about) for batch in batches]
+        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _ask_by_stage(self, scenario: Scenario, stages: np.ndarray, states: np.ndarray) -> Answers:
+    def _ask_stage(self, scenario: Scenario, stages: Any, states: Any, about: str) -> Any:
         own = self.agent.counterpart(scenario) if self.is_planner else scenario
         if own is None or (self.is_planner and not self.agent.knows(own)):
             raise InputError(f"{type(self.agent).__name__} hasn't learned task {scenario.index}")
-        actions = np.empty(len(states), np.int64)
-        for stage in np.unique(stages).tolist():
-            here = stages == stage
-            actions[here] = self.actions(own, stage, states[here])
-        return Answers(np.eye(scenario.model.n_actions)[actions])
+        actions = self.actions(own, int(stages[0]), states)
+        return np.eye(scenario.model.n_actions)[actions], np.empty((len(states), 0))
 
-    def _ask_batch(
-        self, scenario: Scenario, stages: np.ndarray, states: np.ndarray, about: str
-    ) -> Answers:
+    def _ask_batch(self, scenario: Scenario, stages: Any, states: Any, about: str) -> Any:
         observations = self.stack.observer.gather_columns([scenario] * len(states), stages, states)
         masks = scenario.model.action_masks[states].astype(bool)
         if self.model and about != "actions":
-            return Answers(*self.model.estimate(observations, masks, explores=about == "training"))
+            return self.model.estimate(observations, masks, explores=about == "training")
         if about == "values":
-            q_values = _as_array(self.agent(observations))
-            if q_values.shape != masks.shape:
-                raise InputError(
-                    f"learner must give Q-values of shape {masks.shape} for a batch of "
-                    f"{len(masks)} observations, not {q_values.shape}"
-                )
-            greedy = np.eye(masks.shape[1])[q_values.argmax(axis=1)]
-            return Answers(greedy, q_values.max(axis=1), q_values)
+            q_values = _as_array(self.agent(observations), "Q-values", masks.shape)
+            return np.eye(masks.shape[1])[q_values.argmax(axis=1)], q_values
         given, memory = self._predict(observations, action_masks=masks)
         if memory is not None:
             raise memory_error("it returns a recurrent state beside its actions")
-        return Answers(_as_probabilities(given, *masks.shape))
+        return _as_probabilities(given, *masks.shape), np.empty((len(states), 0))
 
     def _predict(self, observations: Any, **offered: Any) -> tuple[Any, Any]:
         """Call Stable-Baselines3's `predict`, or else the agent itself. It may return a memory."""
@@ -210,7 +245,7 @@ class Policy:
                 raise
             raise InputError(
                 f"{type(self.agent).__name__} can't be played on one observation of this env "
-                f"({type(error).__name__}: {error}). {_how_to_wrap(self.agent)}"
+                f"({type(error).__name__}: {error}). {_HOW_TO_WRAP}"
             ) from error
         self._is_first, self._has_worked = False, True
         return action
@@ -259,28 +294,26 @@ def rounding_of(array: np.ndarray) -> float:
     return 1e-4 if (array.astype(np.float32).view(np.uint32) & 0x1FFF).any() else 1e-2
 
 
-def _as_array(given: Any) -> np.ndarray:
+def _as_array(given: Any, meaning: str, *shapes: tuple[int, ...]) -> np.ndarray:
     # NumPy can't take a tensor that has a gradient or is on a GPU, nor compute in bfloat16.
     is_foreign = hasattr(given, "dtype") and getattr(given.dtype, "kind", "V") == "V"
     array = np.array(given.tolist() if is_foreign else given)
     if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise InputError(f"the answers for a batch must be finite numbers, not {given!r}")
+    if array.shape not in shapes:
+        raise InputError(
+            f"the function must map a batch of {shapes[0][0]} observations to {meaning} of shape "
+            f"{' or '.join(map(str, shapes))}, not to shape {array.shape}"
+        )
     return array.astype(float)
 
 
 def _as_probabilities(given: Any, rows: int, count: int) -> np.ndarray:
-    array = _as_array(given)
-    if array.shape == (rows,):
+    array = _as_array(given, "actions or probabilities", (rows,), (rows, count))
+    if array.ndim == 1:
         if len(wrong := array[~np.isin(array, range(count))]):
-            raise InputError(
-                f"actions must be whole numbers from 0 to {count - 1}, not {wrong[0]:g}"
-            )
+            raise InputError(f"actions are whole numbers from 0 to {count - 1}, not {wrong[0]:g}")
         return np.eye(count)[array.astype(np.int64)]
-    if array.shape != (rows, count):
-        raise InputError(
-            f"policy must map a batch of {rows} observations to actions of shape {(rows,)} or "
-            f"probabilities of shape {(rows, count)}, not to shape {array.shape}"
-        )
     sums = array.sum(axis=1, keepdims=True)
     if len(wrong := array[(abs(sums[:, 0] - 1) > rounding_of(array)) | (array < 0).any(axis=1)]):
         raise InputError(
@@ -306,14 +339,3 @@ def _keywords_of(predict: Any) -> set[str]:
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
     usual = {"state", "episode_start", "deterministic"} if takes_any else set()
     return usual | {each.name for each in parameters[1:]}
-
-
-def _how_to_wrap(model: Any) -> str:
-    """The function that a user would write to play this model."""
-    if hasattr(model, "predict"):
-        call = "model.predict(observation[None])[0]"
-    elif hasattr(model, "forward"):
-        call = "model(torch.as_tensor(observation)[None].float()).argmax()"
-    else:
-        call = "..."
-    return f"Give a function that returns one action, such as `lambda observation: {call}`."

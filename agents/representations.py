@@ -21,6 +21,7 @@ from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.hashing import digest
 
 _SCENE_PREVIEW = 5
+_REGION_OPTIONS = "view", "color", "append"
 _REGION_FRAMES, _REGION_TILES = 16, 50_000
 _SCENES, _SCENE_TASKS, _SCENE_TILES = 400, 20, 20_000
 # The variance that 8-bit pixels add in every direction.
@@ -67,12 +68,6 @@ class Representation:
     kind: Sight | None = None
 
     @classmethod
-    def on_regions(cls, encoder: Encoder) -> "Representation":
-        """Make a representation from an encoder of the tracker's region."""
-        wrap = partial(wrappers.FeatureObservation, encoder=encoder)
-        return cls(wrap, ("view", "color", "append"), kind=Sight.REGION)
-
-    @classmethod
     def on_scene(
         cls,
         encoder: Encoder | None = None,
@@ -89,7 +84,10 @@ class Representation:
         wrap = partial(wrappers.SceneObservation, encoder=encoder, **framing)
         if fit is None:
             return cls(wrap, ("color", "append", "past"), None, _SCENE_PREVIEW, Sight.SCENE)
-        fitting = partial(_fit_on_scene, fit, framing)
+
+        def fitting(env: gym.Env, seed: int) -> dict[str, Any]:
+            return {"encoder": fit(wrappers.SceneObservation(env, **framing), seed)}
+
         # An encoder that was fitted to gray scenes would misread those in color.
         return cls(wrap, ("append",), fitting, _SCENE_PREVIEW, Sight.SCENE)
 
@@ -117,10 +115,6 @@ class Representation:
 
 def _game_of(env: gym.Env) -> list[tuple[int, str, int]]:
     return [(each.key, each.rules, each.preview) for each in core_of(env).scenarios]
-
-
-def _fit_on_scene(fit: Any, framing: dict[str, Any], env: gym.Env, seed: int) -> dict[str, Any]:
-    return {"encoder": fit(wrappers.SceneObservation(env, **framing), seed)}
 
 
 def _fit_code(name: str, env: gym.Env, seed: int) -> dict[str, Any]:
@@ -193,7 +187,7 @@ _of_region = partial(Representation, kind=Sight.REGION)
 
 REPRESENTATIONS: dict[str, Callable[..., gym.Env]] = {
     "state": Representation(lambda env, **options: env, options=(), kind=Sight.STATE),
-    "pixels": _of_region(wrappers.PixelObservation, ("view", "color", "append")),
+    "pixels": _of_region(wrappers.PixelObservation, _REGION_OPTIONS),
     "centered": _of_region(wrappers.CenteredObservation),
     "whitened": _of_region(wrappers.WhitenedObservation),
     "sparse": _of_region(_coded),
@@ -246,13 +240,13 @@ def as_representation(own: Any) -> Representation:
     if isinstance(own, Representation):
         return own
     if isinstance(own, type) and issubclass(own, gym.Wrapper):
-        named = (name for name in ("view", "color", "append") if has_parameter(own, name))
+        named = (name for name in _REGION_OPTIONS if has_parameter(own, name))
         if issubclass(own, wrappers.SceneObservation):
             return Representation(own, tuple(named), None, _SCENE_PREVIEW, Sight.SCENE)
         return Representation(own, tuple(named))
     if hasattr(own, "for_scene"):
         return Representation.on_scene(own)
-    return Representation.on_regions(own)
+    return _of_region(partial(wrappers.FeatureObservation, encoder=own), _REGION_OPTIONS)
 
 
 def import_object(name: str) -> Any:

@@ -9,17 +9,14 @@ import numpy as np
 
 from agents.baselines import Lookahead, constant_velocity
 from agents.greedy import Greedy
-from agents.planner import Planner
-from agents.policy import Policy, as_policy
-from agents.protocols import Agent
+from agents.planner import Planner, scenarios_at
+from agents.policy import Agent, Policy, as_policy
 from agents.values import Evaluator, remembered
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs.track import TrackScenario
 from dragonfly_env.models import LiveModel, Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import whole_number
-
-Forecast = Callable[[np.ndarray, int], Any]
 
 
 class Rollout(Planner):
@@ -47,7 +44,7 @@ class Rollout(Planner):
         *,
         base: Agent | None = None,
         foresight: int | None = None,
-        forecast: Forecast = constant_velocity,
+        forecast: Callable[[np.ndarray, int], Any] = constant_velocity,
         simulations: int = 64,
         seed: int = 0,
     ) -> None:
@@ -78,23 +75,19 @@ class Rollout(Planner):
     def learn(self, task_indices: Sequence[int] | None = None) -> "Rollout":
         """If the base is a planner, have it learn those of these tasks that it can't play yet.
 
-        By default neuro-DP fits all of the env's tasks jointly, so that none is forgotten.
+        By default it then learns all of its own env's tasks, so that neuro-DP forgets none.
         """
-        base, scenarios = self.base, self._scenarios(task_indices)
+        base, scenarios = self.base, scenarios_at(self._core, task_indices)
         if isinstance(base, Planner):
-            own = (_known_to(base, each) or base.counterpart(each) for each in scenarios)
-            is_known = {each.index: base.knows(each) for each in own if each is not None}
-            missing = [index for index, known in is_known.items() if not known]
-            if missing and task_indices is None:
-                base.learn_without_forgetting(missing, [*is_known])
-            elif missing:
-                base.learn(missing)
+            unknown = (base.counterpart(each) for each in scenarios if not self.knows(each))
+            if missing := [own.index for own in unknown if own]:
+                base.learn(None if task_indices is None else missing)
         return self
 
     def knows(self, scenario: Scenario) -> bool:
         return _known_to(self.base, scenario) is not None
 
-    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+    def action_costs(self, scenario: Any, stage: int, states: np.ndarray) -> np.ndarray:
         if isinstance(scenario.model, LiveModel):
             return scenario.model.rollout_costs(stage, states, self._depth_on_chain(scenario))
         # What was worked out is kept for as long as the base's policy is known to be the same. One
@@ -105,19 +98,22 @@ class Rollout(Planner):
             self._kept = kept = identity, base, known, self._evaluator(base, known, scenario.model)
         _, base, known, evaluator = kept
 
-        if (imagined := self._imagine(scenario, stage)) is not scenario:
+        model = scenario.model
+        if self.foresight and (known_stages := stage + 1 + self.foresight) < model.horizon:
+            imagined = scenario.posing(foresee(scenario.task, known_stages, self.forecast))
+            model = imagined.model
             if known.key != scenario.key:
-                evaluator = Evaluator(imagined.model, evaluator.rule)
+                evaluator = Evaluator(model, evaluator.rule)
             elif base.is_planner and not base.agent.knows(imagined):
                 raise InputError(
                     "base has learned this very flight, so foresight can't hide it. Give a base "
                     "that learned only the task from which with_targets() derived this one."
                 )
             else:
-                known, evaluator = imagined, self._evaluator(base, imagined, imagined.model)
+                known, evaluator = imagined, self._evaluator(base, imagined, model)
         if base.depends_on_state_only:
             return evaluator.action_costs(stage, states)
-        simulate = partial(self._simulate, partial(base.actions, known), imagined.model, stage)
+        simulate = partial(self._simulate, partial(base.actions, known), model, stage)
         return scenario.model.look_ahead(states, simulate)
 
     def _depth_on_chain(self, scenario: Scenario) -> int:
@@ -137,48 +133,38 @@ class Rollout(Planner):
             rule = remembered(rule, model)
         return Evaluator(model, rule, looks_wide=base.is_planner and model.successors.shape[2] > 1)
 
-    def _imagine(self, scenario: Any, stage: int) -> Scenario:
-        """The task as it is foreseen at `stage`."""
-        if self.foresight is None or stage + 1 + self.foresight >= scenario.model.horizon:
-            return scenario
-        return scenario.posing(foresee(scenario.task, stage + 1 + self.foresight, self.forecast))
-
-    def _simulate(self, act: Any, model: Model, present: int, starts: np.ndarray) -> np.ndarray:
+    def _simulate(self, act: Any, model: Any, present: int, starts: np.ndarray) -> np.ndarray:
         """A Monte Carlo estimate of the base's cost-to-go from each of the next stage's `starts`.
 
         All of them meet the same draws, and pay expected costs: both only lower the variance.
         """
-        rng, stage = np.random.default_rng([self.seed, present]), present + 1
+        rng = np.random.default_rng([self.seed, present])
         runs = 1 if model.is_deterministic else self.simulations
         states = np.repeat(starts, runs)
-        costs = [model.cost(stage, states)]
-        while not model.is_last(stage):
-            target_draws, move_draws = np.tile(rng.random((2, runs)), len(starts))
-            states = model.sample_successors(states, act(stage, states, target_draws), move_draws)
-            stage += 1
-            costs.append(model.cost(stage, states))
-        totals = np.zeros(len(states))
-        for now in range(stage, present, -1):
-            totals = model.accumulate(now, costs.pop(), totals)
+        totals, goes_on = np.zeros(len(states)), np.ones(len(states), bool)
+        for stage in range(present + 1, model.horizon):
+            totals += goes_on * model.accumulate(stage, model.cost(stage, states))
+            goes_on &= ~model.is_lost(stage, states)
+            if not model.is_last(stage):
+                targets, moves = np.tile(rng.random((2, runs)), len(starts))
+                states = model.sample_successors(states, act(stage, states, targets), moves)
         return totals.reshape(len(starts), runs).mean(axis=1)
 
 
 class _Unimproved(Planner):
+    policy_version = None
+
     def __init__(self, env: gym.Env, base: Planner) -> None:
         super().__init__(env)
         self._base = base
         self.tie_tolerance = base.tie_tolerance
         self.depends_on_state_only = base.depends_on_state_only
 
-    @property
-    def policy_version(self) -> int | None:
-        return self._base.policy_version
-
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         return self._base.action_costs(_must_know(self._base, scenario), stage, states)
 
 
-def foresee(task: Task, known_stages: int, forecast: Forecast) -> Task:
+def foresee(task: Task, known_stages: int, forecast: Callable[..., Any]) -> Task:
     """Return the task with its targets after `known_stages` forecast, and kept inside the frame."""
     stages, height, width = task.footage.shape
     known, count = task.targets[:known_stages].copy(), stages - known_stages

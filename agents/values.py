@@ -9,12 +9,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import scipy
 
 from agents.policy import Answers, Policy, as_policy, memory_error, rounding_of
-from dragonfly_env import InputError
+from dragonfly_env.envs.stack import check_values
 from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.errors import flag
+from dragonfly_env.utils.errors import InputError, flag
 
 _MAX_ENTRIES = 100_000_000
 _FEW_REPEATS, _MANY_REPEATS = 32, 512
@@ -79,13 +80,11 @@ class Evaluator:
     @cached_property
     def system(self) -> Any:
         """With no horizon, the factors of `I − discount · P`, where P holds the transitions."""
-        from scipy.sparse import csc_array, eye_array
-        from scipy.sparse.linalg import splu
-
         successors, flow = self._outcomes(0, np.arange(size := self.model.n_states))
         pairs = np.repeat(np.arange(size), successors.shape[1]), successors.ravel()
-        transitions = csc_array((flow.ravel(), pairs), shape=(size, size))
-        return splu(eye_array(size, format="csc") - self._discount * transitions)
+        transitions = scipy.sparse.csc_array((flow.ravel(), pairs), shape=(size, size))
+        identity = scipy.sparse.eye_array(size, format="csc")
+        return scipy.sparse.linalg.splu(identity - self._discount * transitions)
 
     def _outcomes(self, stage: int, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of `states`, a row of the next states and a row of their chances."""
@@ -182,15 +181,15 @@ def survey(
     The `check` refuses a policy that has a memory or samples its actions. Either shows when it is
     asked again in reverse: at once in its numbers, but perhaps only rarely in its actions.
     """
+    check_values(policy.env)
     stages, states = decisions = decisions_of(scenario.model)
     said = policy.ask(scenario, stages, states, about)
     if check and not policy.model and not policy.is_planner:
-        first = said.probabilities if said.q_values is None else said.q_values
-        gives_actions = said.q_values is None and (first.max(axis=1) == 1).mean() > 0.5
+        gives_actions = about != "values" and (said.probabilities.max(axis=1) == 1).mean() > 0.5
         repeats = max(len(states), _MANY_REPEATS) if gives_actions else _FEW_REPEATS
         rows = np.linspace(len(states) - 1, 0, repeats).round().astype(int)
         again = policy.ask(scenario, stages[rows], states[rows], about)
-        second = again.probabilities if again.q_values is None else again.q_values
+        first, second = np.hstack(said), np.hstack(again)
         if not np.allclose(first[rows], second, rounding := rounding_of(second), rounding):
             raise memory_error("it gave two different answers for the same observation")
     return decisions, said
@@ -216,12 +215,11 @@ def solve(
     table[decisions] = probabilities
     evaluator = Evaluator(model, lambda stage, states: table[stage, states], discount)
     q, occupancy, every = np.zeros_like(table), np.zeros(table.shape[:2]), np.arange(model.n_states)
-    layers = np.split(decisions[1], np.searchsorted(decisions[0], range(1, len(table) - 1)))
-    for stage, states in enumerate(layers):
+    for stage in range((model.horizon or 2) - 1):
+        states = model.reachable(stage)
         q[stage, ~model.is_lost(stage, every)] = np.nan
-        q[stage, states] = model.returns(
-            stage, states, evaluator.action_costs(stage, states), discount
-        )
+        costs = evaluator.action_costs(stage, states)
+        q[stage, states] = model.returns(stage, states, costs, discount)
     if model.horizon is None:
         shares = evaluator.system.solve((1 - discount) * (every == model.start), trans="T")
         occupancy[0] = shares.clip(0)

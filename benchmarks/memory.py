@@ -20,7 +20,7 @@ from torch import nn
 
 from agents import Planner
 from agents.bench import score_policy
-from agents.sb3.vec_env import NativeVecEnv
+from agents.sb3.agent import NativeVecEnv
 from dragonfly_env.suite.live import LiveSuite
 
 SETTINGS: dict[str, Any] = {

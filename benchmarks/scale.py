@@ -29,6 +29,15 @@ def overcompleteness_for(states: int) -> int:
     return next(4**power for power in range(99) if 4**power * REGION_SIZE**2 >= states)
 
 
+def value_table(agent: NeuroDP) -> np.ndarray:
+    """Every state's estimate at every stage. The chase's features need only be encoded once."""
+    scenario = core_of(agent.env).scenario
+    states = np.arange(scenario.model.n_states)
+    batches = (agent.source.batch(scenario, 0, some) for some in np.array_split(states, 16))
+    outputs = np.hstack([agent.weights @ features.T for features in batches]) + agent.offsets
+    return scenario.model.cost(0, states) + outputs.clip(0)
+
+
 def worst_excess(model: Model, values: np.ndarray, tie_tolerance: float) -> float:
     """The most that acting on `values` costs above the optimum, in expectation, from any start."""
     states = np.arange(model.n_states)
@@ -55,7 +64,7 @@ def run(size: int, stages: int, overcompleteness: int | None) -> tuple[int, floa
         warnings.simplefilter("ignore", ConvergenceWarning)  # The table shows the residual.
         agent = NeuroDP(env, solver="direct", tolerance=1e-7).learn()
     seconds = time.perf_counter() - start
-    excess = worst_excess(core_of(env).model, agent.value_table(), agent.tie_tolerance)
+    excess = worst_excess(core_of(env).model, value_table(agent), agent.tie_tolerance)
     return agent.weights.shape[1], seconds, max(fit.residual for fit in agent.fits), excess
 
 

@@ -1,12 +1,12 @@
-"""The neuro-DP agent: its weights, what it has learned, and its file."""
+"""The neuro-DP agent: its weights, their partitions, and its file."""
 
 import copy
 import json
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
@@ -14,21 +14,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.neuro_dp.iteration import FittedValueIteration, Network, StageFit, sampled_states
-from agents.neuro_dp.partitions import Partitions
-from agents.planner import ValuePlanner
+from agents.neuro_dp.iteration import Network, StageFit
+from agents.planner import ValuePlanner, scenarios_at
 from dragonfly_env import ConvergenceWarning, InputError
 from dragonfly_env.envs.stack import names_of, stack_of
-from dragonfly_env.features import Observer
+from dragonfly_env.features import FeatureSource, Observer
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.archive import load_archive, save_archive
 from dragonfly_env.utils.errors import flag, one_of, real_number, whole_number
+from dragonfly_env.utils.hashing import integer_key
 
 _FORMAT, _VERSION = "neuro-DP agent", 1
 # A residual below this is rounding, whatever the tolerance asked for.
 _HARMLESS = 1e-6
 _LAYOUTS = "scattered", "contiguous"
-_SAVED_FIT_FIELDS = [field.name for field in fields(StageFit) if field.name != "history"]
 
 
 class NeuroDP(ValuePlanner):
@@ -129,11 +128,6 @@ class NeuroDP(ValuePlanner):
         self.weights = np.zeros((0, n_features))
         self.offsets = np.zeros((0, self.partitions.count))
         self.fits: list[StageFit] = []
-        self._lessons = 0
-
-    @property
-    def policy_version(self) -> int:
-        return self._lessons
 
     def learn(
         self,
@@ -152,30 +146,28 @@ class NeuroDP(ValuePlanner):
             jointly: fit the tasks of `task_indices` together, and not one after another.
             partition: put these tasks in this partition, even if another task uses it.
         """
-        scenarios = self._scenarios(task_indices)
+        scenarios = scenarios_at(self._core, task_indices)
         partitions = copy.deepcopy(self.partitions)
-        lessons: dict[object, tuple[int, dict[int, Scenario]]] = {}
+        lessons: dict[tuple[int, int], dict[int, Scenario]] = {}
         for turn, scenario in enumerate(scenarios):
             share = partitions.assign(scenario, self.source, partition)
-            lesson = share if jointly or task_indices is None else (share, turn)
-            lessons.setdefault(lesson, (share, {}))[1][scenario.key] = scenario
+            lesson = share, 0 if jointly or task_indices is None else turn
+            lessons.setdefault(lesson, {})[scenario.key] = scenario
 
         stages = max(len(self.weights), *(s.model.horizon or 1 for s in scenarios))
         added = ((0, stages - len(self.weights)), (0, 0))
-        weights, offsets = np.pad(self.weights, added), np.pad(self.offsets, added)
-        fits, shortfalls = [], []
-        for share, tasks in lessons.values():
+        weights, offsets, fits = np.pad(self.weights, added), np.pad(self.offsets, added), []
+        for (share, _), tasks in lessons.items():
             columns = partitions.columns(share)
             network = Network(self.source, self.settings, columns, weights, offsets[:, share])
-            iteration = FittedValueIteration(network, [*tasks.values()])
-            fits += iteration.run()
-            shortfalls.append(iteration.shortfall)
+            fits += network.fit([*tasks.values()])
 
         self.weights, self.offsets, self.partitions, self.fits = weights, offsets, partitions, fits
-        self._lessons += 1
-        shortfalls.append(_diagnose(fits, self.settings, network.size))
-        if message := " ".join(filter(None, shortfalls)):
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self.policy_version += 1
+        if causes := " ".join([network.shortfall, *self._shortfalls()]).strip():
+            residual = max(fit.residual for fit in fits)
+            message = f"neuro-DP's fit falls short, with a relative residual of {residual:.2g}."
+            warnings.warn(f"{message} {causes}", ConvergenceWarning, stacklevel=2)
         return self
 
     def knows(self, scenario: Scenario) -> bool:
@@ -185,32 +177,17 @@ class NeuroDP(ValuePlanner):
         """Return the number of a learned task's partition."""
         return self._share(self._core.scenario_at(task_index))
 
-    def fitted_states(self, task_index: int, stage: int) -> np.ndarray:
-        """The states that a stage is fitted on."""
-        return sampled_states(self._core.scenario_at(task_index), stage, self.settings)
-
     def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        return self._network(scenario).values(scenario, stage, states)
-
-    def value_table(self, task_index: int = 0) -> np.ndarray:
-        """Return the estimated cost-to-go of every state at every stage, as `Model.solve` would."""
-        scenario = self._core.scenario_at(task_index)
-        stages, states = scenario.model.horizon or 1, np.arange(scenario.model.n_states)
-        if not self.source.is_stationary(scenario):
-            return np.stack([self.values(scenario, stage, states) for stage in range(stages)])
-        network = self._network(scenario)
-        weights, table = self.weights[:stages, network.columns], np.empty((stages, len(states)))
-        for batch in network.batches(len(states)):
-            table[:, batch] = weights @ network.features(scenario, 0, states[batch]).T
-        for stage, row in enumerate(table):
-            row[:] = network.to_values(scenario, stage, states, row + network.offsets[stage])
-        return table
+        share = self._share(scenario)
+        columns, offsets = self.partitions.columns(share), self.offsets[:, share]
+        network = Network(self.source, self.settings, columns, self.weights, offsets)
+        return network.values(scenario, stage, states)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent to a versioned `.npz` of plain arrays."""
         if not self.partitions.owners:
             raise InputError("the agent has learned nothing to save: call learn() first")
-        fits = [{name: getattr(fit, name) for name in _SAVED_FIT_FIELDS} for fit in self.fits]
+        fits = [{k: v for k, v in vars(fit).items() if k != "history"} for fit in self.fits]
         save_archive(
             path,
             _FORMAT,
@@ -229,30 +206,17 @@ class NeuroDP(ValuePlanner):
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "NeuroDP":
         """Load an agent for an env with the same features and rules. The env may have new tasks."""
-        saved = load_archive(path, _FORMAT, _VERSION)
-        try:
-            agent = cls(env, **json.loads(str(saved["settings"])))
+        saved, source = load_archive(path, _FORMAT, _VERSION), stack_of(env).observer.source
+        # The first release identified an encoder in another way, under the same format version.
+        with restoring(saved, env, source.fingerprint, source.legacy_fingerprint) as settings:
+            agent, stages = cls(env, **settings), len(saved["weights"])
+            agent.weights = saved["weights"].reshape(stages, agent.weights.shape[1])
+            agent.offsets = saved["offsets"].reshape(stages, agent.partitions.count)
             agent.fits = [StageFit(**fit) for fit in json.loads(str(saved["fits"]))]
+            agent.partitions.order = saved["feature_order"]
             agent.partitions.owners = dict(saved["owners"].tolist())
             agent.partitions.collisions = dict(saved["collisions"].tolist())
-        except InputError as error:
-            raise InputError(f"{path} doesn't suit this env: {error}") from error
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
-        # The first release identified an encoder in another way, under the same format version.
-        check_saved(path, saved, env, agent.source.fingerprint, agent.source.legacy_fingerprint)
-        stages = len(saved["weights"])
-        if (saved["weights"].shape, saved["offsets"].shape) != (
-            (stages, agent.weights.shape[1]),
-            (stages, agent.partitions.count),
-        ):
-            raise InputError(f"{path} is damaged: its weights don't fit its features")
-        agent.weights, agent.offsets = saved["weights"], saved["offsets"]
-        agent.partitions.order = saved["feature_order"]
         return agent
-
-    def learn_without_forgetting(self, new: Sequence[int], every: Sequence[int]) -> None:
-        self.learn(every, jointly=True)
 
     def _locate(self, info: Mapping[str, Any]) -> tuple[Scenario, int, np.ndarray]:
         scenario, stage, states = super()._locate(info)
@@ -271,10 +235,90 @@ class NeuroDP(ValuePlanner):
             )
         return self.partitions.owners[scenario.key]
 
-    def _network(self, scenario: Scenario) -> Network:
-        share = self._share(scenario)
-        columns, offsets = self.partitions.columns(share), self.offsets[:, share]
-        return Network(self.source, self.settings, columns, self.weights, offsets)
+    def _shortfalls(self) -> Iterator[str]:
+        """Why the last fits missed their tolerance, if they did, and what to try."""
+        limit, ridge = max(2 * self.settings.tolerance, _HARMLESS), self.settings.ridge
+        if confused := [fit.lookalikes for fit in self.fits if fit.unavoidable_residual > limit]:
+            yield (
+                f"Up to {max(confused)} states of a stage have the same features, so they share "
+                "one value. If the flight crosses flat or repeated regions, try view=3 or a larger "
+                "region_size. Tasks that share their frames need partitions=."
+            )
+        poor = [f for f in self.fits if f.residual > math.hypot(f.unavoidable_residual, limit)]
+        # A ridge leaves a residual on purpose.
+        poor = [fit for fit in poor if not (ridge and fit.has_settled)]
+        size = self.weights.shape[1] // self.partitions.count
+        if not ridge and any(f.has_settled or f.samples - f.lookalikes > size for f in poor):
+            yield (
+                f"The {size:,} features can't hold the values of up to "
+                f"{max(fit.samples for fit in poor):,} states, and only solver='direct' finds "
+                "their best fit. Try an over-complete code, fewer partitions, or fewer tasks."
+            )
+        elif poor:
+            yield (
+                f"It hasn't converged in {max(fit.sweeps for fit in poor):,} sweeps: try "
+                "solver='direct', a larger max_sweeps, or centered or sparse features."
+            )
+
+
+class Partitions:
+    """A hash table of tasks, whose slots are disjoint sets of features, called *shares*.
+
+    They prevent catastrophic forgetting (the paper's section 3.3). Without partitions there is one
+    share, which holds all the features and serves all tasks.
+
+    Attributes:
+        owners: the share of each task that has been learned, by its key.
+        collisions: for each task that found its slot taken, the share that it hashed to. It was
+            given the next free one.
+    """
+
+    def __init__(self, settings: Any, n_features: int) -> None:
+        self._settings = settings
+        self.count = settings.partitions or 1
+        self.owners: dict[int, int] = {}
+        self.collisions: dict[int, int] = {}
+        if self.count > n_features:
+            raise InputError(f"partitions={self.count} is more than the {n_features} features")
+        self.order = np.arange(n_features)
+        if settings.partition_layout == "scattered" and self.count > 1:
+            self.order = np.random.default_rng(settings.seed).permutation(n_features)
+
+    def columns(self, share: int) -> np.ndarray | slice:
+        """Return a share's features. Shares are equal in size, so a few features may go unused."""
+        if self.count == 1:
+            return slice(None)
+        size = len(self.order) // self.count
+        return np.sort(self.order[share * size : (share + 1) * size])
+
+    def assign(self, scenario: Scenario, source: FeatureSource, share: int | None) -> int:
+        """Assign a task to `share`. By default it keeps its own, or gets a free one by its key."""
+        if share is not None:
+            share = whole_number("partition", share, 0, self.count - 1)
+        elif self._settings.partitions is None:
+            share = 0
+        elif (share := self.owners.get(scenario.key)) is None:
+            share = self._free_share(scenario, source)
+        self.owners[scenario.key] = share
+        return share
+
+    def _free_share(self, scenario: Scenario, source: FeatureSource) -> int:
+        start = scenario.model.start
+        if self._settings.partition_key == "position":
+            home = integer_key(scenario.describe(0, start)["target"].tolist()) % self.count
+        else:
+            home = integer_key(np.round(source.one(scenario, 0, start), 3) + 0) % self.count
+        taken = set(self.owners.values())
+        free = [slot for slot in [*range(home, self.count), *range(home)] if slot not in taken]
+        if not free:
+            raise InputError(
+                f"all {self.count} partitions are taken, and none is left for task "
+                f"{scenario.index}. Make the agent with more, or share one on purpose: "
+                f"learn([{scenario.index}], partition=...)"
+            )
+        if free[0] != home:
+            self.collisions[scenario.key] = home
+        return free[0]
 
 
 def observer_to_fit(agent: object, env: gym.Env) -> Observer:
@@ -289,55 +333,16 @@ def observer_to_fit(agent: object, env: gym.Env) -> Observer:
     return stack.observer
 
 
-def check_saved(path: object, saved: Mapping[str, Any], env: gym.Env, *features: str) -> None:
-    """Refuse a saved agent unless it has the env's rules, and one of these fingerprints."""
+@contextmanager
+def restoring(saved: Any, env: gym.Env, *features: str) -> Iterator[dict[str, Any]]:
+    """Give a saved agent's settings, if it has the env's rules and one of these fingerprints."""
     for name, known in {"features": features, "rules": [stack_of(env).core.scenario.rules]}.items():
         if str(saved[name]) not in known:
             raise InputError(
-                f"{path} was trained with other {name} ({saved[name]}) than this env has "
+                f"{saved.path} was trained with other {name} ({saved[name]}) than this env has "
                 f"({known[0]}). Make the env as it was for training."
             )
-
-
-def _diagnose(fits: Sequence[StageFit], settings: SimpleNamespace, n_features: int) -> str:
-    """Return one warning for all stages, or nothing if the fit is accurate."""
-    limit = max(2 * settings.tolerance, _HARMLESS)
-
-    def is_unexplained(fit: StageFit) -> bool:
-        if settings.ridge:  # It leaves a residual on purpose.
-            return not fit.has_settled
-        return fit.residual**2 > fit.unavoidable_residual**2 + limit**2
-
-    confused = [fit for fit in fits if fit.unavoidable_residual > limit]
-    unexplained = list(filter(is_unexplained, fits))
-    short = [fit for fit in fits if fit.unavoidable_residual > limit or is_unexplained(fit)]
-    if not short:
-        return ""
-
-    causes = []
-    if confused:
-        causes.append(
-            f"Up to {max(fit.lookalikes for fit in confused)} states of a stage have the same "
-            "features, so they share one value. Flat or repeated regions mislead the tracker where "
-            "the flight crosses them: try view=3, or a larger region_size. Tasks that share their "
-            "frames need partitions=."
-        )
-    is_crowded = any(fit.samples - fit.lookalikes > n_features for fit in unexplained)
-    if (is_crowded and not settings.ridge) or any(fit.has_settled for fit in unexplained):
-        causes.append(
-            f"The {n_features:,} features can't hold the values of up to "
-            f"{max(fit.samples for fit in unexplained):,} states: try an over-complete sparse "
-            "code, fewer partitions, or fewer tasks at once."
-        )
-        if settings.solver == "incremental":
-            causes.append("In that case only solver='direct' finds the best fit.")
-    elif unexplained:
-        causes.append(
-            f"It hasn't converged in {max(fit.sweeps for fit in unexplained):,} sweeps: try "
-            "solver='direct', a larger max_sweeps, or centered or sparse features."
-        )
-    worst = max(short, key=lambda fit: fit.residual)
-    return (
-        f"neuro-DP's fit falls short at {len(short)} of {len(fits)} stages, with a relative "
-        f"residual of {worst.residual:.2g} at stage {worst.stage}. {' '.join(causes)}"
-    )
+    try:
+        yield json.loads(str(saved["settings"]))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{saved.path} is damaged, or doesn't suit this env: {error}") from error

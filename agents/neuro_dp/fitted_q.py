@@ -1,29 +1,86 @@
-"""The fitted Q-iteration agent, and its saved file."""
+"""Fitted Q-iteration: equations 5 to 7, with the same weights for every stage and task."""
 
 import json
+import math
 import os
+import pickle
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from statistics import geometric_mean
+from tempfile import SpooledTemporaryFile as Spool
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import scipy
 
-from agents.neuro_dp.agent import check_saved, observer_to_fit
-from agents.neuro_dp.q_iteration import Moments, Spool, choose_stages, iterate, sample_batch
-from dragonfly_env import ConvergenceWarning, InputError
+from agents.neuro_dp.agent import observer_to_fit, restoring
+from agents.neuro_dp.solvers import Inverse, inverse_of, upper_gram
+from agents.values import Evaluator
 from dragonfly_env.envs import core_of
-from dragonfly_env.features import Place
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.archive import load_archive, save_archive
-from dragonfly_env.utils.errors import real_number, whole_number
+from dragonfly_env.utils.errors import ConvergenceWarning, InputError, real_number, whole_number
 from dragonfly_env.utils.progress import progress
 
 _FORMAT, _VERSION = "fitted-Q agent", 1
-_RIDGES = (0.002, 0.02, 0.2, 2.0)
 _HELD_OUT_SHARE = 0.2
-_STEPS_WITHOUT_HORIZON = 30
+_STAGES_A_BATCH = 32
+_STATES_A_STAGE = 10
+# A state's cost is multiplied by a random factor of about this size before the cheapest are taken.
+_SPREAD = 2.0
+_BYTES_IN_MEMORY = 2**28
+_TOLERANCE = 3e-3
+
+
+class _Batch(NamedTuple):
+    """Samples from consecutive stages of one task.
+
+    Attributes:
+        features: a row for each sample, and then for each other state that one leads to.
+        importance: `(samples,)`, each sample's weight in the regression.
+        successors: `(samples, actions, outcomes)`, as rows of `features`.
+        chances: of the same shape, each successor's probability.
+        costs: each row's cost, in units of `cost_unit`. A lost row's covers the stages left.
+        goes_on: whether the episode goes on from each row.
+    """
+
+    features: np.ndarray
+    importance: np.ndarray
+    successors: np.ndarray
+    chances: np.ndarray
+    costs: np.ndarray
+    goes_on: np.ndarray
+
+
+class _Moments:
+    """The weighted mean and covariance of the samples' features, added up batch by batch."""
+
+    def __init__(self, size: int) -> None:
+        self.total = 0.0
+        self.mean = np.zeros(size)
+        self.gram = np.zeros((size, size), order="F")
+
+    def add(self, batch: _Batch) -> None:
+        """Count a batch's samples in. Each batch is centered on its own mean, for accuracy."""
+        samples, weight = batch.features[: len(batch.importance)], float(batch.importance.sum())
+        mean = batch.importance @ samples / weight
+        between = np.sqrt(self.total * weight / (self.total + weight)) * (mean - self.mean)
+        within = (samples - mean.astype(np.float32)) * np.sqrt(batch.importance)[:, None]
+        self.gram += upper_gram(np.vstack([within, between], dtype=np.float32).T, np.float32)
+        self.total += weight
+        self.mean += (mean - self.mean) * weight / self.total
+
+    def solver(self, ridge: float) -> Inverse:
+        """Applies the inverse of the Gram matrix, with `ridge` times its mean diagonal added."""
+
+        def penalized() -> np.ndarray:
+            gram = self.gram.copy(order="F")
+            gram[np.diag_indices(len(gram))] += ridge * gram.diagonal().mean() or 1.0
+            return gram
+
+        return inverse_of(penalized)
 
 
 class FittedQ:
@@ -60,7 +117,7 @@ class FittedQ:
         env: gym.Env,
         *,
         discount: float = 0.75,
-        ridge: float | Sequence[float] = _RIDGES,
+        ridge: float | Sequence[float] = (0.002, 0.02, 0.2, 2.0),
         samples: int = 20_000,
         iterations: int = 12,
         max_features: int = 4096,
@@ -84,35 +141,28 @@ class FittedQ:
         self.held_out_costs: dict[float, float] = {}
 
     def learn(self) -> "FittedQ":
-        """Fit the weights on the env's tasks, from scratch.
-
-        Warns:
-            ConvergenceWarning: if the iteration diverges.
-        """
-        rng = np.random.default_rng(self._seed)
-        runs = choose_stages(self._core.scenarios, self._settings["samples"], rng)
+        """Fit the weights on the env's tasks, from scratch, and warn if the iteration diverges."""
+        rng, moments = np.random.default_rng(self._seed), _Moments(self._groups)
+        runs = _choose_stages(self._core.scenarios, self._settings["samples"], rng)
         held_out = _hold_out([scenario for scenario, _ in runs]) if len(self._ridges) > 1 else []
-        moments, passes = Moments(self._groups), self._settings["iterations"]
-        fit = partial(iterate, actions=len(self.offsets), discount=self.discount, iterations=passes)
-        with Spool() as fitted, Spool() as spared:
+        # Past a bound the batches go to temporary files, so that memory doesn't grow with them.
+        with Spool(_BYTES_IN_MEMORY) as fitted, Spool(_BYTES_IN_MEMORY) as spared:
             for scenario, stages in progress(runs, "Encoding samples"):
-                batch = sample_batch(scenario, stages, self._hashed_features, self.discount, rng)
-                if scenario in held_out:
-                    spared.append(batch)
-                else:
-                    fitted.append(batch)
+                batch = self._sample(scenario, stages, rng)
+                pickle.dump(batch, spared if scenario in held_out else fitted, protocol=5)
+                if scenario not in held_out:
                     moments.add(batch)
             if held_out:
-                weights, offsets, _ = fit([fitted], moments, self._ridges)
-                costs = self._play(held_out, weights, offsets)
-                self.held_out_costs = dict(zip(self._ridges, costs.tolist(), strict=True))
-                self.chosen_ridge = self._ridges[costs.argmin()]
-            for batch in spared:
+                candidates, _ = self._iterate([fitted], moments, self._ridges)
+                for ridge, fit in zip(self._ridges, candidates, strict=True):
+                    costs = (self._cost_of(scenario, *fit) for scenario in held_out)
+                    self.held_out_costs[ridge] = geometric_mean(1 + cost for cost in costs)
+                self.chosen_ridge = min(self._ridges, key=self.held_out_costs.__getitem__)
+            for batch in _read([spared]):
                 moments.add(batch)
-            weights, offsets, changes = fit([fitted, spared], moments, [self.chosen_ridge])
-        self.weights = np.ascontiguousarray(self._hashing @ weights[:, 0], np.float32)
-        self.offsets = offsets[0]
-        if len(changes) > 1 and not changes[-1, 0] <= max(changes[-2, 0], 0.01):
+            [fit], changes = self._iterate([fitted, spared], moments, [self.chosen_ridge])
+        self.weights, self.offsets = fit
+        if len(changes) > 2 and not changes[-1] <= max(changes[-2], 0.01):
             warnings.warn(
                 "FittedQ has diverged: the changes in its values were still growing at the last "
                 "iteration. Lower the discount, or raise the ridge.",
@@ -135,13 +185,7 @@ class FittedQ:
         """The action with the highest Q-value. `info` is not used."""
         return int(self.predict(observation)[0])
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-    ) -> tuple[np.ndarray, None]:
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
         """The actions for one observation or a batch, as Stable-Baselines3's models give them."""
         return np.asarray(self._core.model.best_actions(self._action_costs(observation))), None
 
@@ -165,14 +209,11 @@ class FittedQ:
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "FittedQ":
         """Read an agent for an env with the same observation and rules, and any tasks."""
         saved = load_archive(path, _FORMAT, _VERSION)
-        check_saved(path, saved, env, cls(env)._fingerprint())
-        try:
-            agent = cls(env, **json.loads(str(saved["settings"])))
+        with restoring(saved, env, cls(env)._fingerprint()) as settings:
+            agent = cls(env, **settings)
             actions = len(agent.offsets)
             agent.weights = saved["weights"].astype(np.float32).reshape(agent._size, actions)
             agent.offsets = saved["offsets"].astype(float).reshape(actions)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
         return agent
 
     def _action_costs(self, observation: Any) -> np.ndarray:
@@ -186,35 +227,126 @@ class FittedQ:
     @cached_property
     def _hashing(self) -> Any:
         """The sparse matrix that sums the features into groups, or the identity."""
-        from scipy import sparse
-
         if self._size == self._groups:
-            return sparse.eye_array(self._size, dtype=np.float32, format="csr")
+            return scipy.sparse.eye_array(self._size, dtype=np.float32, format="csr")
         rng = np.random.default_rng(self._seed)
         signs = rng.choice(np.array([-1, 1], np.float32), self._size)
         groups = rng.permutation(self._size) % self._groups
-        return sparse.csr_array((signs, (np.arange(self._size), groups)))
+        return scipy.sparse.csr_array((signs, (np.arange(self._size), groups)))
 
-    def _hashed_features(self, places: Sequence[Place]) -> np.ndarray:
-        features = _flatten(self._observer.gather(places), self._observer.space)
-        return features if self._size == self._groups else features @ self._hashing
+    def _sample(self, scenario: Scenario, stages: range, rng: np.random.Generator) -> _Batch:
+        """The states that matter are those that good play visits, so it takes the cheapest."""
+        model, rows = scenario.model, dict[tuple[int, int], int]()
+        for stage in stages:
+            costs = model.cost(stage, np.arange(model.n_states)) / model.cost_unit
+            ranks = (costs + 0.5) * rng.lognormal(0, math.log(_SPREAD), len(costs))
+            count = min(_STATES_A_STAGE, len(ranks))
+            cheapest = np.argpartition(ranks, count - 1)[:count]
+            # A stage at which every state is lost still gives samples, so that no batch is empty.
+            kept = cheapest[~model.is_lost(stage, cheapest)]
+            for state in (kept if len(kept) else cheapest).tolist():
+                rows[stage, state] = len(rows)
+        states = [state for _, state in rows]
+        successors = [
+            rows.setdefault((stage + 1, following), len(rows))
+            for stage, state in list(rows)
+            for following in model.successors[state].ravel().tolist()
+        ]
+        charges = [model.accumulate(t, model.cost(t, at), 0, self.discount) for t, at in rows]
+        costs, observer = np.array(charges) / model.cost_unit, self._observer
+        features = _flatten(observer.gather([(scenario, *place) for place in rows]), observer.space)
+        return _Batch(
+            features=features if self._size == self._groups else features @ self._hashing,
+            # Errors grow with the cost, and would otherwise let the farthest states rule the fit.
+            importance=1 / np.sqrt(1 + costs[: len(states)]),
+            successors=np.reshape(successors, model.successors[states].shape),
+            chances=model.probabilities[states],
+            costs=costs,
+            goes_on=np.array([not (model.is_last(at[0]) or model.is_lost(*at)) for at in rows]),
+        )
 
-    def _play(self, tasks: list[Scenario], weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Each ridge's geometric mean cost on `tasks`. All ridges meet the same draws."""
-        rng, totals = np.random.default_rng(self._seed), []
-        for scenario in tasks:
-            model = scenario.model
-            states, total = np.full(len(offsets), model.start), np.ones(len(offsets))
-            goes_on = np.ones(len(offsets), bool)
-            for stage in range((model.horizon or _STEPS_WITHOUT_HORIZON) - 1):
-                features = self._hashed_features([(scenario, stage, s) for s in states.tolist()])
-                actions = model.best_actions(np.einsum("rp,pra->ra", features, weights) + offsets)
-                states = model.sample_successors(states, actions, rng.random())
-                costs = model.accumulate(stage + 1, model.cost(stage + 1, states))
-                total += goes_on * costs / model.cost_unit
-                goes_on &= ~model.is_lost(stage + 1, states)
-            totals.append(total)
-        return np.exp(np.log(totals).mean(axis=0))
+    def _iterate(self, spools: list[Any], moments: _Moments, ridges: list[float]) -> Any:
+        """Fit a linear function of each action's cost to come for each ridge, in the same passes.
+
+        Each pass computes the Bellman backup of the present fit at every sample (equation 5), and
+        then the least-squares weights for those targets (equation 6). It returns each ridge's
+        weights and offsets, and how far each pass moved the targets, relative to the stage costs.
+        """
+        solvers = [moments.solver(ridge) for ridge in ridges]
+        shape = (len(ridges), len(self.offsets))
+        weights, offsets = np.zeros((self._groups, *shape), np.float32), np.zeros(shape)
+        earlier, changes = (weights, offsets), list[float]()
+        for _ in range(self._settings["iterations"]):
+            products, sums = np.zeros(weights.shape), np.zeros(shape)
+            moved, scale = np.zeros(len(ridges)), 0.0
+            for batch in _read(spools):
+                targets, before = _backups(batch, self.discount, (weights, offsets), earlier)
+                moved += batch.importance @ ((targets - before) ** 2).mean(axis=2)
+                scale += batch.importance @ (batch.costs[batch.successors] ** 2).mean(axis=(1, 2))
+                targets *= batch.importance[:, None, None]
+                centered = batch.features[: len(targets)] - moments.mean.astype(np.float32)
+                products += np.tensordot(centered, targets.astype(np.float32), (0, 0))
+                sums += targets.sum(axis=0)
+            earlier, weights = (weights, offsets), np.empty_like(weights)
+            for ridge, action in np.ndindex(shape):
+                weights[:, ridge, action] = solvers[ridge](products[:, ridge, action])
+            offsets = sums / moments.total - np.tensordot(moments.mean, weights, 1)
+            changes.append(math.sqrt(moved.max() / (scale or 1)))
+            if len(changes) > 1 and changes[-1] < _TOLERANCE:
+                break
+        return [(self._hashing @ weights[:, r], offsets[r]) for r in range(len(ridges))], changes
+
+    def _cost_of(self, scenario: Scenario, weights: np.ndarray, offsets: np.ndarray) -> float:
+        """The expected cost of playing a task by this fit, in units of `cost_unit`."""
+        model, observer = scenario.model, self._observer
+
+        def rule(stage: int, states: np.ndarray) -> np.ndarray:
+            features = _flatten(observer.batch(scenario, stage, states), observer.space)
+            return model.best_actions(features @ weights + offsets)
+
+        return float(Evaluator(model, rule).cost_to_go(0, model.start)) / model.cost_unit
+
+
+def _backups(batch: _Batch, discount: float, *fits: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """Equation 5's targets under each fit: `(fits, samples, ridges, actions)`."""
+    weights, offsets = (np.stack(parts, axis=-3) for parts in zip(*fits, strict=True))
+    action_costs = np.tensordot(batch.features, weights, 1) + offsets
+    # No cost is negative, so neither is a cost to come.
+    to_come = action_costs.min(axis=-1).clip(0) * batch.goes_on[:, None, None]
+    values = batch.costs[:, None, None] + discount * to_come
+    return np.einsum("sao,saofr->fsra", batch.chances, values[batch.successors])
+
+
+def _read(spools: list[Any]) -> Iterator[_Batch]:
+    for spool in spools:
+        size = spool.seek(0, os.SEEK_END)
+        spool.seek(0)
+        while spool.tell() < size:
+            yield pickle.load(spool)
+
+
+def _choose_stages(
+    scenarios: Sequence[Scenario], samples: int, rng: np.random.Generator
+) -> list[tuple[Scenario, range]]:
+    """Runs of stages that hold about `samples` states, from as many tasks as that allows."""
+    wanted = math.ceil(samples / _STATES_A_STAGE)
+    runs: list[tuple[int, Scenario, range]] = []
+    stages = 0
+    for index in rng.choice(len(scenarios), min(len(scenarios), wanted), replace=False).tolist():
+        scenario = scenarios[index]
+        steps = range((scenario.model.horizon or _STAGES_A_BATCH) - 1)
+        firsts = rng.permutation(steps[::_STAGES_A_BATCH]).tolist()
+        runs += [(turn, scenario, steps[f : f + _STAGES_A_BATCH]) for turn, f in enumerate(firsts)]
+        stages += len(steps[firsts[0] :][:_STAGES_A_BATCH])
+        if stages >= wanted:
+            break
+    # Each task gives one run before any gives a second.
+    chosen = []
+    for _, scenario, run in sorted(runs, key=lambda run: run[0]):
+        if wanted > 0:
+            chosen.append((scenario, run[:wanted]))
+            wanted -= len(run)
+    return chosen
 
 
 def _hold_out(scenarios: list[Scenario]) -> list[Scenario]:

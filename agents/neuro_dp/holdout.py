@@ -14,9 +14,9 @@ import numpy as np
 
 from agents.evaluation import evaluate
 from agents.neuro_dp.agent import NeuroDP
-from dragonfly_env import ConvergenceWarning, InputError
+from agents.neuro_dp.iteration import sampled_states
 from dragonfly_env.envs import core_of
-from dragonfly_env.utils.errors import real_number
+from dragonfly_env.utils.errors import ConvergenceWarning, InputError, real_number
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,8 @@ def holdout(
         partial = NeuroDP(env, samples=share, **options).learn([task_index])
         full = NeuroDP(env, **options).learn([task_index])
     fitted, unseen = _score(partial, task_index)
-    return HoldoutReport(
-        held_out=unseen,
-        fitted=fitted,
-        all_states=_score(full, task_index)[0],
-        regret=evaluate(partial, env, task_index=task_index).regret,
-        all_states_regret=evaluate(full, env, task_index=task_index).regret,
-    )
+    regrets = (evaluate(agent, env, task_index=task_index).regret for agent in (partial, full))
+    return HoldoutReport(unseen, fitted, _score(full, task_index)[0], *regrets)
 
 
 def _score(agent: NeuroDP, task_index: int) -> tuple[Scores, Scores]:
@@ -90,7 +85,7 @@ def _score(agent: NeuroDP, task_index: int) -> tuple[Scores, Scores]:
         truth = model.optimal_values(stage, discount)[states]
         action_costs = model.optimal_action_costs(stage, states, discount)
         taken = action_costs[np.arange(len(states)), agent.actions(scenario, stage, states)]
-        is_fitted = np.isin(states, agent.fitted_states(task_index, stage))
+        is_fitted = np.isin(states, sampled_states(scenario, stage, agent.settings))
         errors = agent.values(scenario, stage, states) - truth
         stages.append((is_fitted, truth, errors, taken - action_costs.min(axis=1)))
     is_fitted, truth, errors, regrets = map(np.concatenate, zip(*stages, strict=True))

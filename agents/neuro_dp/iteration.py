@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from numbers import Integral
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import psutil
 
 from agents.neuro_dp.solvers import DirectSolver, IncrementalSolver, squared_norms, times
 from dragonfly_env import InputError
-from dragonfly_env.features import FeatureSource
-from dragonfly_env.features.source import to_unit_range
+from dragonfly_env.features.source import FeatureSource, to_unit_range
 from dragonfly_env.scenario import Scenario
 
 _MAX_ROUNDS = 100_000
@@ -68,13 +68,9 @@ class Regression:
             if settings.solver == "direct":
                 self._solver = DirectSolver(self._rows, ridge=ridge)
             else:
-                self._solver = IncrementalSolver(
-                    self._rows,
-                    step_size=settings.step_size,
-                    rng=rng if settings.shuffle else None,
-                    ridge=ridge,
-                    max_sweeps=settings.max_sweeps,
-                )
+                sweeping = {"step_size": settings.step_size, "max_sweeps": settings.max_sweeps}
+                shuffler = rng if settings.shuffle else None
+                self._solver = IncrementalSolver(self._rows, rng=shuffler, ridge=ridge, **sweeping)
 
     def fit(
         self, stage: int, targets: np.ndarray, weights: np.ndarray
@@ -125,8 +121,6 @@ def _group_identical(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def check_memory(samples: int, features: int, solver: str) -> None:
     """Refuse a regression that this machine can't hold."""
-    import psutil
-
     side = min(samples, features)
     gram = 8 * side**2 if solver == "direct" else 24 * side**2 * (samples <= features)
     needed, available = 4 * samples * features + gram, psutil.virtual_memory().available
@@ -138,122 +132,52 @@ def check_memory(samples: int, features: int, solver: str) -> None:
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Network:
-    """The linear value function (equation 7) of one partition.
+    """The linear value function (equation 7) of one partition, and its fitted value iteration.
 
     It reads and writes its `columns` of the agent's `weights`, and has `offsets` of its own. Both
-    have a row for each stage.
+    have a row for each stage. With no horizon, `shortfall` says so if `fit` didn't converge.
     """
 
     source: FeatureSource
-    settings: SimpleNamespace
+    settings: Any
     columns: Any
     weights: np.ndarray
     offsets: np.ndarray
-
-    @property
-    def size(self) -> int:
-        """The number of features."""
-        return len(self.weights[0, self.columns])
-
-    def features(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        """The design matrix, float32 `(states, size)`."""
-        features = self.source.batch(scenario, stage, states).reshape(len(states), -1)
-        features = np.ascontiguousarray(features[:, self.columns])
-        return to_unit_range(features) if features.dtype == np.uint8 else features
-
-    def batches(self, count: int) -> Iterator[slice]:
-        """Split `count` states into batches whose features fit in memory."""
-        step = max(1, _BATCH_ENTRIES // math.prod(self.source.space.shape))
-        return (slice(first, first + step) for first in range(0, count, step))
-
-    def is_exact(self, scenario: Scenario, stage: int) -> bool:
-        """Whether the stage's known cost is the whole value, so that there is nothing to fit."""
-        return self.settings.baseline and scenario.model.is_last(stage)
-
-    def to_values(
-        self, scenario: Scenario, stage: int, states: np.ndarray, outputs: np.ndarray
-    ) -> np.ndarray:
-        """Convert the network's outputs to costs-to-go. That of a lost state is known."""
-        model, discount = scenario.model, self.settings.discount
-        if not self.settings.baseline and model.cost_limit is None:
-            return outputs
-        known = model.accumulate(stage, model.cost(stage, states), discount=discount)
-        if self.settings.baseline:
-            # No cost is negative. Equation 5 would seek out an output that said so, and the error
-            # would grow from stage to stage.
-            outputs = known + (0.0 if self.is_exact(scenario, stage) else np.maximum(outputs, 0))
-        return np.where(model.is_lost(stage, states), known, outputs)
+    shortfall: str = ""
 
     def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
         """The approximate cost-to-go of `states`."""
         row = 0 if scenario.model.horizon is None else stage
         weights, outputs = self.weights[row, self.columns], np.full(len(states), self.offsets[row])
-        if not self.is_exact(scenario, stage):
-            for batch in self.batches(len(states)):
-                outputs[batch] += times(self.features(scenario, stage, states[batch]), weights)
-        return self.to_values(scenario, stage, states, outputs)
+        if len(states) and not self._is_exact(scenario, stage):
+            batches = self._features(scenario, stage, states)
+            outputs += np.concatenate([times(features, weights) for features in batches])
+        return self._to_values(scenario, stage, states, outputs)
 
+    def fit(self, scenarios: Sequence[Scenario]) -> list[StageFit]:
+        """Fit every stage in place, from the last to the first. The records are in stage order.
 
-def sampled_states(scenario: Scenario, stage: int, settings: SimpleNamespace) -> np.ndarray:
-    """The states that a stage is fitted on, in ascending order."""
-    states, samples = scenario.model.reachable(stage), settings.samples
-    if isinstance(samples, str):
-        return np.flatnonzero(~scenario.model.is_lost(stage, np.arange(scenario.model.n_states)))
-    if samples is None:
-        return states
-    count = samples if isinstance(samples, Integral) else max(1, round(samples * len(states)))
-    rng = np.random.default_rng([settings.seed, scenario.key, 0 if scenario.is_still else stage])
-    return np.sort(rng.permutation(states)[: int(count)])
+        It holds the features of one stage at a time. Those that are the same at every stage are
+        fetched and factorized once.
+        """
+        self._rng = np.random.default_rng(self.settings.seed)
+        self._fitted: dict[Scenario, tuple[np.ndarray, np.ndarray]] = {}
+        if not (stages := max(scenario.model.horizon or 0 for scenario in scenarios)):
+            return [self._iterate_to_fixed_point(*scenarios)]
+        return [self._fit_stage(scenarios, t, self.weights) for t in reversed(range(stages))][::-1]
 
-
-def _most_samples(scenario: Scenario, settings: SimpleNamespace) -> int:
-    """The reachable states grow from stage to stage, unless some can be lost."""
-    stages = range(scenario.model.horizon or 1)
-    stages = stages[-1:] if scenario.model.cost_limit is None else stages
-    return max(len(sampled_states(scenario, stage, settings)) for stage in stages)
-
-
-class FittedValueIteration:
-    """Fits a network's weights and offsets in place, starting from their current values.
-
-    It holds the features of one stage at a time. Those that are the same at every stage are
-    fetched and factorized once.
-
-    Attributes:
-        shortfall: with an infinite horizon, the warning to give if the iteration didn't converge.
-    """
-
-    def __init__(self, network: Network, scenarios: Sequence[Scenario]) -> None:
-        self._network, self._scenarios, self._settings = network, scenarios, network.settings
-        self._rng = np.random.default_rng(self._settings.seed)
-        self._next_values = {s.key: np.zeros(s.model.n_states) for s in scenarios}
-        self.shortfall = ""
-        self._regression: Regression | None = None
-        self._fitted_on: list[tuple[Scenario, np.ndarray]] = []
-
-    def run(self) -> list[StageFit]:
-        """Fit every stage, from the last to the first, and return their records in stage order."""
-        horizons = [scenario.model.horizon for scenario in self._scenarios]
-        stages = max(horizon or 1 for horizon in horizons)
-        widest = sum(_most_samples(scenario, self._settings) for scenario in self._scenarios)
-        check_memory(widest, self._network.size, self._settings.solver)
-        if horizons[0] is None:
-            return [self._iterate_to_fixed_point()]
-        return [self._fit_stage(stage) for stage in reversed(range(stages))][::-1]
-
-    def _iterate_to_fixed_point(self) -> StageFit:
-        settings, (values,) = self._settings, self._next_values.values()
-        start, sweeps = self._network.weights[0].copy(), 0
+    def _iterate_to_fixed_point(self, scenario: Scenario) -> StageFit:
+        settings, values, sweeps = self.settings, np.zeros(1), 0
+        # Going on from the last round is quickest. A ridge, though, is measured from the start.
+        restarts = settings.ridge or settings.solver == "direct"
+        start = self.weights.copy() if restarts else self.weights
         least_change, least_at = np.inf, 0
         for turn in range(_MAX_ROUNDS):
-            previous = values.copy()
-            # Going on from the last round is quickest. A ridge, though, is measured from the start.
-            if settings.ridge or settings.solver == "direct":
-                self._network.weights[0] = start
-            record = self._fit_stage(0)
+            record = self._fit_stage([scenario], 0, start)
             sweeps += record.sweeps
+            previous, (_, values) = values, self._fitted[scenario]
             change = np.abs(values - previous).max()
             if change <= settings.tolerance * np.abs(values).max():
                 return replace(record, sweeps=sweeps)
@@ -263,67 +187,87 @@ class FittedValueIteration:
             elif turn - least_at >= _PATIENCE:
                 break
         self.shortfall = (
-            f"neuro-DP's value iteration hasn't converged in {turn + 1:,} rounds: the last moved "
-            f"values by {change:.3g}. Try a smaller discount, a ridge, or more features."
+            f"The values haven't converged in {turn + 1:,} rounds: the last moved them by "
+            f"{change:.3g}. Try a smaller discount, a ridge, or more features."
         )
         return replace(record, sweeps=sweeps)
 
-    def _fit_stage(self, stage: int) -> StageFit:
-        network = self._network
-        present = [s for s in self._scenarios if stage < (s.model.horizon or 1)]
-        samples = [
-            (scenario, states)
-            for scenario in present
-            if not network.is_exact(scenario, stage)
-            and len(states := sampled_states(scenario, stage, self._settings))
-        ]
-        fits: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        record = StageFit(stage, 0, 0, 0.0, 0, 0.0, True)
-        if samples:
-            targets = np.concatenate([self._targets(s, stage, states) for s, states in samples])
-            regression, row = self._prepare(stage, samples), (stage, network.columns)
-            outcome = regression.fit(stage, targets, network.weights[row])
-            network.weights[row], network.offsets[stage], fitted, record = outcome
-            parts = np.split(fitted, np.cumsum([len(states) for _, states in samples])[:-1])
-            for (scenario, states), part in zip(samples, parts, strict=True):
-                fits[scenario.key] = states, network.to_values(scenario, stage, states, part)
-        for scenario in present:
-            self._pass_back(scenario, stage, *fits.get(scenario.key, (np.empty(0, int), 0.0)))
+    def _fit_stage(self, scenarios: Sequence[Scenario], stage: int, start: np.ndarray) -> StageFit:
+        """Fit one stage, from its row of the weights `start`."""
+        samples = {
+            scenario: states
+            for scenario in scenarios
+            if stage < (scenario.model.horizon or 1)
+            and not self._is_exact(scenario, stage)
+            and len(states := sampled_states(scenario, stage, self.settings))
+        }
+        if not samples:
+            self._fitted = {}
+            return StageFit(stage, 0, 0, 0.0, 0, 0.0, True)
+        self._prepare(stage, samples)
+        targets = np.concatenate([self._targets(s, stage, states) for s, states in samples.items()])
+        outcome = self._regression.fit(stage, targets, start[stage, self.columns])
+        self.weights[stage, self.columns], self.offsets[stage], outputs, record = outcome
+        self._fitted = {}
+        for scenario, states in samples.items():
+            own, outputs = np.split(outputs, [len(states)])
+            self._fitted[scenario] = states, self._to_values(scenario, stage, states, own)
         return record
 
     def _targets(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        """Equation 5, less the known cost."""
-        model = scenario.model
-        ahead = model.expect(states, self._next_values[scenario.key][model.successors[states]])
-        beyond = self._settings.discount * ahead.min(axis=1)
-        return beyond if self._settings.baseline else beyond + model.cost(stage, states)
+        """Equation 5, less the known cost. The last fit gave the values of its own samples."""
+        model, successors = scenario.model, scenario.model.successors[states]
+        values = np.full(model.n_states, 0.0 if model.is_last(stage) else np.nan)
+        np.put(values, *self._fitted.get(scenario, ([], [])))
+        if len(others := np.unique(successors[np.isnan(values[successors])])):
+            values[others] = self.values(scenario, stage + 1, others)
+        beyond = self.settings.discount * model.expect(states, values[successors]).min(axis=1)
+        return beyond if self.settings.baseline else beyond + model.cost(stage, states)
 
-    def _pass_back(self, scenario: Scenario, stage: int, states: np.ndarray, values: Any) -> None:
-        """Evaluate this stage's fit wherever the samples of the stage before can lead."""
-        model, next_values = scenario.model, self._next_values[scenario.key]
-        next_values[states] = values
-        if stage or model.horizon is None:
-            earlier = sampled_states(scenario, max(stage - 1, 0), self._settings)
-            is_needed = np.zeros(model.n_states, bool)
-            is_needed[model.successors[earlier]] = True
-            is_needed[states] = False
-            rest = np.flatnonzero(is_needed)
-            next_values[rest] = self._network.values(scenario, stage, rest)
+    def _prepare(self, stage: int, samples: dict[Scenario, np.ndarray]) -> None:
+        """Set up the regression on the samples' features, unless they are those of the last fit."""
+        if samples.keys() == self._fitted.keys() and all(
+            self.source.is_stationary(scenario) and np.array_equal(samples[scenario], states)
+            for scenario, (states, _) in self._fitted.items()
+        ):
+            return
+        self._regression: Any = None  # This frees the last stage's features.
+        count, size = sum(map(len, samples.values())), len(self.weights[0, self.columns])
+        check_memory(count, size, self.settings.solver)
+        batches = chain(*(self._features(s, stage, states) for s, states in samples.items()))
+        features = np.fromiter(chain.from_iterable(batches), (np.float32, (size,)), count)
+        self._regression = Regression(features, self.settings, self._rng)
 
-    def _prepare(self, stage: int, samples: list[tuple[Scenario, np.ndarray]]) -> Regression:
-        network = self._network
-        is_unchanged = len(samples) == len(self._fitted_on) and all(
-            network.source.is_stationary(scenario) and np.array_equal(states, before)
-            for (scenario, states), (_, before) in zip(samples, self._fitted_on, strict=True)
-        )
-        if self._regression is None or not is_unchanged:
-            self._regression = None
-            features = np.empty((sum(len(s) for _, s in samples), network.size), np.float32)
-            row = 0
-            for scenario, states in samples:
-                block = features[row : (row := row + len(states))]
-                for batch in network.batches(len(states)):
-                    block[batch] = network.features(scenario, stage, states[batch])
-            self._regression = Regression(features, self._settings, self._rng)
-            self._fitted_on = samples
-        return self._regression
+    def _features(self, scenario: Scenario, stage: int, states: np.ndarray) -> Iterator[np.ndarray]:
+        """The rows of the design matrix, as float32, in batches that fit in memory."""
+        step = max(1, _BATCH_ENTRIES // math.prod(self.source.space.shape))
+        for some in np.split(states, range(step, len(states), step)):
+            features = self.source.batch(scenario, stage, some).reshape(len(some), -1)
+            features = features[:, self.columns]
+            yield to_unit_range(features) if features.dtype == np.uint8 else features
+
+    def _is_exact(self, scenario: Scenario, stage: int) -> bool:
+        """Whether the stage's known cost is the whole value, so that there is nothing to fit."""
+        return self.settings.baseline and scenario.model.is_last(stage)
+
+    def _to_values(self, scenario: Scenario, stage: int, states: Any, outputs: Any) -> np.ndarray:
+        """Convert the network's outputs to costs-to-go. That of a lost state is known."""
+        model, discount = scenario.model, self.settings.discount
+        known = model.accumulate(stage, model.cost(stage, states), discount=discount)
+        if self.settings.baseline:
+            # No cost is negative. Equation 5 would seek out an output that said so, and the error
+            # would grow from stage to stage.
+            outputs = known + (0.0 if model.is_last(stage) else np.maximum(outputs, 0))
+        return np.where(model.is_lost(stage, states), known, outputs)
+
+
+def sampled_states(scenario: Scenario, stage: int, settings: Any) -> np.ndarray:
+    """The states that a stage is fitted on, in ascending order."""
+    states, samples = scenario.model.reachable(stage), settings.samples
+    if isinstance(samples, str):
+        return np.flatnonzero(~scenario.model.is_lost(stage, np.arange(scenario.model.n_states)))
+    if samples is None:
+        return states
+    count = samples if isinstance(samples, Integral) else max(1, round(samples * len(states)))
+    rng = np.random.default_rng([settings.seed, scenario.key, 0 if scenario.is_still else stage])
+    return np.sort(rng.permutation(states)[: int(count)])

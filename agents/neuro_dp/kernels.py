@@ -63,10 +63,7 @@ def sweep_gram(
             alphas[a] += da
             for i in range(count):
                 errors[i] -= da * gram[a, i]
-        total = 0.0
-        for i in range(count):
-            total += errors[i] * errors[i]
-        norms[sweep] = np.sqrt(total)
+        norms[sweep] = np.sqrt(_dot(errors, errors))
         if norms[sweep] <= goal:
             return sweep + 1
     return len(orders)

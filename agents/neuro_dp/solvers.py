@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from dragonfly_env import InputError
 from dragonfly_env.codes.threads import map_chunks
@@ -63,23 +64,13 @@ def squared_norms(rows: np.ndarray) -> np.ndarray:
 
 def upper_gram(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """The upper triangle of `rows @ rows.T`. It copies only a block of `rows` at a time."""
-    from scipy.linalg import get_blas_funcs
-
-    add_product = get_blas_funcs("syrk", dtype=dtype)
+    add_product = scipy.linalg.get_blas_funcs("syrk", dtype=dtype)
     gram = np.zeros((len(rows), len(rows)), dtype, order="F")
     width = max(1, _BLOCK_ENTRIES // len(rows))
     for first in range(0, rows.shape[1], width):
         block = np.ascontiguousarray(rows[:, first : first + width], dtype)
         gram = add_product(1.0, block.T, beta=1.0, c=gram, trans=True, overwrite_c=True)
     return gram
-
-
-class _Iterate(NamedTuple):
-    """Weights, `rows @` them, and their mix of rows, which a ridge on a wide problem needs."""
-
-    change: np.ndarray
-    fitted: np.ndarray
-    alphas: np.ndarray
 
 
 class DirectSolver:
@@ -94,12 +85,17 @@ class DirectSolver:
         side = rows if self._is_wide else rows.T
         single = len(side) >= _SINGLE_PRECISION_FROM and _cholesky(self._gram(side, np.float32))
         self._inverse = single or inverse_of(lambda: self._gram(side, np.float64))
-        self._recent: deque[_Iterate] = deque(maxlen=_SOLUTIONS_KEPT)
+        # Weights, `rows @` them, and their mix of rows, which a ridge on a wide problem needs.
+        nothing = np.zeros(rows.shape[1]), np.zeros(len(rows)), np.zeros(len(rows))
+        self._recent = deque([nothing], maxlen=_SOLUTIONS_KEPT)
 
     def solve(self, targets: np.ndarray, goal: float) -> Solution:
         """Refine until the errors' norm is at most `goal`, or the fit stops changing."""
         rows, ridge = self._rows, self._ridge
-        change, fitted, alphas = self._first_guess(targets)
+        # Neighboring stages have like targets, so a mix of the last solutions is nearly right.
+        changes, fits, mixes = map(np.array, zip(*self._recent, strict=True))
+        shares = np.linalg.lstsq((fits + ridge * mixes).T, targets, rcond=1e-6)[0]
+        change, fitted, alphas = shares @ changes, shares @ fits, shares @ mixes
         last_move = np.inf
         for _ in range(_MAX_REFINEMENTS):
             errors = targets - fitted - ridge * alphas
@@ -115,16 +111,8 @@ class DirectSolver:
             if move <= goal or move > last_move / 2:
                 break
             last_move = move
-        self._recent.append(_Iterate(change, fitted, alphas))
+        self._recent.append((change, fitted, alphas))
         return Solution(change, fitted)
-
-    def _first_guess(self, targets: np.ndarray) -> _Iterate:
-        """Neighboring stages have like targets, so a mix of the last solutions is nearly right."""
-        if not self._recent:
-            return _Iterate(np.zeros(self._rows.shape[1]), *np.zeros((2, len(targets))))
-        changes, fitted, alphas = map(np.array, zip(*self._recent, strict=True))
-        mix = np.linalg.lstsq((fitted + self._ridge * alphas).T, targets, rcond=1e-6)[0]
-        return _Iterate(mix @ changes, mix @ fitted, mix @ alphas)
 
     def _gram(self, side: np.ndarray, dtype: Any) -> np.ndarray:
         gram = upper_gram(side, dtype)
@@ -139,11 +127,9 @@ def inverse_of(make_gram: Callable[[], np.ndarray]) -> Inverse:
 
     Factorizing overwrites the matrix, so `make_gram` must give a new one at each call.
     """
-    from scipy.linalg import eigh
-
     if inverse := _cholesky(make_gram()):
         return inverse
-    values, vectors = eigh(make_gram(), lower=False, overwrite_a=True, check_finite=False)
+    values, vectors = scipy.linalg.eigh(make_gram(), lower=False, overwrite_a=True)
     kept = values > 1e-13 * values[-1]
     values, vectors = values[kept], vectors[:, kept]
     return lambda vector: vectors @ (vector @ vectors / values)
@@ -151,13 +137,12 @@ def inverse_of(make_gram: Callable[[], np.ndarray]) -> Inverse:
 
 def _cholesky(gram: np.ndarray) -> Inverse | None:
     """Applies the inverse, or is None if `gram` is singular at its precision. Overwrites `gram`."""
-    from scipy.linalg import get_blas_funcs, get_lapack_funcs
-
     diagonal = gram.diagonal().copy()
-    factor, failure = get_lapack_funcs("potrf", [gram])(gram, overwrite_a=True, clean=False)
+    factorize = scipy.linalg.get_lapack_funcs("potrf", [gram])
+    factor, failure = factorize(gram, overwrite_a=True, clean=False)
     if failure or (factor.diagonal() ** 2 < np.finfo(gram.dtype).eps ** (2 / 3) * diagonal).any():
         return None
-    substitute = get_blas_funcs("trsv", [factor])
+    substitute = scipy.linalg.get_blas_funcs("trsv", [factor])
     return lambda vector: substitute(
         factor, substitute(factor, vector.astype(factor.dtype), trans=1)
     ).astype(float)

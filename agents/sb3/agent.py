@@ -1,6 +1,7 @@
-"""Stable-Baselines3's learners as agents."""
+"""Stable-Baselines3's learners as agents, which train on the native vector env."""
 
 import copy
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -10,25 +11,27 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.utils import is_vectorized_observation
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from agents.hyperparameters import Settings, import_classes, is_tile_map, settings_for
+from agents.hyperparameters import has_channels_first, import_classes, is_tile_map, settings_for
 from agents.sb3.tile_network import TileNetwork
-from agents.sb3.vec_env import NativeVecEnv
-from dragonfly_env import ConvergenceWarning
+from dragonfly_env.envs import TrackEnv
+from dragonfly_env.envs.stack import stack_of
 from dragonfly_env.utils.cache import GIB
-from dragonfly_env.utils.errors import InputError, one_of, whole_number
+from dragonfly_env.utils.errors import ConvergenceWarning, InputError, one_of, whole_number
+from dragonfly_env.vector import VectorTrackEnv
 
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "dqn": DQN, "a2c": A2C, "maskable-ppo": MaskablePPO}
 ALGORITHMS |= {"ppo-cnn": PPO, "dqn-cnn": DQN}
 
 MAX_REPLAY_BYTES = GIB
 """A replay buffer is shortened until its observations fit in this, or four times it for tiles."""
+
+_SMALLEST_CNN_INPUT = 36
 
 
 class SB3Agent:
@@ -55,7 +58,6 @@ class SB3Agent:
     ) -> None:
         one_of("algorithm", algorithm, ALGORITHMS)
         settings = _resolve(settings_for(algorithm, env.observation_space), overrides)
-        self._space = env.observation_space
         self._default_steps = settings.pop("n_timesteps")
         self._envs = NativeVecEnv(env, settings.pop("n_envs"))
         normalize = {"gamma": settings["gamma"], **settings.pop("normalize")}
@@ -81,9 +83,17 @@ class SB3Agent:
         regularly with the number of steps so far, and may evaluate the agent.
         """
         steps = self._default_steps if steps is None else whole_number("steps", steps)
-        before = self.model.policy.parameters_to_vector()
-        self.model.learn(steps, callback=_Budget(steps, progress), log_interval=None)
-        if steps and np.array_equal(before, self.model.policy.parameters_to_vector()):
+        model, before = self.model, self.model.policy.parameters_to_vector()
+        rollout = model.train_freq.frequency if hasattr(model, "train_freq") else model.n_steps
+
+        def goes_on(*_: Any) -> bool:
+            if progress:
+                progress(model.num_timesteps)
+            # SB3 would finish its rollout. It trains on one only if the last step lets it go on.
+            return model.num_timesteps < steps or not model.num_timesteps % (rollout * model.n_envs)
+
+        model.learn(steps, callback=goes_on, log_interval=None)
+        if steps and np.array_equal(before, model.policy.parameters_to_vector()):
             warnings.warn(
                 f"{steps:,} steps changed no weight. One call of learn() must take more steps "
                 "than a rollout has, or than DQN's learning_starts.",
@@ -106,13 +116,12 @@ class SB3Agent:
         return self
 
     def prepare(self, observations: Any) -> Any:
-        """Convert a batch of the env's observations to what `model` was trained on."""
+        """Convert one of the env's observations, or a batch, to what `model` was trained on."""
         return self._normalizer.normalize_obs(self._envs.convert(observations))
 
     def act(self, observation: Any, info: Mapping[str, Any]) -> int:
         """Return the policy's action. Only MaskablePPO reads `info`, for the action mask."""
-        masks = {"action_masks": info["action_mask"]} if isinstance(self.model, MaskablePPO) else {}
-        return int(self.predict(observation, **masks)[0])
+        return int(self.predict(observation, action_masks=info.get("action_mask"))[0])
 
     def predict(
         self,
@@ -120,36 +129,14 @@ class SB3Agent:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = True,
-        **masks: Any,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, None]:
         """Return the actions for one of the env's observations or a batch, as SB3's models do."""
-        is_batch = is_vectorized_observation(observation, self._space)
-        if not is_batch and isinstance(observation, dict):
-            observation = {key: part[np.newaxis] for key, part in observation.items()}
-        elif not is_batch:
-            observation = observation[np.newaxis]
-        seen = self.prepare(observation)
-        actions, _ = self.model.predict(seen, deterministic=deterministic, **masks)
-        return actions if is_batch else actions[0], None
+        masks = {"action_masks": action_masks} if isinstance(self.model, MaskablePPO) else {}
+        return self.model.predict(self.prepare(observation), deterministic=deterministic, **masks)
 
 
-class _Budget(BaseCallback):
-    """Stops at the last step, where SB3 would go on to the end of a rollout."""
-
-    def __init__(self, steps: int, progress: Callable[[int], None] | None) -> None:
-        super().__init__()
-        self._steps, self._progress = steps, progress
-
-    def _on_step(self) -> bool:
-        if self._progress:
-            self._progress(self.num_timesteps)
-        model: Any = self.model
-        rollout = model.train_freq.frequency if hasattr(model, "train_freq") else model.n_steps
-        # SB3 trains on a rollout only if its last step lets it go on.
-        return self.num_timesteps < self._steps or self.n_calls % rollout == 0
-
-
-def _resolve(tuned: Settings, overrides: Settings) -> Settings:
+def _resolve(tuned: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """SB3's keywords, from the `tuned` settings with `overrides` in their place."""
     settings = {**tuned, **copy.deepcopy(overrides)}
     if isinstance(normalize := settings["normalize"], bool):
@@ -177,3 +164,71 @@ def _replay_capacity(envs: VecEnv) -> int:
     parts: Any = space.values() if isinstance(space, gym.spaces.Dict) else [space]
     size = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)
     return MAX_REPLAY_BYTES * (4 if is_tile_map(space) else 1) // (2 * size)
+
+
+class NativeVecEnv(DummyVecEnv):
+    """`n_envs` episodes of `env`, which share its encoder and its cache.
+
+    It gives what a `DummyVecEnv` would, with two differences. The infos hold only what a learner
+    needs after a time limit. Images suit SB3's CNN: channels come first, and small ones are
+    enlarged. An env that the native vector env can't serve, such as the chase, is copied instead.
+    """
+
+    def __init__(self, env: gym.Env, n_envs: int) -> None:
+        self._envs: Any = _vectorize(env, n_envs)
+        self.envs = getattr(self._envs, "envs", [env] * n_envs)
+        # VecNormalize changes the space that it is given.
+        space = copy.deepcopy(env.observation_space)
+        parts = dict(space) if isinstance(space, gym.spaces.Dict) else {}
+        self._zoom, self._channel_axis = 0, -1
+        picture: Any = parts.get("region", space)
+        if len(shape := picture.shape or ()) == 3 and not is_tile_map(space):
+            self._channel_axis = -3 if has_channels_first(shape) else -1
+            sides = shape[1:] if has_channels_first(shape) else shape[:2]
+            self._zoom = math.ceil(_SMALLEST_CNN_INPUT / min(sides))
+            bounds = self.convert(picture.low), self.convert(picture.high)
+            image = gym.spaces.Box(*bounds, dtype=picture.dtype)
+            space = gym.spaces.Dict({**parts, "region": image}) if parts else image
+        VecEnv.__init__(self, n_envs, space, self._envs.single_action_space)
+
+    def convert(self, observation: Any) -> Any:
+        """An observation of the env, or a batch of them, as this gives it."""
+        if not self._zoom:
+            return observation
+        if isinstance(observation, dict):
+            return {**observation, "region": self.convert(observation["region"])}
+        images, zoom = np.moveaxis(observation, self._channel_axis, -3), self._zoom
+        return np.ascontiguousarray(
+            images.repeat(zoom, -2).repeat(zoom, -1) if zoom > 1 else images
+        )
+
+    def reset(self) -> Any:
+        observations, _ = self._envs.reset(seed=self._seeds)
+        self._reset_seeds()
+        return self.convert(observations)
+
+    def step_wait(self) -> Any:
+        observations, rewards, terminated, truncated, info = self._envs.step(self.actions)
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for env in np.flatnonzero(truncated & ~terminated):
+            last = self.convert(info["final_obs"][env])
+            infos[env] = {"TimeLimit.truncated": True, "terminal_observation": last}
+        return self.convert(observations), rewards.astype(np.float32), terminated | truncated, infos
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
+        if isinstance(self._envs, SyncVectorEnv):
+            return super().env_method(method_name, *args, indices=indices, **kwargs)
+        answers = getattr(self._envs, method_name)(*args, **kwargs)
+        return [answers[index] for index in self._get_indices(indices)]
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+def _vectorize(env: gym.Env, n_envs: int) -> gym.vector.VectorEnv:
+    stack, mode = stack_of(env), AutoresetMode.SAME_STEP
+    # A subclass may have a step() of its own, which the native vector env would never call.
+    if type(stack.core) is TrackEnv and not stack.others and not stack.max_episode_steps:
+        return VectorTrackEnv(env, num_envs=n_envs, autoreset_mode=mode)
+    shared = {id(part): part for part in (stack.observer.source, stack.core.scenarios)}
+    return SyncVectorEnv([lambda: copy.deepcopy(env, dict(shared))] * n_envs, autoreset_mode=mode)

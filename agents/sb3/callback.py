@@ -7,23 +7,20 @@ import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
 from agents.diagnosis import Diagnosis, diagnose
-from dragonfly_env import InputError
-from dragonfly_env.utils.errors import whole_number
+from dragonfly_env.utils.errors import InputError, whole_number
 
 
 class RegretCallback(BaseCallback):
     """Logs `rollout/ep_regret_mean`, in px², for training envs that are wrapped in `RegretInfo`.
 
-    Args:
-        window: the mean is over this many of the latest episodes.
+    As for Stable-Baselines3's `ep_rew_mean`, the mean is over the latest `stats_window_size`.
 
     Attributes:
         episodes: the step count and the regret at the end of each training episode.
     """
 
-    def __init__(self, *, window: int = 100) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._window = window
         self.episodes: list[tuple[int, float]] = []
 
     def _on_step(self) -> bool:
@@ -34,7 +31,7 @@ class RegretCallback(BaseCallback):
                 raise InputError("RegretCallback needs each env wrapped in wrappers.RegretInfo")
             if is_done:
                 self.episodes.append((self.num_timesteps, info["episode_regret"]))
-                latest = [regret for _, regret in self.episodes[-self._window :]]
+                latest = [regret for _, regret in self.episodes[-self.model._stats_window_size :]]
                 self.logger.record("rollout/ep_regret_mean", sum(latest) / len(latest))
         return True
 

@@ -7,13 +7,12 @@ import pytest
 import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecTransposeImage
 
-from agents import evaluate
+from agents import evaluate, policy_values
 from agents.bench import Benchmark, clip_tasks, sweep
 from agents.hyperparameters import settings_for
 from agents.representations import represent
 from agents.sb3 import SB3Agent
-from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES
-from agents.sb3.vec_env import NativeVecEnv
+from agents.sb3.agent import ALGORITHMS, MAX_REPLAY_BYTES, NativeVecEnv
 from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states, load_task
 from dragonfly_env.features import observer_of
 from dragonfly_env.wrappers import PixelObservation
@@ -96,6 +95,10 @@ def test_maskable_ppo_never_takes_a_blocked_action(clip):
     agent, (observation, _) = SB3Agent(env, algorithm="maskable-ppo"), env.reset()
     masks = np.eye(5, dtype=np.int8)
     assert [agent.act(observation, {"action_mask": mask}) for mask in masks] == [0, 1, 2, 3, 4]
+    agent.model.policy.action_net.bias.data[:2] = torch.tensor([60.0, 30.0])  # Left, or else right.
+    path = policy_values(env, agent).occupancy.argmax(axis=1)
+    assert np.diff(path).all()
+    assert np.array_equal(env.unwrapped.model.positions[path], evaluate(agent, env).positions)
 
 
 @pytest.mark.parametrize("representation", ["pixels", "whitened"])

@@ -100,7 +100,9 @@ def test_neuro_dp_is_optimal_with_enough_features(solver, horizon, discount):
     env = SparseCodeObservation(chase(horizon=horizon))
     agent = NeuroDP(env, solver=solver, discount=discount).learn()
     assert len(agent.weights) == (horizon or 1)
-    np.testing.assert_allclose(agent.value_table(), env.unwrapped.model.solve(discount), atol=1e-3)
+    for stage, truth in enumerate(env.unwrapped.model.solve(discount)):
+        found = agent.values(env.unwrapped.scenario, stage, np.arange(len(truth)))
+        np.testing.assert_allclose(found, truth, atol=1e-3)
     result = evaluate(agent, env)
     assert result.expected_cost == pytest.approx(result.expected_optimal_cost)
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from agents import FittedQ, evaluate
-from agents.neuro_dp import q_iteration
-from agents.neuro_dp.q_iteration import Moments, iterate
+from agents.neuro_dp import fitted_q
 from dragonfly_env import ConvergenceWarning, InputError, Task, labeled_states
 from dragonfly_env.codes import MotionEnergy
 from dragonfly_env.models import Model
@@ -78,31 +77,24 @@ def test_with_features_that_tell_all_states_apart_it_finds_the_true_q_values(
 def test_the_first_pass_is_scikit_learns_weighted_ridge(make_env):
     from sklearn.linear_model import Ridge
 
-    env, rng = NoiseObservation(make_env(0, 1, 2), size=20), np.random.default_rng(0)
-    batches = [
-        q_iteration.sample_batch(scenario, range(5), lambda p: env.source.gather(p) + 3, 1, rng)
-        for scenario in env.unwrapped.scenarios
-    ]
-    moments = Moments(20)
-    for batch in batches:
-        moments.add(batch)
-    weights, offsets, _ = iterate([batches], moments, [0.5], actions=5, discount=0.7, iterations=1)
-    x, y, importance = (
-        np.concatenate(parts)
-        for parts in zip(
-            *((b.samples, b.costs[b.successors[..., 0]], b.importance) for b in batches),
-            strict=True,
-        )
-    )
+    env, batches = NoiseObservation(make_env(0, 1, 2), size=20), []
+    noise, sample = env.source.one, FittedQ._sample
+    env.source.one = lambda *place: noise(*place) + 3
+    agent = FittedQ(env, ridge=0.5, iterations=1)
+    agent._sample = lambda *place: batches.append(sample(agent, *place)) or batches[-1]
+    agent.learn()
+    x = np.concatenate([b.features[: len(b.importance)] for b in batches])
+    y = np.concatenate([b.costs[b.successors[..., 0]] for b in batches])
+    importance = np.concatenate([b.importance for b in batches])
     spread = importance @ (x - np.average(x, axis=0, weights=importance)) ** 2
     peer = Ridge(0.5 * spread.mean()).fit(x.astype(float), y, importance)
-    np.testing.assert_allclose(weights[:, 0], peer.coef_.T, atol=1e-4)
-    np.testing.assert_allclose(offsets[0], peer.intercept_, atol=1e-3)
+    np.testing.assert_allclose(agent.weights, peer.coef_.T, atol=1e-4)
+    np.testing.assert_allclose(agent.offsets, peer.intercept_, atol=1e-3)
 
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples(make_env, monkeypatch):
-    monkeypatch.setattr(q_iteration, "_BYTES_IN_MEMORY", 2**16)
+    monkeypatch.setattr(fitted_q, "_BYTES_IN_MEMORY", 2**16)
     env = NoiseObservation(make_env(*range(20), stages=12), size=200)
     FittedQ(env, ridge=1, iterations=1).learn()
     peaks = []
@@ -124,7 +116,7 @@ def test_it_warns_when_it_diverges(make_env):
 
 
 def test_it_solves_the_chase_with_no_horizon(monkeypatch):
-    monkeypatch.setattr(q_iteration, "_STATES_A_STAGE", 27)
+    monkeypatch.setattr(fitted_q, "_STATES_A_STAGE", 27)
     env = NoiseObservation(gym.make("DragonflyChase-v0", size=2, horizon=None), size=60)
     agent = FittedQ(env, discount=0.7, ridge=1e-6, iterations=30).learn()
     [batch] = labeled_states(env, discount=0.7)

@@ -19,6 +19,12 @@ from dragonfly_env.wrappers import (
 SOLVERS = ["incremental", "direct"]
 
 
+def table_of(agent, task_index):
+    scenario = agent.env.unwrapped.scenarios[task_index]
+    stages, states = range(scenario.model.horizon), np.arange(scenario.model.n_states)
+    return np.array([agent.values(scenario, stage, states) for stage in stages])
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
     "name", ["pixels", "centered", "whitened", "sparse", "overcomplete", "noise"]
@@ -31,7 +37,7 @@ def test_it_stores_the_exact_values_of_tasks_of_any_length(make_task, solver, na
     assert max(fit.residual for fit in agent.fits) < 2e-8
     assert (agent.fits[3].sweeps > 0) == (solver == "incremental")
     for scenario in env.unwrapped.scenarios:
-        table, truth = agent.value_table(scenario.index), scenario.model.solve()
+        table, truth = table_of(agent, scenario.index), scenario.model.solve()
         for stage in range(len(truth)):
             states = scenario.model.reachable(stage)
             np.testing.assert_allclose(table[stage, states], truth[stage, states], atol=0.01)
@@ -188,7 +194,7 @@ def test_a_saved_agent_comes_back_whole(make_env, tmp_path):
     env = SparseCodeObservation(make_env(1))
     loaded = NeuroDP.load(tmp_path / "agent.npz", env)
     assert (loaded.settings, loaded.fits) == (agent.settings, agent.fits)
-    assert np.array_equal(loaded.value_table(0), agent.value_table(1))
+    assert np.array_equal(table_of(loaded, 0), table_of(agent, 1))
 
     others = {
         "features": SparseCodeObservation(make_env(1), code=GaborCode(seed=1)),
@@ -223,7 +229,7 @@ def test_a_start_that_was_not_fitted_is_refused_unless_all_states_are(make_env):
         evaluate(NeuroDP(env).learn(), env, options=elsewhere)
     agent = NeuroDP(env, samples="all").learn()
     assert evaluate(agent, env, options=elsewhere).regret == 0
-    np.testing.assert_allclose(agent.value_table(), model.solve(), atol=0.01)
+    np.testing.assert_allclose(table_of(agent, 0), model.solve(), atol=0.01)
 
 
 def test_tasks_on_the_same_frames_are_told_to_take_partitions_whatever_the_ridge(make_task):

@@ -30,7 +30,8 @@ def test_each_task_goes_on_from_the_last_ones_weights(env, solver):
     before = agent.weights[4].copy()
     agent.learn([1])
     # The change is the least one that fits the new task: it lies along that task's features.
-    features = env.source.batch(env.unwrapped.scenarios[1], 4, agent.fitted_states(1, 4))
+    scenario = env.unwrapped.scenarios[1]
+    features = env.source.batch(scenario, 4, scenario.model.reachable(4))
     change = agent.weights[4] - before
     along = np.linalg.pinv(features.astype(float)) @ features @ change
     np.testing.assert_allclose(along, change, atol=1e-6)
@@ -45,7 +46,7 @@ def test_a_task_is_learned_with_no_look_at_another(make_env):
     agent = NeuroDP(env).learn([0])
     seen.clear()
     agent.learn([1])
-    assert sum(seen) == sum(len(agent.fitted_states(1, stage)) for stage in range(5))
+    assert sum(seen) == sum(fit.samples for fit in agent.fits)
 
 
 @pytest.mark.parametrize("layout", ["scattered", "contiguous"])
