@@ -187,7 +187,7 @@ class Network:
             elif turn - least_at >= _PATIENCE:
                 break
         self.shortfall = (
-            f"The values haven't converged in {turn + 1:,} rounds: the last moved them by "
+            f"It hasn't converged in {turn + 1:,} rounds: the last moved the values by "
             f"{change:.3g}. Try a smaller discount, a ridge, or more features."
         )
         return replace(record, sweeps=sweeps)
