@@ -128,7 +128,8 @@ def diagnose(
         raise InputError(f"earlier must be a result of diagnose(), not {earlier!r}")
 
     sums: dict[str, float] = {}
-    starts, policies, total = [], {}, 0.0
+    policies: dict[tuple[int, str], np.ndarray] = {}
+    starts, total = [], 0.0
     for scenario in progress(scenarios_at(core, task_indices), "Diagnosing"):
         model, identity = scenario.model, (scenario.key, scenario.rules)
         if earlier and identity not in earlier._policies:

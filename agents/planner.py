@@ -85,6 +85,14 @@ class Planner(ABC):
         """Whether the planner can act on this task without learning first."""
         return True
 
+    def check_known(self, scenario: Scenario | None) -> Scenario:
+        """Return the scenario, unless it is yet to be learned, or is None: not one of the env's."""
+        if scenario is None or not self.knows(scenario):
+            task = f"task {scenario.index}" if scenario else "this task"
+            fix = "call learn() first" if scenario else "it isn't in the env that it was given"
+            raise InputError(f"{type(self).__name__} hasn't learned {task}: {fix}")
+        return scenario
+
     @cached_property
     def _indices(self) -> dict[int, int]:
         return {scenario.key: scenario.index for scenario in self._core.scenarios}
@@ -105,12 +113,7 @@ class Planner(ABC):
         if not isinstance(info, Mapping) or np.shape(info.get("task_key", [])) != ():
             raise InputError("a planner needs the info of one env, as reset() or step() gave it")
         scenario = self._find(int(info["task_key"]), int(info["task_index"]))
-        if scenario is None or not self.knows(scenario):
-            raise InputError(
-                f"{type(self).__name__} hasn't learned the task with key {info['task_key']}: "
-                + ("call learn() first" if scenario else "it isn't in the agent's own env")
-            )
-        return scenario, int(info["stage"]), np.array([info["state"]])
+        return self.check_known(scenario), int(info["stage"]), np.array([info["state"]])
 
 
 class ValuePlanner(Planner):

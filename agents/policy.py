@@ -206,10 +206,9 @@ class Policy:
         return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _ask_stage(self, scenario: Scenario, stages: Any, states: Any, about: str) -> Any:
-        own = self.agent.counterpart(scenario) if self.is_planner else scenario
-        if own is None or (self.is_planner and not self.agent.knows(own)):
-            raise InputError(f"{type(self.agent).__name__} hasn't learned task {scenario.index}")
-        actions = self.actions(own, int(stages[0]), states)
+        if self.is_planner:
+            scenario = self.agent.check_known(self.agent.counterpart(scenario))
+        actions = self.actions(scenario, int(stages[0]), states)
         return np.eye(scenario.model.n_actions)[actions], np.empty((len(states), 0))
 
     def _ask_batch(self, scenario: Scenario, stages: Any, states: Any, about: str) -> Any:

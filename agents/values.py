@@ -23,9 +23,6 @@ _FEW_REPEATS, _MANY_REPEATS = 32, 512
 Rule = Callable[[int, np.ndarray], np.ndarray]
 """From a stage and `n` of its states to actions `(n,)`, or to probabilities `(n, actions)`."""
 
-Decisions = tuple[np.ndarray, np.ndarray]
-"""The stages and the states in which an action can be taken, in the order of their stages."""
-
 
 class Evaluator:
     """The exact costs of following a rule on a model.
@@ -41,7 +38,7 @@ class Evaluator:
         self, model: Model, rule: Rule, discount: float = 1.0, *, looks_wide: bool = False
     ) -> None:
         self.model, self.rule, self._discount, self._looks_wide = model, rule, discount, looks_wide
-        self._stages: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._costs: dict[int, np.ndarray] = {}  # By stage, with NaN for what isn't known yet.
 
     def cost_to_go(self, stage: int, states: Any) -> np.ndarray:
         """The expected cost from each of `states` to the end, this stage's included."""
@@ -59,8 +56,8 @@ class Evaluator:
             layers.append((now, new, successors, chances))
             now, reached = now + 1, model.successors[new] if self._looks_wide else successors
         for now, new, successors, chances in reversed(layers):
-            self._settle(now, new, (chances * self._stages[now + 1][0][successors]).sum(axis=1))
-        return self._stages[stage][0][states]
+            self._settle(now, new, (chances * self._costs[now + 1][successors]).sum(axis=1))
+        return self._costs[stage][states]
 
     def action_costs(self, stage: int, states: np.ndarray) -> np.ndarray:
         """The expected cost-to-go after each action, if the rule takes over."""
@@ -97,15 +94,15 @@ class Evaluator:
 
     def _unknown(self, stage: int, states: Any) -> np.ndarray:
         is_asked = np.zeros(self.model.n_states, bool)
-        if stage not in self._stages:  # Threads may share a rollout, so the first table must stay.
-            self._stages.setdefault(stage, (np.zeros(len(is_asked)), is_asked.copy()))
         is_asked[states] = True
-        return (is_asked > self._stages[stage][1]).nonzero()[0]
+        if stage not in self._costs:  # Threads may share a rollout, so the first table must stay.
+            self._costs.setdefault(stage, np.full(len(is_asked), np.nan))
+        asked = is_asked.nonzero()[0]
+        return asked[np.isnan(self._costs[stage][asked])]
 
     def _settle(self, stage: int, states: np.ndarray, after: Any) -> None:
-        model, (costs, is_known) = self.model, self._stages[stage]
-        costs[states] = model.accumulate(stage, model.cost(stage, states), after, self._discount)
-        is_known[states] = True
+        costs = self.model.cost(stage, states)
+        self._costs[stage][states] = self.model.accumulate(stage, costs, after, self._discount)
 
 
 def remembered(rule: Rule, model: Model) -> Rule:
@@ -175,7 +172,7 @@ def policy_values(
 
 def survey(
     policy: Policy, scenario: Scenario, about: str = "actions", *, check: bool = True
-) -> tuple[Decisions, Answers]:
+) -> tuple[Any, Answers]:
     """Ask a policy about all of a task's decisions.
 
     The `check` refuses a policy that has a memory or samples its actions. Either shows when it is
@@ -195,8 +192,8 @@ def survey(
     return decisions, said
 
 
-def decisions_of(model: Model) -> Decisions:
-    """Every state that a policy may be asked about."""
+def decisions_of(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The stages and the states in which an action can be taken, in the order of their stages."""
     if (entries := (model.horizon or 1) * model.n_states * model.n_actions) > _MAX_ENTRIES:
         raise InputError(
             f"this task's {entries:,} Q-values exceed the limit of {_MAX_ENTRIES:,}. Keep fewer "
@@ -207,9 +204,7 @@ def decisions_of(model: Model) -> Decisions:
     return stages, np.concatenate(layers)
 
 
-def solve(
-    model: Model, decisions: Decisions, probabilities: np.ndarray, discount: float
-) -> PolicyValues:
+def solve(model: Model, decisions: Any, probabilities: np.ndarray, discount: float) -> PolicyValues:
     """Evaluate the policy that has these `probabilities`, a row for each of the `decisions`."""
     table = np.zeros((model.horizon or 1, model.n_states, model.n_actions))
     table[decisions] = probabilities

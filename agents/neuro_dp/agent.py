@@ -175,10 +175,10 @@ class NeuroDP(ValuePlanner):
 
     def partition_of(self, task_index: int) -> int:
         """Return the number of a learned task's partition."""
-        return self._share(self._core.scenario_at(task_index))
+        return self.partitions.owners[self.check_known(self._core.scenario_at(task_index)).key]
 
     def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
-        share = self._share(scenario)
+        share = self.partitions.owners[self.check_known(scenario).key]
         columns, offsets = self.partitions.columns(share), self.offsets[:, share]
         network = Network(self.source, self.settings, columns, self.weights, offsets)
         return network.values(scenario, stage, states)
@@ -227,13 +227,6 @@ class NeuroDP(ValuePlanner):
                 "and this state is not. Make it with samples='all'."
             )
         return scenario, stage, states
-
-    def _share(self, scenario: Scenario) -> int:
-        if not self.knows(scenario):
-            raise InputError(
-                f"NeuroDP hasn't learned the task with key {scenario.key}: call learn() first"
-            )
-        return self.partitions.owners[scenario.key]
 
     def _shortfalls(self) -> Iterator[str]:
         """Why the last fits missed their tolerance, if they did, and what to try."""

@@ -48,7 +48,7 @@ def times(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return out
 
 
-def _transposed_times(rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+def _transposed_times(rows: np.ndarray, alphas: np.ndarray) -> Any:
     """`rows.T @ alphas`, summed in float64."""
     from agents.neuro_dp.kernels import transposed_times as multiply
 

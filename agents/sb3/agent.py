@@ -63,7 +63,7 @@ class SB3Agent:
         normalize = {"gamma": settings["gamma"], **settings.pop("normalize")}
         self._normalizer = VecNormalize(self._envs, **normalize)
         if "buffer_size" in settings:
-            capacity = _replay_capacity(self._normalizer)
+            capacity = _replay_capacity(self._normalizer.observation_space)
             settings["buffer_size"] = min(settings["buffer_size"], capacity)
         if (policy := settings["policy_kwargs"]).get("features_extractor_class") is TileNetwork:
             policy["features_extractor_kwargs"] = {"atoms": env.get_wrapper_attr("code").atoms}
@@ -158,9 +158,8 @@ def _fall_linearly(first: float, remaining: float) -> float:
     return first * max(remaining, 0)
 
 
-def _replay_capacity(envs: VecEnv) -> int:
+def _replay_capacity(space: Any) -> int:
     """Each transition holds two observations, in the type that SB3 sees them in."""
-    space = envs.observation_space
     parts: Any = space.values() if isinstance(space, gym.spaces.Dict) else [space]
     size = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)
     return MAX_REPLAY_BYTES * (4 if is_tile_map(space) else 1) // (2 * size)
@@ -175,7 +174,14 @@ class NativeVecEnv(DummyVecEnv):
     """
 
     def __init__(self, env: gym.Env, n_envs: int) -> None:
-        self._envs: Any = _vectorize(env, n_envs)
+        stack, mode = stack_of(env), AutoresetMode.SAME_STEP
+        # A subclass may have a step() of its own, which the native vector env would never call.
+        if type(stack.core) is TrackEnv and not stack.others and not stack.max_episode_steps:
+            self._envs: Any = VectorTrackEnv(env, num_envs=n_envs, autoreset_mode=mode)
+        else:
+            shared = {id(part): part for part in (stack.observer.source, stack.core.scenarios)}
+            copies = [lambda: copy.deepcopy(env, dict(shared))] * n_envs
+            self._envs = SyncVectorEnv(copies, autoreset_mode=mode)
         self.envs = getattr(self._envs, "envs", [env] * n_envs)
         # VecNormalize changes the space that it is given.
         space = copy.deepcopy(env.observation_space)
@@ -198,9 +204,8 @@ class NativeVecEnv(DummyVecEnv):
         if isinstance(observation, dict):
             return {**observation, "region": self.convert(observation["region"])}
         images, zoom = np.moveaxis(observation, self._channel_axis, -3), self._zoom
-        return np.ascontiguousarray(
-            images.repeat(zoom, -2).repeat(zoom, -1) if zoom > 1 else images
-        )
+        enlarged = images.repeat(zoom, -2).repeat(zoom, -1) if zoom > 1 else images
+        return np.ascontiguousarray(enlarged)
 
     def reset(self) -> Any:
         observations, _ = self._envs.reset(seed=self._seeds)
@@ -223,12 +228,3 @@ class NativeVecEnv(DummyVecEnv):
 
     def close(self) -> None:
         self._envs.close()
-
-
-def _vectorize(env: gym.Env, n_envs: int) -> gym.vector.VectorEnv:
-    stack, mode = stack_of(env), AutoresetMode.SAME_STEP
-    # A subclass may have a step() of its own, which the native vector env would never call.
-    if type(stack.core) is TrackEnv and not stack.others and not stack.max_episode_steps:
-        return VectorTrackEnv(env, num_envs=n_envs, autoreset_mode=mode)
-    shared = {id(part): part for part in (stack.observer.source, stack.core.scenarios)}
-    return SyncVectorEnv([lambda: copy.deepcopy(env, dict(shared))] * n_envs, autoreset_mode=mode)
