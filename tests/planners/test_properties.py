@@ -110,7 +110,7 @@ def test_a_planner_says_so_when_it_has_not_learned_the_task(make_env, seed):
     env, stranger = CenteredObservation(make_env(seed, seed + 1)), make_env(seed + 2)
     agent = NeuroDP(env).learn([0])
     for planner in (agent, ExactDP(env).learn(), Greedy(env), Rollout(env)):
-        with pytest.raises(InputError, match=r"hasn't learned (this task|task \d)"):
+        with pytest.raises(InputError, match="hasn't learned this task"):
             planner.act(*stranger.reset())
     for planner in (agent, Rollout(env, base=agent)):
         with pytest.raises(InputError, match=r"hasn't learned task \d.*learn\(\)"):
