@@ -96,7 +96,8 @@ class Env:
         """
         start_key, slip_key = jax.random.split(key)
         row = params.tasks["first_state"][state.task_index] + state.state
-        successors, outcome = params.states["successors"][row, action], 0
+        successors = params.states["successors"][row, action]
+        outcome: Any = 0
         if len(successors) > 1:
             chances = params.states["probabilities"][row, action]
             outcome = jax.random.categorical(slip_key, jnp.log(chances))
@@ -152,7 +153,8 @@ def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Pa
     env = gym.make(env_id, **options)
     stack = stack_of(env)
     discount = stack.core.model.check_discount(discount)
-    scene, scenarios = stack.observer.source, stack.core.scenarios
+    scene = stack.observer.source
+    scenarios: Any = stack.core.scenarios
     if not isinstance(scene, SceneSource):
         raise InputError(f"the JAX env shows only the scene, as the games do, and not {env_id}")
 

@@ -52,7 +52,7 @@ class Task:
     target_probabilities: np.ndarray
     lattice: Lattice
     notes: tuple[str, ...]
-    ancestors: tuple[int, ...]
+    ancestors: tuple[int, ...] = ()
     is_live = False
 
     def __init__(
@@ -72,17 +72,15 @@ class Task:
         outcomes = _check_targets(targets, stages)
         chances = _check_probabilities(probabilities, outcomes.shape[:2])
         expected = _round((outcomes * chances[..., np.newaxis]).sum(axis=1))
+        lattice = Lattice.through(expected[0], region_size=region_size, width=width, height=height)
         fields = {
             "footage": footage,
             "region_size": region_size,
             "targets": expected,
             "target_outcomes": outcomes,
             "target_probabilities": chances,
-            "lattice": Lattice.through(
-                expected[0], region_size=region_size, width=width, height=height
-            ),
+            "lattice": lattice,
             "notes": tuple(notes),
-            "ancestors": (),
         }
         self.__setstate__(fields)
 
@@ -146,9 +144,8 @@ class Task:
 
         `targets` and `probabilities` are as for `Task`, so the new target may be random.
         """
-        task = Task(
-            self.footage, targets, region_size=self.region_size, probabilities=probabilities
-        )
+        size = self.region_size
+        task = Task(self.footage, targets, region_size=size, probabilities=probabilities)
         task.__dict__.update(lattice=self.lattice, ancestors=(self.key, *self.ancestors))
         return task
 

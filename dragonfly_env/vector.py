@@ -95,7 +95,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
             raise InputError(f"reset_mask must be {self.num_envs} booleans, not {chosen!r}")
         if isinstance(seed, Integral):
             super().reset(seed=whole_number("seed", seed))
-            seed = range(seed, seed + self.num_envs)
+            seed = range(int(seed), int(seed) + self.num_envs)
         given = seed if isinstance(seed, Iterable) else [seed] * self.num_envs
         seeds = [None if each is None else whole_number("seed", each) for each in given]
         if len(seeds) != self.num_envs:

@@ -152,7 +152,7 @@ def film(
 
 def _add_noise(frame: np.ndarray, stage: int, scenery: int, scale: float = 1.0) -> None:
     bits = np.random.PCG64([stage, scenery])
-    noise = bits.random_raw(_HEIGHT * _WIDTH // 8).view(np.uint8).reshape(_HEIGHT, _WIDTH)
+    noise: Any = bits.random_raw(_HEIGHT * _WIDTH // 8).view(np.uint8).reshape(_HEIGHT, _WIDTH)
     if frame.ndim == 3:
         noise = cv2.cvtColor(noise, cv2.COLOR_GRAY2RGB)
     cv2.addWeighted(frame, 1, noise, 2 * scale * _NOISE / 255, -scale * _NOISE, dst=frame)

@@ -130,9 +130,8 @@ class _Flier:
     def _cruise(self) -> Iterator[complex]:
         """A curve that eases from the present velocity toward some distant point."""
         course = self._course(300, math.inf)
-        wanted = course * (
-            self._grade.cruise_speed * (0.7 + 0.3 * self._chance()) / _length(course)
-        )
+        speed = self._grade.cruise_speed * (0.7 + 0.3 * self._chance())
+        wanted = course * (speed / _length(course))
         for _ in range(self._between(*self._grade.cruise_frames)):
             yield 0.5 * (self._velocity + wanted)
 

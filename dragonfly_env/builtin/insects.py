@@ -1,8 +1,9 @@
 """The dragonfly and the distractors: sprites, seen from above with their heads toward +x."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from random import Random
+from typing import Any
 
 import cv2
 import numpy as np
@@ -68,18 +69,33 @@ def idle_headings(seed: int) -> np.ndarray:
 
 def dragonfly_sprite(seed: int, stage: int, *, sharp: bool = True) -> np.ndarray:
     """The sprite of the species that `seed` picks. If `sharp`, it is turned at twice its size."""
-    return _draw_dragonfly(seed % len(_SPECIES), 2 * stage % _POSES, scale=1 + sharp)
+    return _sprite(_paint_dragonfly, _SPECIES[seed % len(_SPECIES)], 2 * stage % _POSES, 1 + sharp)
 
 
 @cache
-def _draw_dragonfly(species: int, pose: int, scale: int) -> np.ndarray:
+def _sprite(painter: Callable[..., None], colors: Any, pose: int, scale: int = 1) -> np.ndarray:
     canvas = Canvas(2 * _REACH, 2 * _REACH, zoom=4)
-    phase = 2 * np.pi * pose / _POSES
+    painter(canvas, colors, 2 * np.pi * pose / _POSES)
+    return canvas.finish(scale=scale)
+
+
+def _paint_dragonfly(canvas: Canvas, colors: tuple[Color, Color], phase: float) -> None:
     # The hind wings are the broader pair, and beat out of step with the forewings.
     _paint_wings(canvas, root=16, sweep=1.88, chord=0.54, phase=phase + 1.6)
     _paint_wings(canvas, root=22, sweep=1.35, chord=0.44, phase=phase)
-    _paint_body(canvas, *_SPECIES[species])
-    return canvas.finish(scale=scale)
+
+    color, eye_color = colors
+    legs_and_claspers = [[26, 32 + 8j, 38 + 8j], [23, 27 + 9j, 32 + 11j], [-48, -52 + 2j, -54 + 1j]]
+    canvas.trace(_both_sides(np.array(legs_and_claspers)), _DARK, width=0.7)
+    segments = np.linspace(-46, 9, 9)
+    girths = np.array([2.2, 3.0, 3.1, 2.8, 2.7, 2.8, 3.0, 3.4, 4.2])
+    _paint_parts(canvas, segments, np.full(9, 4.8), girths, color)
+    joints = (segments[:-1] + 3.4)[:, np.newaxis] + np.outer(girths[:-1], [-1j, 1j])
+    canvas.trace(_CENTER + joints, _DARK, width=0.7)
+    face_and_thorax = np.array([36.5, 21])
+    _paint_parts(canvas, face_and_thorax, np.array([3.5, 10]), np.array([3.2, 6.2]), color)
+    canvas.trace(_both_sides(np.array([14 + 2j, 21 + 3j, 28 + 2j])), _DARK, width=0.7)
+    _paint_parts(canvas, 34 + np.array([-3.3j, 3.3j]), np.full(2, 4), np.full(2, 3.7), eye_color)
 
 
 def _paint_wings(canvas: Canvas, *, root: float, sweep: float, chord: float, phase: float) -> None:
@@ -106,20 +122,6 @@ def _paint_wings(canvas: Canvas, *, root: float, sweep: float, chord: float, pha
     canvas.trace(placed(wingspot), _DARK, width=1.6)
 
 
-def _paint_body(canvas: Canvas, color: Color, eye_color: Color) -> None:
-    legs_and_claspers = [[26, 32 + 8j, 38 + 8j], [23, 27 + 9j, 32 + 11j], [-48, -52 + 2j, -54 + 1j]]
-    canvas.trace(_both_sides(np.array(legs_and_claspers)), _DARK, width=0.7)
-    segments = np.linspace(-46, 9, 9)
-    girths = np.array([2.2, 3.0, 3.1, 2.8, 2.7, 2.8, 3.0, 3.4, 4.2])
-    _paint_parts(canvas, segments, np.full(9, 4.8), girths, color)
-    joints = (segments[:-1] + 3.4)[:, np.newaxis] + np.outer(girths[:-1], [-1j, 1j])
-    canvas.trace(_CENTER + joints, _DARK, width=0.7)
-    face_and_thorax = np.array([36.5, 21])
-    _paint_parts(canvas, face_and_thorax, np.array([3.5, 10]), np.array([3.2, 6.2]), color)
-    canvas.trace(_both_sides(np.array([14 + 2j, 21 + 3j, 28 + 2j])), _DARK, width=0.7)
-    _paint_parts(canvas, 34 + np.array([-3.3j, 3.3j]), np.full(2, 4), np.full(2, 3.7), eye_color)
-
-
 def _paint_parts(
     canvas: Canvas, middles: np.ndarray, lengths: np.ndarray, girths: np.ndarray, color: Color
 ) -> None:
@@ -139,7 +141,8 @@ def draw_distractors(count: int, seed: int, pasts: Sequence[int]) -> Iterator[tu
     first_kind = int(chance() * len(_KINDS))
     for number in range(count):
         kind = list(_KINDS)[(first_kind + number) % len(_KINDS)]
-        variety, own_seed = int(chance() * len(_KINDS[kind][1])), int(chance() * 2**48)
+        painter, colors = _KINDS[kind]
+        variety, own_seed = int(chance() * len(colors)), int(chance() * 2**48)
         if kind == "leaf":
             positions, angles = _drift(Random(own_seed))
         elif pasts:
@@ -151,7 +154,7 @@ def draw_distractors(count: int, seed: int, pasts: Sequence[int]) -> Iterator[tu
             positions = next(candidate_flights(own_seed, "medium"))
             angles = headings(positions)
         poses = [(stage + variety) % _POSES for stage in range(_STAGES)]
-        yield [_distractor_sprite(kind, variety, pose) for pose in poses], positions, angles
+        yield [_sprite(painter, colors[variety], pose) for pose in poses], positions, angles
 
 
 def _drift(random: Random) -> tuple[np.ndarray, np.ndarray]:
@@ -163,14 +166,6 @@ def _drift(random: Random) -> tuple[np.ndarray, np.ndarray]:
     ys = _HEIGHT * y + (6 + 16 * fall) * stages - 30 * swing**2
     wrapped = np.column_stack([xs, ys]) % (_WIDTH + _REACH, _HEIGHT + _REACH) - _REACH / 2
     return wrapped.round().astype(np.int64), (spin - 0.5) * stages + 0.6 * swing
-
-
-@cache
-def _distractor_sprite(kind: str, variety: int, pose: int) -> np.ndarray:
-    canvas = Canvas(2 * _REACH, 2 * _REACH, zoom=4)
-    painter, colors = _KINDS[kind]
-    painter(canvas, colors[variety], 2 * np.pi * pose / _POSES)
-    return canvas.finish()
 
 
 def _paint_butterfly(canvas: Canvas, color: Color, phase: float) -> None:

@@ -50,7 +50,6 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         self.action_space = gym.spaces.Discrete(self.model.n_actions)
         self.observer = Observer(StateSource(observation_space), observation_space)
         self.info: dict[str, Any] | None = None
-        self._is_lost = False
         self._trail: list[tuple[int, int, int, int]] = []
         self._window = Window()
 
@@ -65,18 +64,18 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         super().reset(seed=None if seed is None else whole_number("seed", seed))
         self.scenario, stage, state = self.choose_start(options or {}, self.np_random)
         self._trail = []
-        return self._enter(self.scenario.arrival(stage, state, self.np_random))
+        info = self.scenario.arrival(stage, state, self.np_random)
+        return self._enter(info), info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         scenario = self.scenario
         model = scenario.model
-        if self.info is None or self._is_lost or model.is_last(self.stage):
+        if self.info is None or self.info.get("lost") or model.is_last(self.stage):
             raise gym.error.ResetNeeded("no episode is under way: call reset()")
         self.last_action = action = model.check_action(action)
-        observation, info = self._enter(
-            scenario.transition(self.stage, self.state, action, self.np_random)
-        )
-        terminated = self._is_lost or model.is_last(self.stage)
+        info = scenario.transition(self.stage, self.state, action, self.np_random)
+        observation = self._enter(info)
+        terminated = info.get("lost", False) or model.is_last(self.stage)
         return observation, model.reward(info["cost"]), terminated, False, info
 
     def action_masks(self) -> np.ndarray:
@@ -129,14 +128,13 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
     def _draw(self, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """An RGB picture of this stage, given the episode's positions and targets so far."""
 
-    def _enter(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+    def _enter(self, info: dict[str, Any]) -> np.ndarray:
         self.info, self.stage, self.state = info, info["stage"], info["state"]
-        self._is_lost = info.get("lost", False)
         if self.render_mode is not None:
             self._trail.append((*info["position"].tolist(), *info["target"].tolist()))
             if self.render_mode == "human":
                 self.render()
-        return self.scenario.observe(self.stage, self.state), info
+        return self.scenario.observe(self.stage, self.state)
 
     def _check_options(self, options: Mapping[str, Any]) -> None:
         # Other libraries pass options of their own, so only what looks like a typo is refused.

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -92,20 +91,15 @@ class ChaseScenario(Scenario):
         rows, columns = np.divmod(np.arange(model.n_states), across)
         self.centers = REGION_SIZE * np.column_stack([columns, rows]) + REGION_SIZE // 2
         self._side = REGION_SIZE * across
-        self._photograph = None if image is None else self._open(Path(image))
+        self._photograph = None if image is None else self._open(image)
         source = "drawn" if self._photograph is None else self._photograph.key
         self.regions_key = f"chase {source} {self._side}"
         self.key = integer_key(self.regions_key, model.size, model.p, model.horizon)
-        self._state_terms = np.column_stack(
-            [
-                np.zeros(model.n_states),
-                model.offsets / (model.size - 1),
-                np.eye(3)[model.last_moves],
-            ]
-        ).astype(np.float32)
+        terms = [np.zeros(model.n_states), model.offsets / (model.size - 1)]
+        self._terms = np.column_stack([*terms, np.eye(3)[model.last_moves]]).astype(np.float32)
 
     def observe(self, stage: int, states: Any) -> np.ndarray:
-        observations = self._state_terms.take(states, axis=0)
+        observations = self._terms.take(states, axis=0)
         if self.model.horizon is not None:
             observations[..., 0] = stage / (self.model.horizon - 1)
         return observations
@@ -132,7 +126,7 @@ class ChaseScenario(Scenario):
     def state_from(self, options: Mapping[str, Any]) -> int:
         return self.model.state_of(options.get("offset", (0, 1)), options.get("last_move", "S"))
 
-    def _open(self, path: Path) -> Any:
+    def _open(self, path: str | os.PathLike[str]) -> Any:
         from dragonfly_env.video import open_video
 
         photograph = open_video(path)

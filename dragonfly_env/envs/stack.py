@@ -89,7 +89,7 @@ def names_of(wrappers: Sequence[Any]) -> str:
 
 def check_values(env: Any) -> None:
     """Refuse an env whose wrappers may make its values differ from the answer key's."""
-    changers = []
+    changers: list[Any] = []
     while isinstance(env, gym.vector.VectorWrapper):
         changers += [env] * _changes_values(env)
         env = env.env

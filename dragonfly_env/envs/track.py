@@ -23,6 +23,9 @@ from dragonfly_env.task import Task
 from dragonfly_env.utils.cache import LRUCache
 from dragonfly_env.utils.errors import InputError, UnknownKeywordError, flag, whole_number
 
+BUILTIN_OPTIONS = ("difficulty", "scenery", "background", *LOOKS)
+MAX_PREVIEW = 1000
+
 # A built-in task's scenario takes about 15 kB, and a few milliseconds to make again.
 _MAX_SCENARIO_BYTES = 2**29
 # Among more tasks than this, one seldom comes up again, so far fewer are kept.
@@ -204,10 +207,6 @@ class TrackScenarios(Sequence[TrackScenario]):
         return self._draw(task) if posed is None else posed.task
 
 
-BUILTIN_OPTIONS = ("difficulty", "scenery", "background", *LOOKS)
-MAX_PREVIEW = 1000
-
-
 # skrl knows a Gymnasium env by its direct bases, so `gym.Env` is named again.
 class TrackEnv(ModelEnv, gym.Env):
     """Follow a known target through the frames of a video, with five controls.
@@ -288,8 +287,9 @@ class TrackEnv(ModelEnv, gym.Env):
             rules["lose_at"] = lose_at
         tasks, live = _tasks(task, video, track, options), flag("live", live)
         scenarios = TrackScenarios(tasks, live, drawing, preview=preview, model=model, **rules)
-        reach = np.full(2 + 2 * preview, max(map(_reach, scenarios.sample_tasks)))
-        space = gym.spaces.Box(-np.float32([0, 0, 0, *reach]), np.float32([1, 1, 1, *reach]))
+        reach = [max(map(_reach, scenarios.sample_tasks))] * (2 + 2 * preview)
+        low = -np.array([0, 0, 0, *reach], np.float32)
+        space = gym.spaces.Box(low, np.array([1, 1, 1, *reach], np.float32))
         super().__init__(scenarios, space, random_start=random_start, render_mode=render_mode)
         self._cursor = FrameCursor()
 

@@ -4,7 +4,6 @@ The observation wrappers, the vector env and the planners all get their features
 kind of observation, subclass `FeatureSource` and give it to `RegionObservation`.
 """
 
-from dragonfly_env.features.regions import PixelSource, WhitenedSource
 from dragonfly_env.features.scene import ChannelsLast, SceneSource, TileCodeSource
 from dragonfly_env.features.source import (
     EncodedSource,
@@ -12,8 +11,10 @@ from dragonfly_env.features.source import (
     FeatureSource,
     NoiseSource,
     Observer,
+    PixelSource,
     Place,
     StateSource,
+    WhitenedSource,
     observer_of,
 )
 

@@ -17,19 +17,14 @@ BLOCK = 32
 HALF = 0.5 + 1e-6
 
 
-def shrink(frame: np.ndarray, factor: float, margins: tuple[float, float], out: np.ndarray) -> None:
-    """Fill uint8 `out`, `(channels, rows, columns)`, from a gray or RGB frame.
+@kernel(fastmath=True)
+def shrink(lines: np.ndarray, factor: float, margins: tuple[float, float], out: np.ndarray) -> None:
+    """Fill uint8 `out`, `(channels, rows, columns)`, from a frame with each line's bytes in a row.
 
     Each pixel is the frame's mean over a square of side `factor`. The first square starts `margins`
     to the left of the frame and above it. Whatever lies beyond the frame counts as black.
     """
-    _shrink(np.ascontiguousarray(frame).reshape(len(frame), -1), factor, *margins, out)
-
-
-@kernel(fastmath=True)
-def _shrink(
-    lines: np.ndarray, factor: float, margin_x: float, margin_y: float, out: np.ndarray
-) -> None:
+    margin_x, margin_y = margins
     channels, rows, columns = out.shape
     height, width = len(lines), lines.shape[1] // channels
     sums = np.empty(lines.shape[1], np.float32)

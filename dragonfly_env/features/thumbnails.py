@@ -166,7 +166,8 @@ def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.nda
         if row == 0:
             length = min(owner.chunk_length, owner.count - stages[place])
             chunks[place] = np.empty((length, *owner.frame_shape), np.uint8)
-        kernels().shrink(frame, owner.factor, owner.margins, chunks[place][row])
+        lines = np.ascontiguousarray(frame).reshape(len(frame), -1)
+        kernels().shrink(lines, owner.factor, owner.margins, chunks[place][row])
         stages[place] += 1
         whole = chunks.pop(place) if row + 1 == len(chunks[place]) else None
         if whole is not None:

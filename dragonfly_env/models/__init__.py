@@ -1,6 +1,6 @@
 """Finite MDPs as plain data, each with its Bellman backup. Envs and planners both work on them."""
 
-from dragonfly_env.models.live import LiveModel
+from dragonfly_env.models.chain import LiveModel
 from dragonfly_env.models.model import Model, value_cache
 from dragonfly_env.models.tracking import Action, Lattice, TrackingModel
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError, Task, export_mdp, load_suite, q_values
+from dragonfly_env.models import LiveModel
 from dragonfly_env.models.chain import Motion, chain
 from dragonfly_env.wrappers import RegretInfo
 
@@ -145,6 +146,16 @@ def test_the_suite_has_the_drawn_splits_of_the_games_suite_with_live_flights():
     assert live["wild-test"][21] == Task.live(2021, scenery=201, distractors=3, shake=0.25)
     assert gym.make(LIVE).unwrapped.task == live["blank-train"][0]
     assert gym.make(LIVE, split="plain-test", past=0).observation_space.shape == (1, 64, 64)
+
+
+@pytest.mark.slow
+def test_models_of_different_lengths_dont_share_their_values():
+    task = Task.live(0)
+    for stages in (2, 3):
+        model = LiveModel(task.lattice, task.targets[:stages], lose_at=3)
+        costs = model.optimal_action_costs(0, model.start)
+        expected = expectimax(Motion(), task.start, stages - 1, 1.0, 0.0)
+        np.testing.assert_allclose(model.returns(0, model.start, costs), expected)
 
 
 def test_no_table_of_hindsight_is_exported(tmp_path):
