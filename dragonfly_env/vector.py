@@ -21,8 +21,8 @@ __all__ = ["VectorTrackEnv"]
 
 _MODES = {name: mode for mode in AutoresetMode for name in (mode, mode.value)}
 _BLOCK = 64
-# Enough for over 10,000 built-in tasks. Past it, the rows of tasks not in play are dropped.
-_MAX_TABLE_BYTES = 2**27
+# Enough for about 20,000 built-in tasks. Past it, the rows of tasks not in play are dropped.
+_MAX_TABLE_BYTES = 200 * 2**20
 
 
 class VectorTrackEnv(gym.vector.VectorEnv):

@@ -67,13 +67,13 @@ def test_it_equals_the_gymnasium_env_through_resets(case, make_task):
 def test_an_action_slips_as_often_as_it_should_and_a_bad_one_gets_no_reward(make_task):
     env, params = make(SCENE, task=make_task(), slip=0.3, size=8)
     model = env.gym_env.unwrapped.model
-    action, start = model.action_masks[model.start].argmax(), State(0, 0, model.start)
-    step = jax.vmap(env.step, (0, None, None, None))
+    action, start = int(model.action_masks[model.start].argmax()), State(0, 0, model.start)
+    step = jax.jit(jax.vmap(env.step, (0, None, None, None)))
     keys = jax.random.split(jax.random.key(0), 4000)
     assert (step(keys, start, action, params)[1].state == model.start).mean() == pytest.approx(
         0.3, abs=0.025
     )
-    assert np.isnan([env.step(keys[0], start, bad, params)[2] for bad in (-1, 5)]).all()
+    assert np.isnan([step(keys, start, bad, params)[2] for bad in (-1, 5)]).all()
 
 
 @pytest.mark.parametrize(
