@@ -16,12 +16,12 @@ from agents.cli.terminal import printable, show
 from agents.outputs import protect_inputs, replace_together
 from agents.probe import Sample, measure, rank_encoders, split_by_clip
 from agents.probe.encoders import FRAME_CODES
-from agents.probe.measuring import check_name, pictures_as_tasks
+from agents.probe.measuring import measurable, pictures_as_tasks
 from agents.probe.ranking import SIZE, can_be_won, in_turns, shuffled_clips
 from agents.representations import FITTED_CODES, FIXED_CODES
 from agents.spreadsheet import write_csv
 from dragonfly_env import InputError, Task, load_suite, load_task
-from dragonfly_env.utils.errors import one_of, whole_number
+from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.files import user_path
 
 _DEFAULT_NAMES = "pixels,centered,whitened,sparse,overcomplete,noise"
@@ -43,12 +43,11 @@ _RULES_OUT = {
 _Folder = Path | None
 
 
-def _option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description)
+def _option(metavar: str | None, description: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description, **settings)
 
 
-def _flag(metavar: str | None, description: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=description, rich_help_panel="Encoders")
+_flag = partial(_option, rich_help_panel="Encoders")
 
 
 @with_task_options
@@ -66,8 +65,8 @@ def probe(
     encoders: Annotated[str | None, _flag("A,B", _ENCODERS)] = None,
     splits: Annotated[str | None, _flag("A,B", _SPLITS)] = None,
     data: Annotated[_Folder, _flag("DIR", "The folder of the suite's real clips.")] = None,
-    train_size: Annotated[int, _flag("N", "The most tasks to fit on.")] = 40,
-    test_size: Annotated[int, _flag("N", "The most tasks to score on.")] = 15,
+    train_size: Annotated[int, _flag("N", "The most tasks to fit on.", min=1)] = 40,
+    test_size: Annotated[int, _flag("N", "The most tasks to score on.", min=1)] = 15,
     labeled_frames: Annotated[str, _flag("LIST", "The numbers of frames to fit on.")] = "1,4,16,64",
     size: Annotated[int, _flag("PIXELS", "The frames' longer side.")] = SIZE,
     bfloat16: Annotated[bool, _flag(None, "Run networks in half precision.", "--bfloat16")] = False,
@@ -88,8 +87,10 @@ def probe(
     sources: dict[str, Any] = {name: context.get_parameter_source(name) for name in context.params}
     given = {name: True for name, source in sources.items() if source.name != "DEFAULT"}
     for flag in _ALLOWS:
-        reason, others = ("can't", _RULES_OUT) if flag in given else ("can only", _ALLOWS)
-        refuse(f"{reason} be given with --{flag}", **{n: given.get(n) for n in others[flag]})
+        if flag in given:
+            refuse(f"can't be given with --{flag}", **{n: given.get(n) for n in _RULES_OUT[flag]})
+        else:
+            refuse(f"can only be given with --{flag}", **{n: given.get(n) for n in _ALLOWS[flag]})
     if clips is None and track is None:
         usable = ("region_size", "downscale") if video else ()
         unused = {name: value for name, value in task_options.items() if name not in usable}
@@ -99,8 +100,6 @@ def probe(
 
     if encoders is not None:
         names = parse_names("--encoders", encoders)
-        whole_number("--train-size", train_size, 1)
-        whole_number("--test-size", test_size, 1)
         counts = parse_numbers("--labeled-frames", labeled_frames)
         if clips is None:
             pools = _suite_splits(splits, data)
@@ -124,7 +123,7 @@ def probe(
         chosen, source = [load_task(video, track, **task_options)], str(video)
     sample = Sample(chosen, regions=regions, seed=seed, has_track=not video or bool(track))
     for name in names:
-        check_name(sample, name)
+        measurable(sample, name)
     saved = {name: f"{n}.npz" for name in names if (n := name.lower().replace("_", "-")) in _SAVED}
     with _staged(out, list(saved.values()), [video, track, *files_named_by(names)]) as folder:
         _measure(names, sample, source, saved, folder)
@@ -136,10 +135,11 @@ def _staged(out: Path | None, more: list[str], inputs: list[Any]) -> Iterator[Pa
     if out is None:
         yield None
         return
-    protect_inputs([out / file for file in ("probe.html", "probe.csv", *more)], inputs)
+    files = [out / name for name in ("probe.html", "probe.csv", *more)]
+    protect_inputs(files, inputs)
     with replace_together(out) as folder:
         yield folder
-    show("Wrote", ", ".join(str(out / file) for file in ("probe.html", "probe.csv", *more)))
+    show("Wrote", ", ".join(map(str, files)))
 
 
 def _suite_splits(names: str | None, data: Path | None) -> dict[str, Any]:

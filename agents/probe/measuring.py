@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.representations import find_representation
+from agents.representations import Representation, find_representation
 from dragonfly_env import InputError, Task
 from dragonfly_env.codes import SparseCode, statistics
 from dragonfly_env.codes.tiles import remove_means, split_tiles
@@ -103,22 +103,22 @@ class Measurement:
     code: SparseCode | None
 
 
-def check_name(sample: Sample, name: str) -> None:
-    """Refuse a representation that couldn't be measured, without fitting anything."""
+def measurable(sample: Sample, name: str) -> Representation:
+    """The representation of this name, unless it couldn't be measured. Nothing is fitted."""
     if name.lower() == "state" and not sample.has_track:
         raise InputError("the representation 'state' shows the target, so it needs a --track")
-    if find_representation(name).shows_scene:
+    if (representation := find_representation(name)).shows_scene:
         raise InputError(
             f"{name} shows the scene, and these measures are of the tracker's region. To score it, "
             "use bench --agents fitted-q. To rank an image model, use probe --encoders."
         )
-    find_representation(name).wrap(sample.env)
+    representation.wrap(sample.env)
+    return representation
 
 
 def measure(sample: Sample, name: str) -> Measurement:
     """Measure a named representation, a saved code (`atoms.npz`) or a `module:encoder`."""
-    check_name(sample, name)
-    representation = find_representation(name)
+    representation = measurable(sample, name)
     env = representation(sample.env, **({"seed": sample.seed} if representation.fit else {}))
     source = observer_of(env).source
     encoder = getattr(source, "encoder", None)

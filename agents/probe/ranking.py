@@ -198,13 +198,13 @@ def _score(name: str, encoder: Encoder, labels: _Labels, test: list[Task]) -> En
 
     # What it makes of a few frames stands for its weights, its code and its settings.
     identity = digest(_VERSION, encoder(labels.frames[labels.draws[0, :2]]), labels.shape)
-    labeled = [(task.key, _pixels_key(task), stage) for task, stage in labels.labeled]
+    labeled = [(task.key, task.footage.renderer, stage) for task, stage in labels.labeled]
     key = digest("readouts", identity, labeled, labels.draws, labels.counts)
     weights = _stored(key, partial(labels.fit, encoder, f"Fitting {name!r}"))
 
     rows, examples, true_cells, clusters = [], [], [], dict[str | int, int]()
     for index, task in enumerate(progress(test, f"Scoring {name!r}")):
-        key = digest("readout maps", identity, weights, _pixels_key(task))
+        key = digest("readout maps", identity, weights, task.footage.key, task.footage.renderer)
         maps, env = _stored(key, partial(read_out, task)), _game(task)
         if index < EXAMPLES:
             frame = _frames(task, labels.shape)[0]
@@ -294,12 +294,8 @@ def _frames(task: Task, shape: Shape) -> np.ndarray:
         frames = [cv2.resize(frame, shape[::-1], interpolation=cv2.INTER_AREA) for frame in stream]
         return np.stack(frames)
 
-    return np.moveaxis(_stored(digest("RGB frames", _pixels_key(task), shape), shrunk), -1, 1)
-
-
-def _pixels_key(task: Task) -> tuple[str, str]:
-    """What identifies the task's frames."""
-    return task.footage.key, task.footage.renderer
+    key = digest("RGB frames", task.footage.key, task.footage.renderer, shape)
+    return np.moveaxis(_stored(key, shrunk), -1, 1)
 
 
 def _stored(key: str, make: Callable[[], np.ndarray]) -> np.ndarray:

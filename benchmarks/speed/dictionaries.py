@@ -10,8 +10,7 @@ import numpy as np
 from benchmarks.speed.encoding import objective
 from benchmarks.speed.pictures import photographs
 from benchmarks.speed.timing import Row, Settings
-from dragonfly_env.codes import SparseCode, sample_tiles, whiten
-from dragonfly_env.codes.learning import learning_steps
+from dragonfly_env.codes import SparseCode, learn_dictionary, sample_tiles, whiten
 
 ATOMS, TILE_SIZE, PENALTY = 256, 12, 0.4
 VARIANCE = 0.1
@@ -22,7 +21,7 @@ TRAINING_TILES, HELD_OUT_TILES = 100_000, 4000
 
 def rows(settings: Settings) -> Iterator[Row]:
     training, held_out = whitened_tiles()
-    next(learning_steps(training, ATOMS, penalty=PENALTY))  # Compiles the kernels.
+    learn_dictionary(training, ATOMS, penalty=PENALTY, batches=1)  # Compiles the kernels.
     peers = [
         ("scikit-learn MiniBatchDictionaryLearning", 25, *learn_with_sklearn(training)),
         ("SPAMS trainDL", 10, *learn_with_spams(training)),
@@ -53,17 +52,17 @@ def held_out_objective(dictionary: np.ndarray, tiles: np.ndarray) -> float:
 def seconds_to_reach(
     targets: list[float], training: np.ndarray, held_out: np.ndarray, seed: int
 ) -> list[float]:
-    """Learning time until each target is met, or infinity. The clock stops for the checks."""
+    """The time of the first of ever longer fits to meet each target, or infinity."""
     reached = np.full(len(targets), np.inf)
-    steps = learning_steps(training, ATOMS, penalty=PENALTY, seed=seed)
-    spent = 0.0
+    batches, spent = 4, 0.0
     while spent < PEER_SECONDS and np.isinf(reached).any():
+        batches += max(4, batches // 10)
         start = time.perf_counter()
-        dictionary = next(steps)
-        while time.perf_counter() - start < max(0.05, spent / 20):
-            dictionary = next(steps)
-        spent += time.perf_counter() - start
-        met = held_out_objective(dictionary, held_out) <= np.array(targets)
+        code = learn_dictionary(
+            training, ATOMS, penalty=PENALTY, batches=batches, seed=seed, progress=False
+        )
+        spent = time.perf_counter() - start
+        met = held_out_objective(code.dictionary, held_out) <= np.array(targets)
         reached[met] = reached[met].clip(max=spent)
     return reached.tolist()
 

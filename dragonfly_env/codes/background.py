@@ -37,7 +37,7 @@ def subtract_backgrounds(scenes: np.ndarray, register: bool | None, out: np.ndar
         left, right = _lit(scenes[n, 0].T)
         if min(bottom - top, right - left) <= 0:
             continue
-        frames, places = _distinct(scenes[n], top, bottom, left, right)
+        frames, places = _distinct(scenes[n], top, left, (bottom - top, right - left))
         aligned, shifts = frames.copy(), np.zeros((len(frames), 2))
         if register is not None:
             shifts = _align(frames, aligned)
@@ -53,15 +53,13 @@ def subtract_backgrounds(scenes: np.ndarray, register: bool | None, out: np.ndar
 
 
 @kernel
-def _distinct(
-    scene: np.ndarray, top: int, bottom: int, left: int, right: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(scene: np.ndarray, top: int, left: int, shape: tuple) -> tuple[np.ndarray, ...]:
     """A window of each frame that isn't a repeat, and each frame's place among those."""
-    frames = np.empty((len(scene), bottom - top, right - left), np.float32)
+    frames = np.empty((len(scene), *shape), np.float32)
     places, count = np.empty(len(scene), np.intp), 0
     for t in range(len(scene)):
         if t == 0 or _differ(scene[t].reshape(-1), scene[t - 1].reshape(-1)):
-            for y in range(bottom - top):
+            for y in range(shape[0]):
                 row, line = frames[count, y], scene[t, top + y, left:]
                 for x in range(len(row)):
                     row[x] = line[x]
@@ -166,9 +164,8 @@ def _halved(frame: np.ndarray) -> np.ndarray:
     for y in range(len(out)):
         upper, lower, row = frame[2 * y], frame[2 * y + 1], out[y]
         for x in range(len(row)):
-            row[x] = np.float32(0.25) * (
-                upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
-            )
+            total = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
+            row[x] = np.float32(0.25) * total
     return out
 
 

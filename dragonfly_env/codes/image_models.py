@@ -3,6 +3,7 @@
 import inspect
 import math
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -190,10 +191,9 @@ def _unwrapped(module: Any) -> Iterator[Any]:
 
 def _locate(layer: str, nested: list[Any]) -> tuple[Any, str]:
     """The innermost module that holds the layer, and the layer's name there."""
-    named = [dict(module.named_modules()) for module in nested]
-    wanted = next((parts[layer] for parts in named if layer in parts), None)
-    for module, parts in zip(nested[::-1], named[::-1], strict=True):
-        for name, part in parts.items():
+    wanted = ChainMap(*(dict(module.named_modules()) for module in nested)).get(layer)
+    for module in reversed(nested):
+        for name, part in module.named_modules():
             if part is wanted:
                 return module, name
     top = ", ".join(name for name, _ in nested[-1].named_children())

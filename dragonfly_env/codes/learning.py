@@ -1,10 +1,5 @@
 """Codes that are fitted to tiles: a learned dictionary, as Olshausen and Field's, or whitening."""
 
-from collections import deque
-from collections.abc import Iterator
-from itertools import count, islice
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -31,48 +26,32 @@ def learn_dictionary(
     *,
     penalty: float = 0.01,
     batches: int = 300,
+    batch_size: int = 512,
+    start: str | ArrayLike = "random",
+    update: str = "block",
+    seed: int = 0,
     progress: bool = True,
-    **options: Any,
 ) -> SparseCode:
     """Learn a dictionary G from tiles x, by minimizing `Σ ‖Ga − x‖² + penalty·‖a‖₁`.
 
-    The minimum is over both the coefficients a and the atoms, whose norm is at most 1.
+    The minimum is over both the coefficients a and the atoms, whose norm is at most 1. Each
+    mini-batch is encoded, and then the atoms are updated.
 
     Args:
         tiles: `(n, tile_size²)`, centered, as `sample_tiles` gives them.
-        progress: whether to show a bar on a terminal.
-        options: `start`, `update`, `batch_size` and `seed`, as for `learning_steps`.
-
-    Returns:
-        A `SparseCode` with the learned atoms and this penalty.
-    """
-    batches = whole_number("batches", batches, 1)
-    steps = islice(learning_steps(tiles, atoms, penalty=penalty, **options), batches)
-    shown = with_progress(steps, f"Learning {atoms} atoms", batches) if progress else steps
-    return SparseCode(deque(shown, maxlen=1).pop(), penalty=penalty)
-
-
-def learning_steps(
-    tiles: ArrayLike,
-    atoms: int,
-    *,
-    penalty: float = 0.01,
-    start: str | ArrayLike = "random",
-    update: str = "block",
-    batch_size: int = 512,
-    seed: int = 0,
-) -> Iterator[np.ndarray]:
-    """Yield the dictionary after each mini-batch of inference and update, without end.
-
-    Args:
         start: `"random"` atoms, `"gabor"` atoms, or a dictionary to go on from.
         update: `"block"` takes one pass of block-coordinate steps. `"dual"` solves the update
             exactly by its Lagrange dual, which is slower.
+        progress: whether to show a bar on a terminal.
+
+    Returns:
+        A `SparseCode` with the learned atoms and this penalty.
     """
     from dragonfly_env.codes.solvers import UPDATES, Lasso
 
     tiles = finite_array("tiles", tiles, "n", "pixels")
     penalty = real_number("penalty", penalty, above_minimum=True)
+    steps = range(1, whole_number("batches", batches, 1) + 1)
     batch_size = whole_number("batch_size", batch_size, 1)
     update_atoms = UPDATES[one_of("update", update, UPDATES)]
     rng = np.random.default_rng(whole_number("seed", seed))
@@ -86,7 +65,7 @@ def learning_steps(
     is_fresh = isinstance(start, str)
     first_penalty = is_fresh * FIRST_PENALTY * float(energies[useful].mean()) ** 0.5
     gram, moments = np.zeros((atoms, atoms), np.float32), np.zeros_like(rows)
-    for step in count(1):
+    for step in with_progress(steps, f"Learning {atoms} atoms") if progress else steps:
         batch = tiles[rng.choice(useful, batch_size)]
         codes = np.zeros((batch_size, atoms), np.float32)
         present = max(penalty, first_penalty * PENALTY_DECAY**step)
@@ -104,7 +83,7 @@ def learning_steps(
             rows[dead[: len(worst)]] = residuals[worst] / lengths[worst, None]
             gram[dead], gram[:, dead], moments[dead] = 0, 0, 0
         update_atoms(rows, gram, moments)
-        yield rows.T.copy()
+    return SparseCode(rows.T, penalty=penalty)
 
 
 def _first_atoms(start: str | ArrayLike, atoms: int, pixels: int, seed: int) -> np.ndarray:

@@ -152,9 +152,7 @@ def pool(maps: ArrayLike, grid: int = 14) -> np.ndarray:
 def _maps(maps: ArrayLike) -> np.ndarray:
     array = np.asarray(maps, np.float32)
     if array.ndim != 5:
-        raise InputError(
-            f"maps must have shape (n, frames, channels, rows, columns), not {array.shape}"
-        )
+        raise InputError(f"maps must be (n, frames, channels, rows, columns), not {array.shape}")
     return array
 
 
@@ -266,9 +264,6 @@ class MotionCode:
 
 class MotionEnergy(MotionCode):
     """The plain `MotionCode`, which works on the pixels themselves. It takes the same options."""
-
-    def __init__(self, code: None = None, **options: Any) -> None:
-        super().__init__(code, **options)
 
 
 def by_color(scenes: np.ndarray) -> np.ndarray:

@@ -125,14 +125,12 @@ _define(operator.truediv, ir.IRBuilder.fdiv)
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind = signature.args[0]
+    if (kind.dtype, kind.ndim, kind.layout) != (types.float32, 2, "C"):
+        raise TypeError(f"vectors lie in C-ordered matrices of float32, not in {kind}")
     array = context.make_array(kind)(context, builder, values[0])
     index = [context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2)]
     pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
     return builder.bitcast(pointer, _VECTOR.as_pointer())
-
-
-def _is_matrix(kind: Any) -> bool:
-    return (kind.dtype, kind.ndim, kind.layout) == (types.float32, 2, "C")
 
 
 @intrinsic
@@ -142,7 +140,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4)
 
-    return (vector(matrix, row, column), generate) if _is_matrix(matrix) else None
+    return vector(matrix, row, column), generate
 
 
 @intrinsic
@@ -152,7 +150,7 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.store(values[3], _address(context, builder, signature, values), align=4)
 
-    return (types.void(matrix, row, column, vector), generate) if _is_matrix(matrix) else None
+    return types.void(matrix, row, column, vector), generate
 
 
 def padded(length: int) -> int:
@@ -218,29 +216,23 @@ def multiply(rows: np.ndarray, packed: np.ndarray, out: np.ndarray) -> None:
 
 
 @inner_kernel
-def _find_nonzeros(rows: np.ndarray, row: int, length: int, places: np.ndarray) -> int:
-    """Write `flatnonzero(rows[row, :length])` to `places`, and return how many there are."""
+def multiply_sparse(
+    rows: np.ndarray, row: int, matrix: np.ndarray, out: np.ndarray, places: np.ndarray
+) -> None:
+    """`out[row] = rows[row] @ matrix` by the row's non-zeros alone. `places` gets their places.
+
+    Terms are added in `multiply`'s order, so the two give the same bits.
+    """
     count = 0
-    for start in range(0, length, 4 * LANES):
+    for start in range(0, len(matrix), 4 * LANES):
         bits = 0
-        for column in range(start, min(start + 4 * LANES, length), LANES):
+        for column in range(start, min(start + 4 * LANES, len(matrix)), LANES):
             bits |= nonzero_bits(load(rows, row, column)) << (column - start)
         while bits:
             places[count] = start + trailing_zeros(bits)
             count += 1
             bits &= bits - 1
-    return count
 
-
-@inner_kernel
-def multiply_sparse(
-    rows: np.ndarray, row: int, matrix: np.ndarray, out: np.ndarray, places: np.ndarray
-) -> None:
-    """`out[row] = rows[row] @ matrix` by the row's non-zeros alone. `places` is scratch space.
-
-    Terms are added in `multiply`'s order, so the two give the same bits.
-    """
-    count = _find_nonzeros(rows, row, len(matrix), places)
     column = 0
     # Seven sums keep the multipliers busy, and span a 10×10 tile.
     while column + 7 * LANES <= matrix.shape[1]:

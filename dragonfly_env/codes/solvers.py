@@ -197,14 +197,9 @@ def lagrange_dual(rows: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> No
         atoms = atoms_at(multipliers)
         return np.vdot(atoms, b) + multipliers @ scales, (1 - (atoms**2).sum(axis=1)) * scales
 
-    result = minimize(
-        negative_dual,
-        0.1 * scales,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(1e-6 * scale, None) for scale in scales],  # Above zero, as `gram` may be singular.
-        options={"ftol": 1e-13, "gtol": 1e-6},
-    )
+    bounds = [(1e-6 * scale, None) for scale in scales]  # Above zero, as `gram` may be singular.
+    stops = {"ftol": 1e-13, "gtol": 1e-6}
+    result = minimize(negative_dual, 0.1 * scales, jac=True, bounds=bounds, options=stops)
     atoms = atoms_at(result.x)
     rows[used] = atoms / np.linalg.norm(atoms, axis=1, keepdims=True).clip(1)
 

@@ -131,7 +131,7 @@ class SparseCode:
     @cached_property
     def fingerprint(self) -> str:
         """A digest that identifies the code's output, in any process and on any machine."""
-        return digest(*self._identity(), self.options)
+        return digest(self._dictionary, self.options)
 
     @cached_property
     def bound(self) -> float:
@@ -174,9 +174,6 @@ class SparseCode:
 
         numbers = {"penalty": self.penalty, "scale": self.scale, "tolerance": self.tolerance}
         return getattr(solvers, self.method)(self.dictionary, **numbers)
-
-    def _identity(self) -> tuple[object, ...]:
-        return (self._dictionary,)
 
     def _describe(self) -> str:
         return f"<{self.atoms} atoms of {self.tile_size}×{self.tile_size}>"
@@ -267,9 +264,10 @@ class GaborCode(SparseCode):
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in super().__getstate__().items() if k != "_dictionary"}
 
-    def _identity(self) -> tuple[object, ...]:
-        # Not the atoms themselves: their last bits depend on the machine's exp and cos.
-        return "gabor", self.atoms, self.tile_size, self.seed
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the arguments, since the atoms' last bits depend on the machine."""
+        return digest("gabor", self.atoms, self.tile_size, self.seed, self.options)
 
     def _describe(self) -> str:
         return f"{self.overcompleteness:g}, tile_size={self.tile_size}, seed={self.seed}"

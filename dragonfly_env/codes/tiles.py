@@ -23,13 +23,10 @@ def finite_array(name: str, value: Any, *shape: str | int, dtype: Any = np.float
             array = np.asarray(value).astype(dtype, order="C", casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers: {error}") from error
-    if shape and (
-        array.ndim != len(shape)
-        or any(isinstance(n, int) and n != m for n, m in zip(shape, array.shape, strict=True))
-    ):
-        raise InputError(
-            f"{name} must have shape ({', '.join(map(str, shape))}), not {array.shape}"
-        )
+    fits = (isinstance(n, str) or n == m for n, m in zip(shape, array.shape, strict=True))
+    if shape and not (array.ndim == len(shape) and all(fits)):
+        wanted = ", ".join(map(str, shape))
+        raise InputError(f"{name} must have shape ({wanted}), not {array.shape}")
     if not np.isfinite(array).all():
         raise InputError(f"{name} must be finite, without NaN or infinity")
     return array
@@ -64,9 +61,7 @@ def side_of(name: str, pixels: int) -> int:
     """The side of a square tile of so many pixels."""
     side = math.isqrt(pixels)
     if not pixels or side**2 != pixels:
-        raise InputError(
-            f"{name} must describe square tiles, not ones of {pixels} pixels. Is it transposed?"
-        )
+        raise InputError(f"{name} must have square tiles, not {pixels} pixels. Is it transposed?")
     return side
 
 
