@@ -53,7 +53,7 @@ class EncoderScore:
     layer: str | None
     true_cell: float
     episodes: pd.DataFrame = field(repr=False)
-    examples: list[tuple[np.ndarray, ...]] = field(repr=False)
+    examples: Sequence[tuple[np.ndarray, ...]] = field(repr=False)
 
     @cached_property
     def curve(self) -> pd.DataFrame:
