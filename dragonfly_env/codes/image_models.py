@@ -37,7 +37,7 @@ class FunctionModel:
     """A function of one NumPy picture, `(rows, columns)` or `(rows, columns, 3)`."""
 
     rgb: bool | None = None
-    layer = None
+    layer: str | None = None
 
     def __init__(self, function: Callable[[np.ndarray], Any], mean: Any, std: Any) -> None:
         self._function, self.mean, self.std = function, mean, std
@@ -69,6 +69,8 @@ class TorchModel:
         layer: the name in `module` of the layer that the user named, if any.
         is_whole: whether the user named neither a method nor a layer.
     """
+
+    layer: str | None
 
     def __init__(self, module: Any, method: Any, layer: str | None, mean: Any, std: Any) -> None:
         nested = [module] if method else list(_unwrapped(module))

@@ -229,7 +229,7 @@ def multiply_sparse(
         for column in range(start, min(start + 4 * LANES, len(matrix)), LANES):
             bits |= nonzero_bits(load(rows, row, column)) << (column - start)
         while bits:
-            places[count] = start + trailing_zeros(bits)
+            places[count] = start + trailing_zeros(bits)  # type: ignore[call-arg]
             count += 1
             bits &= bits - 1
 
