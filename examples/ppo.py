@@ -41,8 +41,9 @@ REWARD_WEIGHT = 10.0
 class Network(nn.Module):
     """Maps scenes `(n, 6, 64, 64)` to the actions' logits, the value, and the actions' rewards."""
 
-    def __init__(self, frames: int = 6, channels: int = 16) -> None:
+    def __init__(self, frames: int = 6, channels: int = 16, velocities: bool = False) -> None:
         super().__init__()
+        self.velocities = velocities
         self.first = nn.Conv2d(2, channels, 4, stride=2)
         self.whitening = nn.Parameter(torch.eye(2 * 4 * 4), requires_grad=False)
         self.detector = nn.Sequential(
@@ -60,9 +61,8 @@ class Network(nn.Module):
         cells = torch.cartesian_prod(*[(torch.arange(14) - 6.5) / 2] * 2)
         places = torch.cat([cells, cells.square().sum(dim=1, keepdim=True) / 4], dim=1)
         self.places = nn.Parameter(places, requires_grad=False)
-        self.head = nn.Sequential(
-            nn.Linear(frames * 3, 128), nn.GELU(), nn.Linear(128, 128), nn.GELU()
-        )
+        width = frames * 3 + (frames - 1) * 4 * velocities
+        self.head = nn.Sequential(nn.Linear(width, 128), nn.GELU(), nn.Linear(128, 128), nn.GELU())
         self.logits, self.value, self.rewards = (nn.Linear(128, size) for size in (5, 1, 5))
         self.logits.weight.data *= 0.01
         nn.init.constant_(self.value.bias, 2.0)
@@ -91,7 +91,12 @@ class Network(nn.Module):
         maps = 2 * maps.float().reshape(len(scenes), -1, 14 * 14)
         maps = maps - 3 * self.centering * self.places[:, 2]
         maps = maps + 10 * self.linking(maps.softmax(dim=2).unflatten(2, (14, 14))).flatten(2)
-        features = self.head((maps.softmax(dim=2) @ self.places).flatten(1))
+        points = maps.softmax(dim=2) @ self.places
+        seen = [points]
+        if self.velocities:  # A wind-up's step is only two pixels, so it is also shown enlarged.
+            steps = points[..., :2].diff(dim=1)
+            seen += [2 * steps, (8 * steps).tanh()]
+        features = self.head(torch.cat([part.flatten(1) for part in seen], dim=1))
         return self.logits(features), self.value(features)[:, 0], self.rewards(features)
 
 
@@ -114,6 +119,8 @@ class PPO:
     Args:
         epochs: the number of passes over each rollout.
         channels: the width of the convolutions.
+        velocities: also give the head each step from one frame's point to the next. The live game
+            needs that, since there the target's last steps are all that tells its future.
         bfloat16: compute them in bfloat16, which is quicker on GPUs and on recent CPUs. A CPU
             without AVX-512 keeps float32, because bfloat16 takes nine times as long there.
     """
@@ -128,6 +135,7 @@ class PPO:
         *,
         epochs: int = 1,
         channels: int = 16,
+        velocities: bool = False,
         bfloat16: bool = False,
     ) -> None:
         torch.manual_seed(seed)
@@ -136,7 +144,7 @@ class PPO:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
         self.bfloat16 = bfloat16 and (self.device.type == "cuda" or has_avx512)
-        self.network = Network(env.observation_space.shape[0], channels)
+        self.network = Network(env.observation_space.shape[0], channels, velocities)
         self.network.to(self.device, memory_format=torch.channels_last)
         self.optimizer = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
 
@@ -221,7 +229,7 @@ def main(
     """Train on a look's training split, and score the agent on its validation split."""
     splits = load_suite(suite)
     env = gym.make(splits.env_id, split=f"{look}-train")
-    agent = PPO(env, seed, bfloat16=bfloat16).learn(steps)
+    agent = PPO(env, seed, velocities=suite == "live-v1", bfloat16=bfloat16).learn(steps)
     print(f"Trained in {time.process_time():.0f} CPU seconds.")
     print(score_policy(agent, splits, splits=[f"{look}-validation"]))
 
