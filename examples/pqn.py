@@ -33,34 +33,38 @@ LAMBDA = 0.3
 LAST_EPSILON = 0.05
 REPORTS = 10
 PATCH = 4
+CLOCK_STEPS = 8
 
 
 def initial_weights(key: Any, frames: int) -> list[tuple[Any, Any]]:
-    """A matrix and a bias for each layer: two that read a patch, and three for the Q-values."""
-    shapes = (PATCH**2, 16), (16, 1), (3 * frames, 128), (128, 128), (128, 5)
+    """A matrix and a bias for each layer: one that weighs a patch, and four for the Q-values."""
+    shapes = (PATCH**2, 1), (2 * frames + CLOCK_STEPS, 128), (128, 128), (128, 1), (128, 5)
     keys, draw = jax.random.split(key, len(shapes)), jax.nn.initializers.lecun_normal()
-    return [(draw(k, shape), jnp.zeros(shape[1])) for k, shape in zip(keys, shapes, strict=True)]
+    scales = 0, 1, 1, 1, 0
+    return [(s * draw(k, n), jnp.zeros(n[1])) for k, n, s in zip(keys, shapes, scales, strict=True)]
 
 
 def network(weights: Any, scenes: Any) -> Any:
     """The Q-values of uint8 scenes `(n, 64, 64, frames)`.
 
-    A spatial softmax over each frame's patches reduces the frame to one point.
+    A spatial softmax reduces each frame to one point. It starts as the center of brightness, which
+    suits the blank look. A dueling head keeps the small gaps between actions apart from the value.
     """
 
     def layer(number: int, inputs: Any) -> Any:
         return inputs @ weights[number][0] + weights[number][1]
 
-    frames = scenes[:, 2:-2, 2:-2] / 64  # The clock hardly matters under a short discount.
+    frames, clock = scenes[:, 2:-2, 2:-2] / 255, scenes[:, 0, : 2 * CLOCK_STEPS : 2, 0] / 255
     count, side = len(frames), frames.shape[1] // PATCH
     patches = frames.reshape(count, side, PATCH, side, PATCH, -1).transpose(0, 5, 1, 3, 2, 4)
     patches = patches.reshape(count, -1, side**2, PATCH**2)
-    attention = jax.nn.softmax(4 * layer(1, jax.nn.relu(layer(0, patches)))[..., 0])
-    cells = (np.indices((side, side)).reshape(2, -1).T - side // 2) * PATCH / 8
-    features = (attention @ np.c_[cells, (cells**2).sum(axis=1) / 4]).reshape(count, -1)
-    for number in (2, 3):
+    attention = jax.nn.softmax(layer(0, patches)[..., 0] + jnp.log(patches.mean(axis=3) + 1e-6))
+    places = (np.indices((side, side)).reshape(2, -1).T - side // 2) * PATCH / 8
+    features = jnp.concatenate([(attention @ places).reshape(count, -1), clock], axis=1)
+    for number in (1, 2):
         features = jax.nn.relu(jax.nn.standardize(layer(number, features)))
-    return layer(4, features)
+    advantages = layer(4, features) / 10
+    return layer(3, features) + advantages - advantages.mean(axis=1, keepdims=True)
 
 
 @partial(jax.jit, static_argnames=("env", "steps"))
