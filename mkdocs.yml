@@ -1,7 +1,7 @@
 site_name: Dragonfly
 site_description: A visual reinforcement-learning task with an exact answer key
 
-# index.md is the README, and api/NAME.md is the reference of the module NAME. The hook makes both.
+# The hook makes index.md from the README, changelog.md, and api/NAME.md for the module NAME.
 nav:
   - Start here:
       - Overview: index.md
@@ -33,11 +33,13 @@ nav:
       - performance.md
       - architecture.md
       - development.md
+      - changelog.md
   - API:
       - api/dragonfly_env.md
       - api/dragonfly_env.envs.md
       - api/dragonfly_env.wrappers.md
       - api/dragonfly_env.vector.md
+      - api/dragonfly_env.jax.md
       - api/dragonfly_env.footage.md
       - api/dragonfly_env.codes.md
       - api/dragonfly_env.codes.motion.md
@@ -74,6 +76,7 @@ theme:
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
 
 extra_css: [tables.css]
+extra_javascript: [search.js]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -84,7 +87,8 @@ markdown_extensions:
       slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
 
 plugins:
-  - search
+  - search:
+      separator: '\s+|(?<!--[\w-]*)-+' # A hyphen splits words, but not a flag such as --train-on.
   - mkdocstrings:
       handlers:
         python:

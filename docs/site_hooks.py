@@ -1,4 +1,4 @@
-"""MkDocs hooks that add what isn't in docs/: the README, the API pages and any linked file."""
+"""MkDocs hooks that add what isn't in docs/: the README, the changelog, API pages, linked files."""
 
 import posixpath
 import re
@@ -9,6 +9,7 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parents[1]
+TOP_PAGES = {"index.md": "README.md", "changelog.md": "CHANGELOG.md"}
 # Code is matched too, so that it can be left alone: `table[i](x)` is not a link.
 CODE_OR_LINK = re.compile(r"(?ms)^```.*?^```|`[^`]*`|(?<=\]\()(?!\w+:)(?P<path>[^)#\s]+)")
 TABLE = re.compile(r"(?s)<table>.*?</table>")
@@ -17,13 +18,14 @@ IMAGES = {".gif", ".jpg", ".png", ".svg", ".webp"}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """Add the home page, a page for each module in `nav`, and the linked files outside docs/."""
+    """Add the top pages, a page for each module in `nav`, and the linked files outside docs/."""
 
     def add(uri: str, content: str | bytes) -> None:
         if files.get_file_from_path(uri) is None:
             files.append(File.generated(config, uri, content=content))
 
-    add("index.md", (ROOT / "README.md").read_text("utf-8"))
+    for uri, source in TOP_PAGES.items():
+        add(uri, (ROOT / source).read_text("utf-8"))
     for page in files.documentation_pages():
         for match in CODE_OR_LINK.finditer(page.content_string):
             if match["path"]:
@@ -59,14 +61,15 @@ def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -
 
 def _target(page: File, link: str) -> PurePosixPath:
     """The path, within the repository, that a link on this page leads to."""
-    source = "README.md" if page.src_uri == "index.md" else f"docs/{page.src_uri}"
+    source = TOP_PAGES.get(page.src_uri, f"docs/{page.src_uri}")
     return PurePosixPath(posixpath.normpath(PurePosixPath(source).parent / link))
 
 
 def _uri(path: PurePosixPath) -> str:
     """The place in the site of a path in the repository."""
-    if str(path) == "README.md":
-        return "index.md"
+    for uri, source in TOP_PAGES.items():
+        if str(path) == source:
+            return uri
     if path.is_relative_to("docs"):
         return str(path.relative_to("docs"))
     # MkDocs leaves out names that start with a dot.

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -84,3 +85,30 @@ def random_task(make_task):
     task, rng = make_task(5), np.random.default_rng(5)
     outcomes = task.targets[:, np.newaxis] + rng.integers(-12, 13, (6, 3, 2))
     return task.with_targets(outcomes, probabilities=rng.dirichlet(np.ones(3), 6))
+
+
+@pytest.fixture
+def browser():
+    """Headless Chromium, which must end with nothing in its console."""
+    webdriver = pytest.importorskip("selenium.webdriver")
+    chromium, chromedriver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and chromedriver):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    flags = [
+        *("--headless", "--disable-gpu", "--window-size=1280,900", "--no-first-run"),
+        *("--disable-quic", "--disable-background-networking", "--disable-component-update"),
+        *("--disable-sync", "--force-prefers-reduced-motion"),
+    ]
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for flag in flags + ["--no-sandbox"] * is_root:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(chromedriver)) as driver:
+        yield driver
+        assert driver.get_log("browser") == []
+
+
+@pytest.fixture
+def find(browser):
+    return lambda selector: browser.find_element("css selector", selector)

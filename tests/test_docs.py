@@ -2,7 +2,11 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -115,7 +119,7 @@ def test_a_pages_examples_run(page, footage, tmp_path, monkeypatch, capfd):
             assert status_of(text, capfd, monkeypatch) == 0, text
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
@@ -128,3 +132,39 @@ def test_a_pages_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The address of the built site. Its search needs a server."""
+    folder = tmp_path_factory.mktemp("site")
+    build = [sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_the_site_finds_a_flag_and_keeps_a_scrolled_tables_names(site, browser, find):
+    browser.implicitly_wait(60)
+    for flag in "--train-on", "--resume":
+        browser.get(f"{site}/index.html")
+        find("[name=query]").send_keys(flag)
+        link = find(f".md-search-result__link[href*='{flag}']")
+        browser.get(link.get_attribute("href"))
+        assert flag in find("article").text
+
+    phone = {"width": 390, "height": 500, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    browser.get(f"{site}/results.html")
+    box = find(".md-typeset__scrollwrap")
+    browser.execute_script("arguments[0].scrollTo(9999, 9999)", box)
+    assert browser.execute_script("return document.documentElement.scrollWidth") == 390
+    assert min(box.get_property("scrollLeft"), box.get_property("scrollTop")) > 100
+    assert find("th:last-child").rect["y"] == pytest.approx(box.rect["y"], abs=1)
+    name = find("tbody tr:last-child td").rect
+    assert name["x"] == pytest.approx(box.rect["x"], abs=1)
+    assert name["width"] < box.rect["width"] / 2

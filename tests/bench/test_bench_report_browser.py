@@ -1,8 +1,5 @@
 """The report in Chromium, used as a reader would use it."""
 
-import os
-import shutil
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,14 +7,9 @@ import pytest
 from agents.bench import Benchmark, NamedTask, suite_sweep, sweep
 from dragonfly_env import Task, load_suite, q_values
 
-webdriver = pytest.importorskip("selenium.webdriver")
 Select = pytest.importorskip("selenium.webdriver.support.select").Select
 
-CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver"),
-]
+pytestmark = pytest.mark.slow
 
 ACTIONS = "LEFT", "RIGHT", "UP", "DOWN", "STAY"
 AGENTS = """
@@ -40,28 +32,6 @@ AGENTS = """
         def act(self, scene):
             return 0
 """
-
-
-@pytest.fixture
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = CHROMIUM
-    flags = [
-        *("--headless", "--disable-gpu", "--window-size=1280,900", "--no-first-run"),
-        *("--disable-quic", "--disable-background-networking", "--disable-component-update"),
-        *("--disable-sync", "--force-prefers-reduced-motion"),
-    ]
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in flags + ["--no-sandbox"] * is_root:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
-        yield driver
-        assert driver.get_log("browser") == []
-
-
-@pytest.fixture
-def find(browser):
-    return lambda selector: browser.find_element("css selector", selector)
 
 
 @pytest.fixture
