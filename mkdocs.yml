@@ -88,7 +88,7 @@ markdown_extensions:
 
 plugins:
   - search:
-      separator: '\s+|(?<!--[\w-]*)-+' # A hyphen splits words, but not a flag such as --train-on.
+      separator: '\s+|(?<!--[\w-]*)(?<=\w)-+' # A hyphen splits words, but not a flag such as --train-on.
   - mkdocstrings:
       handlers:
         python:

@@ -1,10 +1,9 @@
-// The search reads a leading hyphen as "without", and splits words at the others. So a flag such as
-// --train-on is rewritten, on its way to the search's worker, as the one word that the index holds.
+// In a query, a hyphen means "without" or splits a word. The index holds a flag such as --train-on whole, so
+// its hyphens are escaped on their way to the search's worker: twice, since that parses the query twice.
 {
   const post = Worker.prototype.postMessage;
-  const asWord = (_, flag) => flag.replaceAll("-", "\\-");
+  const escaped = (query) => query.replace(/--[\w-]*/g, (flag) => flag.replaceAll("-", String.raw`\\\-`));
   Worker.prototype.postMessage = function (message) {
-    const isQuery = typeof message.data === "string";
-    post.call(this, isQuery ? { ...message, data: message.data.replace(/--([\w-]*)/g, asWord) } : message);
+    post.call(this, typeof message.data === "string" ? { ...message, data: escaped(message.data) } : message);
   };
 }

@@ -86,4 +86,5 @@ def _content(path: PurePosixPath) -> str | bytes:
         text = "\n".join(sorted(each.name for each in file.glob("[!_.]*")))
     else:
         text = file.read_text("utf-8").rstrip()
-    return f"# `{path}`\n\n````{'python' if path.suffix == '.py' else 'text'}\n{text}\n````\n"
+    language = "python" if path.suffix == ".py" else "text"
+    return f"---\nsearch: {{exclude: true}}\n---\n# `{path}`\n\n````{language}\n{text}\n````\n"
