@@ -153,7 +153,7 @@ def test_the_site_finds_a_flag_and_keeps_a_scrolled_tables_names(site, browser, 
     for flag in "--train-on", "--resume":
         browser.get(f"{site}/index.html")
         find("[name=query]").send_keys(flag)
-        link = find(f".md-search-result__link[href*='{flag}']")
+        link = browser.find_element("xpath", f"//a[.//mark[text()='{flag}']]")
         browser.get(link.get_attribute("href"))
         assert flag in find("article").text
 

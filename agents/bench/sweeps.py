@@ -140,7 +140,7 @@ def suite_sweep(
     Args:
         suite: from `dragonfly_env.load_suite`.
         agents: as for `sweep`. By default there are only the baselines.
-        seeds, view, color, options: as for `sweep`.
+        seeds: as for `sweep`, like `view`, `color` and `options`.
         representations: by default the suite's observation, or those that the agent declares.
         train_on: one or more of the suite's looks, or `"real"`. Their training tasks are pooled.
             The default is the first look, `blank`.
