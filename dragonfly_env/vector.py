@@ -83,6 +83,8 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         self.last_actions = np.zeros(count, np.int64)
         self._stage_rows, self._state_rows = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self._playing = [self._first] * count
+        # A row for each env: NumPy is slow to broadcast over rows this short.
+        self._scales = np.tile(self._first.scale, (count, 1))
         self._infos: dict[int, dict[str, Any]] = {}
         self._start_tables([(self._first, 0, self._first.model.start)] * count)
         self._mask_names = [f"_{name}" for name in self._describe()]
@@ -218,7 +220,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
             return self.observer.gather_columns(playing, stages, states)
         terms = self._stages["terms"].take(stages, 0)
         terms -= self._first.widen(self._states["terms"].take(states, 0))
-        terms /= self._stages["scale"].take(stages, 0)
+        terms /= self._scales if envs is None else self._scales[envs]
         return terms
 
     def _begin(self, envs: np.ndarray, options: Mapping[str, Any]) -> None:
@@ -244,9 +246,15 @@ class VectorTrackEnv(gym.vector.VectorEnv):
                 self._enter(env, scenario, 0, scenario.model.start)
             return
         self._stage_rows[envs], self._state_rows[envs] = rows, self._stages["start"][rows]
-        if not self._shows_state:
+        # With one scale, an env that shows the state can start anew without its scenario.
+        if not self._shows_state or len(self.scenarios.region_sizes) > 1:
             for env, index in zip(envs.tolist(), indices, strict=True):
-                self._playing[env] = self.scenarios[index]
+                self._assign(env, self.scenarios[index])
+
+    def _assign(self, env: int, scenario: Any) -> None:
+        if scenario.region_size != self._playing[env].region_size:
+            self._scales[env] = scenario.scale
+        self._playing[env] = scenario
 
     def _enter(self, env: int, scenario: Any, stage: int, state: int) -> None:
         self._set_rows(env, scenario, stage, state)
@@ -267,7 +275,8 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         if (row := self._first_rows.get(scenario.index)) is None:
             row = self._first_rows[scenario.index] = self._stages.size
             self._add(scenario)
-        self._playing[env], self._stage_rows[env] = scenario, row + stage
+        self._assign(env, scenario)
+        self._stage_rows[env] = row + stage
         self._state_rows[env] = self._stages["start"].item(row) - scenario.model.start + state
 
     def _add(self, scenario: Any) -> None:
@@ -291,8 +300,6 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         }
         if self._shows_state:
             states["terms"], stages["terms"] = scenario.state_terms, scenario.stage_terms
-            # NumPy is slow to broadcast over rows this short.
-            stages["scale"] = scenario.scale[np.newaxis]
         self._stages.extend(model.horizon, **stages)
         self._states.extend(model.n_states, **states)
 
