@@ -1,19 +1,23 @@
-"""The env ids. Stored Minari data sets name their entry points, which must keep these names."""
+"""The env ids. Stored Minari data sets name their entry points, which must keep these names.
+
+A benchmark run's key depends on the module and the keyword defaults of its env's entry point.
+"""
 
 import inspect
-import os
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
 
-from dragonfly_env.envs.track import BUILTIN_OPTIONS, TrackEnv
+from dragonfly_env.builtin.footage import LOOKS
+from dragonfly_env.envs import TrackEnv
 from dragonfly_env.suite import load_suite
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.vector import VectorTrackEnv
 from dragonfly_env.wrappers import PixelObservation, SceneObservation, SparseCodeObservation
 
+_SET_BY_A_SPLIT = ("difficulty", "scenery", "background", *LOOKS)
 # One for all envs, since RL libraries make many and a split takes a second to build.
 _drawn_suite = cache(load_suite)
 
@@ -24,20 +28,34 @@ def _wrapped(outer: Callable[..., Any], inner: Callable[..., gym.Env], /, **opti
     return outer(inner(**options), **own)
 
 
+def pixels(**options: Any) -> gym.Env:
+    """The env that shows the region's pixels."""
+    return _wrapped(PixelObservation, TrackEnv, **options)
+
+
+def sparse(**options: Any) -> gym.Env:
+    """The env that shows the region's sparse code."""
+    return _wrapped(SparseCodeObservation, TrackEnv, **options)
+
+
 def overcomplete(**options: Any) -> gym.Env:
     """The sparse env, with the paper's over-complete code unless it is given another."""
     usual = {"overcompleteness": 2.25} if options.get("code") is None else {}
     return sparse(**usual | options)
 
 
+def _scene(*, preview: int = 5, **options: Any) -> gym.Env:
+    return _wrapped(SceneObservation, TrackEnv, preview=preview, **options)
+
+
 def _game(
-    *, split: str | None = None, data: str | os.PathLike[str] | None = None, **options: Any
+    *, split: Any = None, data: Any = None, clock: bool = True, lose_at: Any = 3, **options: Any
 ) -> gym.Env:
     """The scene with a clock and the rule of losing, on a split of the suite or on given tasks."""
     if any(options.get(name) is not None for name in ("task", "video", "track")):
         if split is not None or data is not None:
             raise InputError("task= and video= take the place of split= and data=: give only one")
-    elif fixed := [name for name in BUILTIN_OPTIONS if options.get(name) is not None]:
+    elif fixed := [name for name in _SET_BY_A_SPLIT if options.get(name) is not None]:
         raise InputError(
             f"a split sets its tasks' {fixed[0]}. Choose another split=, or give the flights "
             f"yourself, as in task=range(1000), {fixed[0]}={options[fixed[0]]!r}."
@@ -49,13 +67,14 @@ def _game(
             options["task"] = suite["blank-train" if split is None else str(split)]
         except KeyError as error:
             raise InputError(error.args[0]) from None
-    return _scene(**{"clock": True, "lose_at": 3, **options})
+    return _scene(clock=clock, lose_at=lose_at, **options)
 
 
-pixels = partial(_wrapped, PixelObservation, TrackEnv)
-sparse = partial(_wrapped, SparseCodeObservation, TrackEnv)
-_scene = partial(_wrapped, SceneObservation, TrackEnv, preview=5)
-live = partial(_game, live=True, past=3, preview=0)
+def live(*, past: int = 3, preview: int = 0, **options: Any) -> gym.Env:
+    """The game on live tasks, with past frames in place of future ones."""
+    return _game(past=past, preview=preview, **{**options, "live": True})
+
+
 for _entry_point in (pixels, sparse, overcomplete, _scene, _game, live):
     vars(_entry_point)["metadata"] = TrackEnv.metadata  # `gym.make` reads the render modes here.
 

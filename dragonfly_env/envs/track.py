@@ -23,7 +23,6 @@ from dragonfly_env.task import Task
 from dragonfly_env.utils.cache import LRUCache
 from dragonfly_env.utils.errors import InputError, UnknownKeywordError, flag, whole_number
 
-BUILTIN_OPTIONS = ("difficulty", "scenery", "background", *LOOKS)
 MAX_PREVIEW = 1000
 
 # A built-in task's scenario takes about 15 kB, and a few milliseconds to make again.
@@ -252,9 +251,9 @@ class TrackEnv(ModelEnv, gym.Env):
         lose_at: the distance, in regions, beyond which the target is lost. By default it never is.
         model: a subclass of `TrackingModel` with other costs or dynamics, or a function that takes
             the same arguments and makes one.
+        difficulty: as for `Task.builtin`, and so are `scenery` and `background`.
         render_mode: `"rgb_array"` or `"human"`.
-        **options: those of `Task.builtin` (`difficulty`, `scenery`, `background`, `clutter`,
-            `distractors` and `shake`), or those of `load_task`.
+        **options: the looks of `Task.builtin`, such as `shake`, or the options of `load_task`.
     """
 
     scenario: TrackScenario
@@ -274,13 +273,17 @@ class TrackEnv(ModelEnv, gym.Env):
         distance: str = "squared",
         lose_at: float | None = None,
         model: Callable[..., TrackingModel] = TrackingModel,
+        difficulty: str | None = None,
+        scenery: int | None = None,
+        background: str | os.PathLike[str] | None = None,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
         preview = whole_number("preview", preview, 0, MAX_PREVIEW)
         if not callable(model):
             raise InputError(f"model must be a subclass of TrackingModel, not {model!r}")
-        drawing = {name: options.pop(name, None) for name in BUILTIN_OPTIONS}
+        drawing = {"difficulty": difficulty, "scenery": scenery, "background": background}
+        drawing |= {name: options.pop(name, None) for name in LOOKS}
         drawing = {name: value for name, value in drawing.items() if value is not None}
         rules = {"slip": slip, "controls": controls, "distance": distance}
         if lose_at is not None:  # A subclass of the model needn't take an option that isn't in use.
@@ -314,7 +317,7 @@ def _tasks(task: Any, video: Any, track: Any, load_options: dict[str, Any]) -> S
         own = list(inspect.signature(TrackEnv).parameters)[:-1]
         raise UnknownKeywordError(
             f"TrackEnv() got an unexpected keyword argument {unknown[0]!r}: the env has no option "
-            f"{unknown[0]!r}. It takes {', '.join([*own, *BUILTIN_OPTIONS, *known[2:]])}."
+            f"{unknown[0]!r}. It takes {', '.join([*own, *LOOKS, *known[2:]])}."
         )
     if video is not None or track is not None:
         if task is not None:
