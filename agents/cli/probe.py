@@ -24,7 +24,7 @@ from dragonfly_env import InputError, Task, load_suite, load_task
 from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.files import user_path
 
-_DEFAULT_NAMES = "pixels,centered,whitened,sparse,overcomplete,noise"
+_DEFAULT_NAMES = "pixels, centered, whitened, sparse, overcomplete, noise"
 _SAVED = [*FITTED_CODES, *FIXED_CODES]
 _NAMES = f"Also {', '.join(['state', *_SAVED])}, FILE.npz or module:encoder."
 _ENCODERS = f"A hub's id, a model's folder, module:name, {', '.join(FRAME_CODES)}."
