@@ -9,7 +9,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import scipy
 
 from agents.policy import Answers, Policy, as_policy, memory_error, rounding_of
 from dragonfly_env.envs.stack import check_values
@@ -77,11 +76,13 @@ class Evaluator:
     @cached_property
     def system(self) -> Any:
         """With no horizon, the factors of `I − discount · P`, where P holds the transitions."""
+        from scipy.sparse import csc_array, eye_array
+        from scipy.sparse.linalg import splu
+
         successors, flow = self._outcomes(0, np.arange(size := self.model.n_states))
         pairs = np.repeat(np.arange(size), successors.shape[1]), successors.ravel()
-        transitions = scipy.sparse.csc_array((flow.ravel(), pairs), shape=(size, size))
-        identity = scipy.sparse.eye_array(size, format="csc")
-        return scipy.sparse.linalg.splu(identity - self._discount * transitions)
+        transitions = csc_array((flow.ravel(), pairs), shape=(size, size))
+        return splu(eye_array(size, format="csc") - self._discount * transitions)
 
     def _outcomes(self, stage: int, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of `states`, a row of the next states and a row of their chances."""

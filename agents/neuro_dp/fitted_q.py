@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import scipy
 
 from agents.neuro_dp.agent import observer_to_fit, restoring
 from agents.neuro_dp.solvers import Inverse, inverse_of, upper_gram
@@ -227,12 +226,14 @@ class FittedQ:
     @cached_property
     def _hashing(self) -> Any:
         """The sparse matrix that sums the features into groups, or the identity."""
+        from scipy import sparse
+
         if self._size == self._groups:
-            return scipy.sparse.eye_array(self._size, dtype=np.float32, format="csr")
+            return sparse.eye_array(self._size, dtype=np.float32, format="csr")
         rng = np.random.default_rng(self._seed)
         signs = rng.choice(np.array([-1, 1], np.float32), self._size)
         groups = rng.permutation(self._size) % self._groups
-        return scipy.sparse.csr_array((signs, (np.arange(self._size), groups)))
+        return sparse.csr_array((signs, (np.arange(self._size), groups)))
 
     def _sample(self, scenario: Scenario, stages: range, rng: np.random.Generator) -> _Batch:
         """The states that matter are those that good play visits, so it takes the cheapest."""

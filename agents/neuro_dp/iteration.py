@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import psutil
 
 from agents.neuro_dp.solvers import DirectSolver, IncrementalSolver, squared_norms, times
 from dragonfly_env import InputError
@@ -121,6 +120,8 @@ def _group_identical(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def check_memory(samples: int, features: int, solver: str) -> None:
     """Refuse a regression that this machine can't hold."""
+    import psutil
+
     side = min(samples, features)
     gram = 8 * side**2 if solver == "direct" else 24 * side**2 * (samples <= features)
     needed, available = 4 * samples * features + gram, psutil.virtual_memory().available

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from dragonfly_env import InputError
 from dragonfly_env.codes.threads import map_chunks
@@ -64,7 +63,9 @@ def squared_norms(rows: np.ndarray) -> np.ndarray:
 
 def upper_gram(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """The upper triangle of `rows @ rows.T`. It copies only a block of `rows` at a time."""
-    add_product = scipy.linalg.get_blas_funcs("syrk", dtype=dtype)
+    from scipy.linalg import get_blas_funcs
+
+    add_product = get_blas_funcs("syrk", dtype=dtype)
     gram = np.zeros((len(rows), len(rows)), dtype, order="F")
     width = max(1, _BLOCK_ENTRIES // len(rows))
     for first in range(0, rows.shape[1], width):
@@ -127,9 +128,11 @@ def inverse_of(make_gram: Callable[[], np.ndarray]) -> Inverse:
 
     Factorizing overwrites the matrix, so `make_gram` must give a new one at each call.
     """
+    from scipy.linalg import eigh
+
     if inverse := _cholesky(make_gram()):
         return inverse
-    values, vectors = scipy.linalg.eigh(make_gram(), lower=False, overwrite_a=True)
+    values, vectors = eigh(make_gram(), lower=False, overwrite_a=True, check_finite=False)
     kept = values > 1e-13 * values[-1]
     values, vectors = values[kept], vectors[:, kept]
     return lambda vector: vectors @ (vector @ vectors / values)
@@ -137,12 +140,13 @@ def inverse_of(make_gram: Callable[[], np.ndarray]) -> Inverse:
 
 def _cholesky(gram: np.ndarray) -> Inverse | None:
     """Applies the inverse, or is None if `gram` is singular at its precision. Overwrites `gram`."""
+    from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
     diagonal = gram.diagonal().copy()
-    factorize = scipy.linalg.get_lapack_funcs("potrf", [gram])
-    factor, failure = factorize(gram, overwrite_a=True, clean=False)
+    factor, failure = get_lapack_funcs("potrf", [gram])(gram, overwrite_a=True, clean=False)
     if failure or (factor.diagonal() ** 2 < np.finfo(gram.dtype).eps ** (2 / 3) * diagonal).any():
         return None
-    substitute = scipy.linalg.get_blas_funcs("trsv", [factor])
+    substitute = get_blas_funcs("trsv", [factor])
     return lambda vector: substitute(
         factor, substitute(factor, vector.astype(factor.dtype), trans=1)
     ).astype(float)
