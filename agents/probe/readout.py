@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import scipy
 
 from agents.planner import Planner
 from dragonfly_env import Task
@@ -69,16 +68,20 @@ def minimize(
     features: np.ndarray, shares: np.ndarray, ridge: float, start: np.ndarray
 ) -> np.ndarray:
     """The w that minimizes the frames' summed cross-entropy, plus `ridge·‖w‖²/2`, by L-BFGS."""
+    from scipy import optimize
+
     solver = {"method": "L-BFGS-B", "jac": True, "options": {"maxiter": _MOST_STEPS, "ftol": 1e-4}}
-    return scipy.optimize.minimize(_loss, start, (features, shares, ridge), **solver).x
+    return optimize.minimize(_loss, start, (features, shares, ridge), **solver).x
 
 
 def _loss(
     weights: np.ndarray, features: np.ndarray, shares: np.ndarray, ridge: float
 ) -> tuple[float, np.ndarray]:
+    from scipy.special import log_softmax
+
     rows = features.reshape(-1, len(weights))
     log_odds = (rows @ weights.astype(np.float32)).reshape(shares.shape)
-    log_chances = scipy.special.log_softmax(log_odds, axis=1)
+    log_chances = log_softmax(log_odds, axis=1)
     loss = ridge * (weights @ weights) / 2 - (shares * log_chances).sum(dtype=float)
     return loss, ridge * weights + (np.exp(log_chances) - shares).ravel() @ rows
 
@@ -110,13 +113,15 @@ class MapPlanner(Planner):
     """
 
     def __init__(self, env: gym.Env, task: Task, maps: np.ndarray) -> None:
+        from scipy.special import softmax
+
         super().__init__(env)
         self._xs, self._ys = cell_centers(task, maps)
         self._across = _walk(self._xs, STEP * task.region_size)
         self._down = _walk(self._ys, STEP * task.region_size)
-        self._seen = scipy.special.softmax(maps.astype(float), axis=(1, 2)) + JUMP / maps[0].size
+        self._seen = softmax(maps.astype(float), axis=(1, 2)) + JUMP / maps[0].size
         [from_start] = self._squared_distances(np.array([task.start]))
-        belief = scipy.special.softmax(-from_start / (2 * (START * task.region_size) ** 2))
+        belief = softmax(-from_start / (2 * (START * task.region_size) ** 2))
         self._filtered = []
         for seen in self._seen:
             self._filtered.append(_normalized(belief * seen))
