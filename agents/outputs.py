@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dragonfly_env.utils.errors import InputError
@@ -48,20 +48,15 @@ def lock_folder(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder} can't be used as a folder ({error.strerror})") from error
-    with writing(folder):
-        holder = threading.get_ident(), folder.resolve()
-        descriptor = None if holder in _held_locks else _open_locked(folder)
-    if descriptor is None:
+    holder = threading.get_ident(), folder.resolve()
+    with ExitStack() as release:
+        if holder not in _held_locks:
+            with writing(folder):
+                release.callback(os.close, _open_locked(folder))
+                release.callback(_held_locks.discard, holder)
+                _held_locks.add(holder)
+                _settle(folder)
         yield
-        return
-    _held_locks.add(holder)
-    try:
-        with writing(folder):
-            _settle(folder)
-        yield
-    finally:
-        _held_locks.discard(holder)
-        os.close(descriptor)
 
 
 @contextmanager

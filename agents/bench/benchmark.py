@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from agents.bench.executors import outcomes
@@ -21,8 +21,7 @@ from dragonfly_env.utils.files import user_path
 class Benchmark:
     """Does a list of runs, and keeps their results in the folder `out`, if one is given.
 
-    `run` and `write` each lock the folder, and refuse one that another process has locked. In a
-    `with` block, the lock is held from start to end.
+    `run` and `write` each lock the folder, and refuse one that another process has locked.
 
     Args:
         keep_earlier: on a suite, also show the rows that the folder's table has from earlier
@@ -44,7 +43,6 @@ class Benchmark:
         resume: bool = False,
     ) -> None:
         self._store = store = None if out is None else Store(user_path("out", out))
-        self._held = ExitStack()
         self.notes: list[str] = []
         if store and (own := {name for run in runs for name in run.own_code.values()}):
             stored = store.code_versions()
@@ -61,22 +59,11 @@ class Benchmark:
             for file in sorted(store.damaged if store else ())
         ]
 
-    def __enter__(self) -> "Benchmark":
-        self._held.enter_context(self._lock())
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._held.close()
-
     @property
     def pending(self) -> list[Run]:
         """The runs that have no result yet, including those that failed."""
         done = self.results.records
         return list({run.key: run for run in self.results.runs if run.key not in done}.values())
-
-    def prepare(self, *, jobs: int = 1) -> None:
-        """Put the pending runs' scenes in the disk cache. `run` does this by itself."""
-        prepare_scenes(self.pending, whole_number("jobs", jobs, 1))
 
     def run(
         self,
@@ -98,11 +85,11 @@ class Benchmark:
             raise InputError("give either jobs or a scheduler, whose workers decide how many run")
         self.results.failures.clear()
         ended = outcomes(self.pending, jobs, scheduler, on_progress, saves=bool(self._store))
-        with self._lock(), closing(ended):
+        with self._store.locked() if self._store else nullcontext(), closing(ended):
             if self._store:
                 self._store.begin(self.pending)
             if scheduler is None:  # Then no two processes draw the same scenes.
-                self.prepare(jobs=jobs)
+                prepare_scenes(self.pending, jobs)
             for run, outcome in ended:
                 if isinstance(outcome, Record):
                     if self._store:
@@ -129,9 +116,6 @@ class Benchmark:
             write_tables(self.results, staged)
             if report and self.results.records:
                 write_report(self.results, staged, animate)
-
-    def _lock(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._store is None else self._store.locked()
 
 
 def _with_versions(run: Run, versions: dict[str, str]) -> Run:

@@ -1,6 +1,5 @@
 """The report's films. Each is one task, with the agents' actions beside the optimal ones."""
 
-import base64
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from agents.bench.plots import data_url
 from agents.bench.results import Results, as_dicts, describe_env
 from agents.bench.run import Run
 from agents.bench.tables import number
@@ -52,11 +52,6 @@ def films(
         chosen.setdefault(row.task_key, []).append(row.label)
     played = {key: as_dicts(shown[shown["task_key"] == key].sort_index()) for key in chosen}
     return [_film(tasks[key], own, runs, chosen[key]) for key, own in played.items() if own]
-
-
-def data_url(media_type: str, content: bytes) -> str:
-    """A file's content as a URL, so that the page needs no other file."""
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def _film(
@@ -110,12 +105,8 @@ def _graded(model: Any, states: list[int], actions: Any, discount: float) -> lis
         is_best = np.isclose(costs, costs.min(), rtol=1e-9, atol=0)
         regret = discount ** (stage + 1) * (costs[action] - costs.min()) * (not is_best[action])
         best = np.flatnonzero(is_best & model.action_masks[state]).tolist()
-        steps[stage] = (
-            state,
-            action,
-            round(regret) if regret >= 100 else float(f"{regret:.3g}"),
-            best,
-        )
+        rounded = round(regret) if regret >= 100 else float(f"{regret:.3g}")
+        steps[stage] = state, action, rounded, best
     return steps
 
 

@@ -1,6 +1,5 @@
 """Makes the runs of a sweep, on a suite or not. What can't work is refused before anything runs."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +14,7 @@ from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs import TrackEnv, core_of
 from dragonfly_env.features import NoiseSource, Observer, observer_of
+from dragonfly_env.footage.sharing import check_unseen
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import flag, whole_number
 
@@ -219,8 +219,6 @@ def _check_tasks(train: Any, test: Any) -> None:
             raise InputError(f"{named.name} is the same task as {seen[named.task]}: {fault}")
         seen[named.task] = named.name
     if test:
-        from dragonfly_env.footage.sharing import check_unseen
-
         check_unseen([named.task for named in train], [named.task for named in test])
 
 
@@ -229,8 +227,7 @@ def _check_memory(run: Run) -> None:
     footage = run.footage
     for own in footage:
         own.check_size(color=run.color)
-    needed = sum(math.prod(own.shape) for own in footage) * (3 if run.color else 1)
-    if footage and needed > (limit := footage[0].max_bytes):
+    if footage and (needed := run.frame_bytes) > (limit := footage[0].max_bytes):
         raise InputError(
             f"{label(run.agent, run.representation)} needs the frames of {len(footage)} tasks at "
             f"once, which take {needed / GIB:.3g} GiB, and the limit is {limit / GIB:.3g} GiB. "

@@ -1,5 +1,6 @@
 """The plots of a benchmark: learning curves, and scores against the number of training tasks."""
 
+import base64
 import io
 import warnings
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from agents.bench.films import data_url
 from agents.bench.results import Results
 from agents.bench.tables import heading
 from agents.bootstrap import summarize
@@ -26,6 +26,11 @@ _INK = "#808890"
 def color_of(place: int) -> str:
     """The color of the row at this place in a table."""
     return _COLORS[place % len(_COLORS)]
+
+
+def data_url(media_type: str, content: bytes) -> str:
+    """A file's content as a URL, so that the page needs no other file."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def write_plots(results: Results, colors: dict[str, str], folder: Path) -> dict[str, str]:

@@ -24,7 +24,7 @@ from agents.bench.results import (
 )
 from agents.bench.run import MEASURES
 from agents.bench.scores import play_baseline
-from agents.bench.standings import FLOORS, counted, in_order, standings
+from agents.bench.standings import FLOORS, counted, in_suite_order, standings
 from agents.bootstrap import Estimate, summarize
 from agents.spreadsheet import write_csv
 from dragonfly_env import InputError
@@ -90,11 +90,11 @@ def write_report(results: Results, folder: Path, animate: Sequence[str] = ()) ->
         main, pairs = tables.scores(ranked, suite, lost=True), tables.pairs(ranked)
         by_split = ranked[ranked["kind"] == "split"].set_index(["label", "split"])
         found, leads = by_split["score"].to_dict(), by_split["over_greedy"].to_dict()
-        splits = in_order(episodes["split"], suite)
+        splits = in_suite_order(episodes["split"], suite)
     else:
         score, measure, baselines, splits = _SWEEP_SCORE, "ratio to optimum", FLOORS, [""]
         episodes = _with_floors(results).assign(split="", score=lambda own: own["ratio_to_optimum"])
-        groups = groups_of(episodes, {})
+        groups = groups_of(episodes)
         main = tables.measures(groups, _SWEEP_MEASURES, results.training)
         found = {(group.label, ""): group.estimates["ratio_to_optimum"] for group in groups}
 

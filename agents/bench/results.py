@@ -43,24 +43,18 @@ class Group:
     Attributes:
         label: as in `ppo on pixels`.
         table: its part of the table of episodes.
-        notes: what a reader of the row should know, such as missing runs or the first warning.
     """
 
     label: str
     agent: str
     representation: str
     table: pd.DataFrame = field(repr=False, compare=False)
-    notes: Sequence[str] = ()
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
         """The interquartile mean of each measure, with an interval over seeds."""
         how: Any = {"statistic": interquartile_mean, "resample_tasks": False}
         return {name: Estimate.of(summarize(self.table, name, **how).iloc[0]) for name in MEASURES}
-
-    def episodes(self) -> list[dict[str, Any]]:
-        """The rows of `table`, as dicts."""
-        return as_dicts(self.table)
 
 
 @dataclass
@@ -132,7 +126,7 @@ class Results:
 
     def groups(self) -> list[Group]:
         """Return a row of the table for each agent and representation with a finished run."""
-        return groups_of(self.table, self.notes())
+        return groups_of(self.table)
 
     def notes(self) -> dict[str, list[str]]:
         """What a reader should know of each row that has a finished run, by its label."""
@@ -164,12 +158,10 @@ def episode_table(rows: Any, suite: Suite | None, *more: str) -> pd.DataFrame:
     return table
 
 
-def groups_of(table: pd.DataFrame, notes: dict[str, list[str]]) -> list[Group]:
+def groups_of(table: pd.DataFrame) -> list[Group]:
     """A table of episodes, grouped by row."""
     by_row = table.groupby(["label", "agent", "representation"], sort=False)
-    return [
-        Group(name, agent, sees, own, notes.get(name, [])) for (name, agent, sees), own in by_row
-    ]
+    return [Group(name, agent, sees, own) for (name, agent, sees), own in by_row]
 
 
 def as_dicts(table: pd.DataFrame) -> list[dict[str, Any]]:

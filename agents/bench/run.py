@@ -1,10 +1,11 @@
 """One run of a benchmark and what it leaves behind, as plain data."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
@@ -107,6 +108,11 @@ class Run:
         return list({own.key: own for own in footage}.values())
 
     @property
+    def frame_bytes(self) -> int:
+        """The memory that those frames take."""
+        return sum(math.prod(own.shape) for own in self.footage) * (3 if self.color else 1)
+
+    @property
     def reads_drawn_frames(self) -> bool:
         """Whether it looks at frames that OpenCV draws, whose pixels vary with its version."""
         return self.reads_frames and any(
@@ -170,12 +176,15 @@ class Failure:
 
 Outcome = Record | Failure
 
-News = dict[str, Any]
-"""How far a training is: its run's `key`, and its `steps` and `seconds` so far.
 
-At a point of its curve it also has the `regret`, and on a suite each episode's `costs`, as pairs of
-the agent's and the optimal one.
-"""
+class News(NamedTuple):
+    """How far a run's training is. At a point of its curve, `costs` has each episode's cost and
+    the optimal one."""
+
+    key: str
+    steps: int
+    seconds: float
+    costs: list[tuple[float, float]]
 
 
 def key_of(settings: Mapping[str, Any]) -> str:

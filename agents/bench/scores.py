@@ -122,7 +122,7 @@ def score_policy(
         own = ranked[(ranked["agent"] == agent) & (ranked["kind"] == kind)]
         return {row["split"]: row[column] for row in as_dicts(own)}
 
-    printed = tables.details(ranked), tables.failures(table, suite), tables.pairs(ranked)
+    printed = tables.details(ranked), tables.pairs(ranked)
     return SuiteScore(
         title,
         figures("score"),

@@ -43,7 +43,7 @@ def standings(
             rows.append(dict(row, kind="training", split="train", score=score))
             rows[-1]["seeds"] = seen["seed"].nunique()
         splits = dict(iter(own.sort_values("seed", kind="stable").groupby("split", sort=False)))
-        for split in in_order(splits, suite):
+        for split in in_suite_order(splits, suite):
             rows.append(dict(row, kind="split", split=split, **figures(splits[split])))
             rows[-1]["over_greedy"] = figures(splits[split], "greedy")["score"]
             rows[-1]["lost"] = splits[split]["lost"].astype(float).mean(skipna=False)
@@ -55,7 +55,7 @@ def standings(
     return pd.DataFrame(rows, columns=[*ROW_COLUMNS, *columns])
 
 
-def in_order(splits: Iterable[str], suite: Suite) -> list[str]:
+def in_suite_order(splits: Iterable[str], suite: Suite) -> list[str]:
     """Each of these splits once, in the suite's order, and then those that it doesn't have."""
     given = dict.fromkeys(splits)
     return [name for name in {**suite.splits, **given} if name in given]

@@ -80,17 +80,17 @@ class Store:
     def save(self, run: Run, record: Record) -> None:
         """Keep a finished run. A damaged file in its place is kept under another name."""
         file = self._file(run.key)
-        if file in self.damaged and file.exists():
-            with writing(file):
+        with writing(file):
+            if file in self.damaged and file.exists():
                 file.replace(file.with_suffix(".damaged"))
+            while record.weights:  # They come first, so that no finished run lacks them.
+                name, content = record.weights.popitem()
+                path = self.folder / "weights" / run.key / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_bytes(path, content)
         row = {name: getattr(run, name) for name in ("suite", "trained_on", "variant", "given")}
         names = {"representation": run.representation, "tasks": [task.name for task in run.test]}
         shown = {"row": {**row, "sight": run.sight.value}} if run.suite else {}
-        while record.weights:  # They come first, so that no finished run lacks them.
-            name, content = record.weights.popitem()
-            with writing(path := self.folder / "weights" / run.key / name):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            write_bytes(path, content)
         kept = {name: getattr(record, name) for name in _RECORDED}
         _write(file, {**names, **shown, "settings": run.settings, **kept})
 

@@ -16,7 +16,7 @@ from rich.table import Table
 
 from agents.bench.envs import DEFAULT_ENV, NO_FEATURES
 from agents.bench.results import MARKS, Group, Results, describe, describe_env
-from agents.bench.standings import in_order
+from agents.bench.standings import in_suite_order
 from agents.bench.tasks import NamedTask
 from agents.bootstrap import Estimate
 from dragonfly_env.suite import Suite, interquartile_mean
@@ -29,9 +29,7 @@ _RULED = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 def heading(measure: str) -> str:
     """A measure's name in words."""
-    return {"steps": "env steps", "cpu_seconds": "CPU seconds"}.get(
-        measure, measure.replace("_", " ")
-    )
+    return measure.replace("steps", "env steps").replace("cpu", "CPU").replace("_", " ")
 
 
 def number(value: float, measure: str = "score", *, signed: bool = False) -> str:
@@ -61,17 +59,15 @@ def share(part: float) -> str:
 
 def marked(rows: pd.DataFrame) -> dict[str, str]:
     """Each label with its marks, as in `greedy (told the state)`."""
-    found = rows.groupby("label", sort=False)[list(MARKS)].any()
-    marks = (", ".join(MARKS[mark] for mark in MARKS if row[mark]) for _, row in found.iterrows())
-    return {
-        name: name + f" ({own})" * bool(own) for name, own in zip(found.index, marks, strict=True)
-    }
+    found = rows.groupby("label", sort=False)[list(MARKS)].any().rename(columns=MARKS)
+    marks = {name: ", ".join(row.index[row]) for name, row in found.iterrows()}
+    return {name: f"{name} ({own})" if own else name for name, own in marks.items()}
 
 
 def scores(ranked: pd.DataFrame, suite: Suite, *, lost: bool = False) -> pd.DataFrame:
     """Agents by splits, from `standings`, with what each learner spent."""
     splits, names = ranked[ranked["kind"] == "split"], marked(ranked)
-    table = _wide(splits, in_order(splits["split"], suite), lost=lost)
+    table = _wide(splits, in_suite_order(splits["split"], suite), lost=lost)
     for row in ranked[ranked["kind"] == "training"].itertuples():
         table.loc[names[row.label], "score on its training tasks"] = cell(row.score)
     for row in splits[splits["trained_on"] != ""].drop_duplicates("label").itertuples():
@@ -104,16 +100,6 @@ def details(ranked: pd.DataFrame) -> pd.DataFrame:
     ]
     columns = ["agent", "split", "score", "lost", "minus greedy", "seeds"]
     return _tidy(pd.DataFrame(lines, columns=columns).set_index("agent"))
-
-
-def failures(episodes: pd.DataFrame, suite: Suite) -> pd.DataFrame:
-    """For each split, where one agent's regret came from."""
-    lines = {}
-    for split, own in episodes.groupby("split", sort=False):
-        worst = own.sort_values("score", ascending=suite.score.higher_is_better).iloc[0]
-        named = f"{worst['task']} ({number(worst['score'])})"
-        lines[split] = {"regret out of view": out_of_view(own), "worst task": named}
-    return _tidy(pd.DataFrame(lines).T, "split")
 
 
 def out_of_view(episodes: pd.DataFrame) -> str:

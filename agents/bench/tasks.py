@@ -14,14 +14,12 @@ class NamedTask:
     """A task, and the name that it has in the results.
 
     Attributes:
-        drawn: whether its frames are drawn without any file, so that any machine can make them.
         split: the suite's split that it is from, if any.
         cluster: its flight or clip within that split. A bootstrap draws a cluster's tasks together.
     """
 
     name: str
     task: Task
-    drawn: bool = False
     split: str = ""
     cluster: str = ""
 
@@ -75,7 +73,7 @@ def builtin_tasks(
         words += [f"{look}={looks[look]:g}" for look in ("distractors", "shake") if looks[look]]
         if background is not None:
             words.append(f"on {Path(background).name}")
-        tasks.append(NamedTask(" ".join(words), task, drawn=background is None))
+        tasks.append(NamedTask(" ".join(words), task))
     return tasks
 
 
@@ -123,9 +121,9 @@ def split_tasks(suite: Suite, name: str, *, quick: bool) -> tuple[NamedTask, ...
 def named_tasks(split: str, tasks: Sequence[Task]) -> tuple[NamedTask, ...]:
     """Name each task by its split, and by its place there or its clip and first frame."""
     return tuple(
-        NamedTask(f"{split}/{task.clip}@{task.frame_numbers[0]}", task, False, split, task.clip)
+        NamedTask(f"{split}/{task.clip}@{task.frame_numbers[0]}", task, split, task.clip)
         if task.clip
-        else NamedTask(f"{split}/{place}", task, bool(task.footage.renderer), split, str(place))
+        else NamedTask(f"{split}/{place}", task, split, str(place))
         for place, task in enumerate(tasks)
     )
 

@@ -1,7 +1,6 @@
 """Doing one run, with the same result and the same time in whichever process it lands."""
 
 import importlib
-import math
 import os
 import platform
 import random
@@ -17,7 +16,7 @@ from functools import cache
 from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -35,8 +34,8 @@ from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import ConvergenceWarning, InputError, Task
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Observer, observer_of
-from dragonfly_env.frames import Footage, frame_cache
-from dragonfly_env.suite.suite import interquartile_mean, optimum_loses
+from dragonfly_env.frames import frame_cache
+from dragonfly_env.suite.suite import optimum_loses
 
 CHECKPOINTS = 20
 """The most points of a learning curve, evenly spaced in steps."""
@@ -78,7 +77,7 @@ def execute(
     """
     own = (shipped or {}).get
     try:
-        with ONE_RUN_AT_A_TIME, frames_in_memory(run.footage, color=run.color):
+        with ONE_RUN_AT_A_TIME, _frames_in_memory(run):
             entry = find_agent(run.agent, own(run.agent))
             env = run.env.showing(run.representation, own(run.representation))
             run = replace(run, env=replace(env, registered=own(env.id)))
@@ -165,9 +164,7 @@ class _Trial:
 
         env = self._env.env if run.test == run.train else self._make_env(run.test)
         scores, training_scores = self._play(env, range(len(run.test))), []
-        self._add_to_curves(scores)
-        if policy.takes_steps and self._curve_tasks:
-            self._report([scores[index] for index in self._curve_tasks])
+        self._add_point(scores)
         if run.test != run.train:  # These come last, so that they can't change a test score.
             indices = _spread(len(run.train), _TRAINING_TASKS_SCORED)
             env = self._make_env(run.train)
@@ -197,8 +194,7 @@ class _Trial:
         passed = steps * CHECKPOINTS // max(self._run.settings["steps"], 1)
         if self._checkpoints_passed < passed < CHECKPOINTS:
             self._checkpoints_passed, self._spent = passed, clocks() - self._start
-            self._add_to_curves(scores := self._score_in_time())
-            self._report(scores)
+            self._add_point(self._score_in_time())
             self._start = clocks() - self._spent
 
     def _score_in_time(self) -> list[Measures]:
@@ -216,17 +212,14 @@ class _Trial:
         self._next_takes = took * len(self._curve_tasks) / len(scores) if scores else took
         return scores if len(scores) == len(self._curve_tasks) else []
 
-    def _add_to_curves(self, scores: list[Measures]) -> None:
+    def _add_point(self, scores: list[Measures]) -> None:
+        """Add these episodes to their curves, and tell how far the training is."""
         for score in scores:
             self._curves[score["task_index"]].append({name: score[name] for name in MEASURES})
-
-    def _report(self, scores: list[Measures]) -> None:
-        news = {"key": self._run.key, "steps": self._steps or 0, "seconds": float(self._spent[0])}
-        if scores:
-            news["regret"] = float(interquartile_mean([score["regret"] for score in scores]))
-        if scores and self._run.suite:
-            news["costs"] = [(score["cost"], score["optimal_cost"]) for score in scores]
-        self._tell(news)
+        if self._steps:
+            chosen = set(self._curve_tasks)
+            costs = [(s["cost"], s["optimal_cost"]) for s in scores if s["task_index"] in chosen]
+            self._tell(News(self._run.key, self._steps, float(self._spent[0]), costs))
 
     def _play(self, env: gym.Env, indices: Iterable[int]) -> list[Measures]:
         """Episodes whose steps and seconds include the training so far."""
@@ -321,20 +314,20 @@ def isolated(seed: int) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             _isolate_torch(torch, seed, undo)
         else:
-            hook = _AfterImport("torch", lambda torch: _isolate_torch(torch, seed, undo))
+            hook = _after_import("torch", lambda torch: _isolate_torch(torch, seed, undo))
             sys.meta_path.insert(0, hook)
             undo.callback(sys.meta_path.remove, hook)
         yield
 
 
 @contextmanager
-def frames_in_memory(footage: Sequence[Footage], *, color: bool = False) -> Iterator[None]:
+def _frames_in_memory(run: Run) -> Iterator[None]:
     """Draw or decode the frames now, and widen the cache for as long as they are needed."""
-    bound, channels = frame_cache.max_bytes, 3 if color else 1
-    frame_cache.max_bytes = bound + channels * sum(math.prod(own.shape) for own in footage)
+    bound = frame_cache.max_bytes
+    frame_cache.max_bytes = bound + run.frame_bytes
     try:
-        for own in footage:
-            own.load(color=color)
+        for own in run.footage:
+            own.load(color=run.color)
         yield
     finally:
         frame_cache.max_bytes = bound
@@ -349,28 +342,19 @@ def _isolate_torch(torch: Any, seed: int, undo: ExitStack) -> None:
     torch.manual_seed(seed)  # It seeds every GPU too, now or when CUDA starts.
 
 
-class _AfterImport:
-    """A finder for `sys.meta_path` that calls `then` on a module as soon as it is imported.
+def _after_import(name: str, then: Callable[[Any], None]) -> Any:
+    """A finder for the head of `sys.meta_path` that calls `then` on a module once it is imported.
 
     An agent may import torch in any of its methods. Importing it for every run would cost seconds.
     """
 
-    def __init__(self, name: str, then: Callable[[ModuleType], None]) -> None:
-        self._name, self._then = name, then
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != self._name:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec: Any = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
-        if spec is None or spec.loader is None:
-            return spec
-        loader = spec.loader
-
-        def exec_module(module: ModuleType) -> None:
-            spec.loader = module.__loader__ = loader
-            loader.exec_module(module)
-            self._then(module)
-
-        spec.loader = SimpleNamespace(create_module=loader.create_module, exec_module=exec_module)
+    def find_spec(asked: str, *place: Any) -> Any:
+        later = sys.meta_path[sys.meta_path.index(finder) + 1 :] if asked == name else []
+        spec: Any = next(filter(None, (each.find_spec(asked, *place) for each in later)), None)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (load(module), then(module))
         return spec
+
+    finder = SimpleNamespace(find_spec=find_spec)
+    return finder

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agents.bench import Benchmark, NamedTask, Results, suite_sweep, sweep
+from agents.bench import Benchmark, suite_sweep, sweep
 from agents.bench.envs import DEFAULT_ENV
 from agents.bench.films import check_names
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS
@@ -15,8 +15,9 @@ from agents.bench.store import CODE_VERSIONS, INDEX, OUTPUTS
 from agents.bench.sweeps import DEFAULT_STEPS, takes_tasks
 from agents.cli.bench_console import print_results, run_with_progress
 from agents.cli.flags import (
-    TaskFlags,
+    LOOKS,
     choose_tasks,
+    dashed,
     files_named_by,
     parse_names,
     parse_numbers,
@@ -26,6 +27,7 @@ from agents.cli.flags import (
 from agents.cli.options import TaskOptions, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import protect_inputs
+from agents.policy import call_with
 from agents.representations import REPRESENTATIONS, import_object
 from dragonfly_env import InputError, Suite, load_suite
 from dragonfly_env.utils.files import user_path
@@ -51,11 +53,24 @@ _ENV_OPTION = "An option of the env, as in slip=0.1. Repeat it for several."
 _RESUME = "Reuse the runs of your own code in --out too. Give it only if that code is unchanged."
 _SCENERY = "Numbers of riverbanks, used in turn. Default: each task's own."
 _VIDEO = "A video file, a folder of images, a TIFF stack or a .npy array. Repeat it for several."
-_TRAIN_ON = (
-    "Any of blank (the default), plain, distractors, shake, wild and real, which are pooled."
-)
+_TRAIN_ON = "Any of blank (the default), plain, distractors, shake, wild and real, pooled."
 _SPLITS = "Score on these, such as plain-validation for tuning. Default: the test splits."
 _QUICK = "A short trial, on ten training flights and five of each validation split."
+
+_SIDE = "tasks", "scenery", "video", "track", "clips", "tracks"
+_TASK_FLAGS = *_SIDE, *(f"test_{name}" for name in _SIDE), "starts", *LOOKS
+_NUMBERS = "tasks", "scenery", "test_tasks", "test_scenery", "starts", "train_size"
+_FOOTAGE = "video", "clips", "test_video", "test_clips"
+# The flags that are of use only with one of some others.
+_NEEDS = {
+    ("animate", "resume", "tensorboard"): ("out",),
+    ("data", "train_on", "train_size", "splits", "quick"): ("suite",),
+    (*LOOKS, "scenery"): ("tasks", "test_tasks"),
+    ("test_scenery",): ("test_tasks",),
+    ("tracks",): ("clips",),
+    ("test_tracks",): ("test_clips",),
+    ("starts",): ("video", "test_video"),
+}
 
 Text = str | None
 Number = int | None
@@ -104,9 +119,7 @@ def bench(
     shake: Annotated[float | None, _drawn("REGIONS", "How far the camera sways (RMS).")] = None,
     video: Annotated[Files, _clip("PATH", _VIDEO)] = None,
     track: Annotated[Files, _clip("PATH", "The target's positions: one for each --video.")] = None,
-    starts: Annotated[
-        Text, _clip("FRAMES", "A task from each of these frames: 0,4 or 0-7.")
-    ] = None,
+    starts: Annotated[Text, _clip("LIST", "A task from each of these first frames.")] = None,
     test_video: Annotated[Files, _clip("PATH", "As --video, for a test task.")] = None,
     test_track: Annotated[Files, _clip("PATH", "One for each --test-video.")] = None,
     clips: Annotated[File, _clip("DIR", "A folder of clips with tracks, cut into tasks.")] = None,
@@ -128,61 +141,59 @@ def bench(
 
     Example: dragonfly-track bench --agents greedy,exact-dp,ppo --seeds 3 --out results
     """
-    names = _names("--agents", agents) or (None if suite else [*DEFAULT_AGENTS])
-    shown = _names("--representations", representations)
-    options = parse_options("--agent-option", agent_option or ())
-    env_options = parse_options("--env-option", env_option or ())
-    train = TaskFlags("--", tasks, scenery, video or (), track or (), clips, tracks)
-    test_footage = test_video or (), test_track or (), test_clips, test_tracks
-    test = TaskFlags("--test-", test_tasks, test_scenery, *test_footage)
-    footage = train.footage + test.footage
-    looks: dict[str, Any] = {"difficulty": difficulty and difficulty.lower()}
-    looks.update(background=background, distractors=distractors, shake=shake)
-    if out is None:
-        refuse("can only be given with --out", animate=animate or None, resume=resume or None)
-        refuse("can only be given with --out", tensorboard=tensorboard or None)
-    else:
-        texts = [v for v in (*env_options.values(), *options.values()) if isinstance(v, str)]
-        protect_inputs(
-            [user_path("--out", out) / name for name in (*OUTPUTS, INDEX, CODE_VERSIONS, "runs")],
-            [*footage, background, data, *files_named_by(shown or ()), *texts],
-        )
-
-    task_flags = {**train.by_name, **test.by_name, "starts": starts, **looks, **task_options}
-    shared: dict[str, Any] = {"agents": names, "representations": shown, "options": options}
-    shared.update(seeds=seeds, view=view, color=color)
+    flags = _parse({**locals(), **task_options})
+    task_flags = {name: flags.get(name) for name in (*_TASK_FLAGS, *task_options)}
     if suite is not None:
-        reason = "can't be given with --suite, which fixes the tasks and the env"
-        refuse(reason, **task_flags, preview=preview, discount=discount)
-        refuse(reason, env=None if env == DEFAULT_ENV else env, env_option=env_option or None)
-        shared["train_on"] = _names("--train-on", train_on and train_on.replace("+", ","))
-        shared["splits"] = _names("--splits", splits)
-        if train_size is not None:
-            shared["train_size"] = parse_numbers("--train-size", train_size)
-        runs = suite_sweep(_find_suite(suite, data), steps=steps, quick=quick, **shared)
-    else:
-        reason = "can only be given with --suite"
-        refuse(reason, data=data, train_on=train_on, splits=splits, quick=quick or None)
-        refuse(reason, train_size=train_size)
-        chosen: list[NamedTask] = []
-        if takes_tasks(env, env_options):
-            chosen, shared["test_tasks"] = choose_tasks(train, test, looks, starts, task_options)
-        else:
-            refuse(f"can't be given for {env}, which has a task of its own", **task_flags)
-        shared.update(preview=preview, env=env, env_options=env_options, discount=discount)
-        runs = sweep(chosen, steps=DEFAULT_STEPS if steps is None else steps, **shared)
+        fixed = {name: flags.get(name) for name in ("preview", "env", "env_option", "discount")}
+        refuse("can't be given with --suite, which fixes the tasks and env", **task_flags, **fixed)
+    elif not takes_tasks(env, flags["env_options"]):
+        refuse(f"can't be given for {env}, which has a task of its own", **task_flags)
+    elif not flags.keys() & {"tasks", "video", "track", "clips"}:
+        flags["tasks"] = [0]
+    for names, needed in {**_NEEDS, tuple(task_options): _FOOTAGE}.items():
+        if not flags.keys() & needed:
+            reason = f"can only be given with {' or '.join(map(dashed, needed))}"
+            refuse(reason, **{name: flags.get(name) for name in names})
+    if starts is not None and "first_frame" in flags:
+        raise InputError("give either --first-frame, or --starts for several first frames")
+    if out is not None:
+        values = [*flags["options"].values(), *flags["env_options"].values()]
+        inputs: list[Any] = [clips, tracks, test_clips, test_tracks, background, data]
+        inputs += [path for paths in (video, track, test_video, test_track) for path in paths or ()]
+        inputs += files_named_by(flags.get("representations", ()))
+        inputs += [value for value in values if isinstance(value, str)]
+        protect_inputs([out / name for name in (*OUTPUTS, INDEX, CODE_VERSIONS, "runs")], inputs)
 
+    if suite is not None:
+        runs = call_with(suite_sweep, flags, suite=_find_suite(suite, data))
+    else:
+        train, test = (choose_tasks(flags, side, task_options) for side in ("", "test_"))
+        runs = call_with(sweep, flags, tasks=train, test_tasks=test)
     check_names(runs, animate or ())
-    with Benchmark(runs, out=out, keep_earlier=True, resume=resume) as benchmark:
-        logs = user_path("--out", out) / "tensorboard" if out and tensorboard else None
-        _carry_out(benchmark, out, animate or (), jobs=jobs, scheduler=scheduler, tensorboard=logs)
-    if footage:
-        _suggest_stride(benchmark.results, task_options)
-    elif not suite and names == [*DEFAULT_AGENTS] and shown is None:
+    benchmark = Benchmark(runs, out=out, keep_earlier=True, resume=resume)
+    logs = user_path("--out", out) / "tensorboard" if out and tensorboard else None
+    _carry_out(benchmark, out, animate or (), jobs=jobs, scheduler=scheduler, tensorboard=logs)
+    if not flags.keys() & {"suite", "agents", "representations", "video", "clips"}:
         show("Next", "These agents know the flight. To score one on pictures of new flights:")
         typer.echo(f"{'':10}{_NEXT_COMMAND}")
     if benchmark.results.failures:
         raise typer.Exit(1)
+
+
+def _parse(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as the sweeps take them."""
+    flags = {name: own for name, own in arguments.items() if own is not None and own is not False}
+    if flags["env"] == DEFAULT_ENV:
+        del flags["env"]
+    if "train_on" in flags:
+        flags["train_on"] = flags["train_on"].replace("+", ",")
+    for name in flags.keys() & {"agents", "representations", "train_on", "splits"}:
+        flags[name] = parse_names(dashed(name), flags[name])
+    for name in flags.keys() & _NUMBERS:
+        flags[name] = parse_numbers(dashed(name), flags[name])
+    flags["options"] = parse_options("--agent-option", flags.get("agent_option", ()))
+    flags["env_options"] = parse_options("--env-option", flags.get("env_option", ()))
+    return flags
 
 
 def _find_suite(name: str, data: Path | None) -> Suite:
@@ -192,10 +203,6 @@ def _find_suite(name: str, data: Path | None) -> Suite:
     if not (isinstance(own, type) and issubclass(own, Suite)):
         raise InputError(f"{name} must be a subclass of dragonfly_env.Suite")
     return own(data)
-
-
-def _names(flag: str, text: str | None) -> list[str] | None:
-    return None if text is None else parse_names(flag, text)
 
 
 def _carry_out(benchmark: Benchmark, out: Path | None, animate: Sequence[str], **how: Any) -> None:
@@ -218,11 +225,3 @@ def _carry_out(benchmark: Benchmark, out: Path | None, animate: Sequence[str], *
                 show("Saved", str(out / name))
     if is_stopped:
         raise typer.Exit(_INTERRUPTED)
-
-
-def _suggest_stride(results: Results, options: TaskOptions) -> None:
-    scores = [score for _, record in results.finished for score in record.scores]
-    if scores and all(score["greedy_cost"] <= 1.02 * score["optimal_cost"] for score in scores):
-        is_auto = options.get("frame_stride") == "auto"
-        fix = "a smaller --region-size" if is_auto else "--frame-stride auto"
-        show("Note", f"Greedy is within 2% of the optimum, so there is little to plan. Try {fix}.")

@@ -4,16 +4,17 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from rich.console import Console
 
 from agents.bench import Benchmark, Results, tables
-from agents.bench.results import episode_table
 from agents.bench.run import News, Outcome, Record, Run
 from agents.bench.standings import counted, standings
+from agents.bench.tables import number
 from agents.cli.terminal import printable, show
 from dragonfly_env import InputError
+from dragonfly_env.suite import interquartile_mean
 
 _QUIET_SECONDS = 10
 
@@ -32,8 +33,12 @@ def run_with_progress(
         tensorboard: the folder for the points of the learning curves.
     """
     pending, total = {run.key: run for run in benchmark.pending}, len(benchmark.results.runs)
-    done, told, writers = total - len(pending), dict.fromkeys(pending, 0.0), dict[str, Any]()
-    new_writer = tensorboard and _summary_writer()
+    done, told, writers = total - len(pending), dict.fromkeys(pending, 0.0), {}
+    if tensorboard:
+        try:
+            from torch.utils.tensorboard import SummaryWriter
+        except ImportError as error:
+            raise InputError("--tensorboard needs: pip install tensorboard torch") from error
     for note in benchmark.notes:
         show("Note", note)
     if done:
@@ -42,20 +47,17 @@ def run_with_progress(
         _say(f"Waiting for the workers of {scheduler}.")
 
     def on_progress(news: News) -> None:
-        run, steps = pending[news["key"]], news["steps"]
-        figures = {"regret": news["regret"]} if "regret" in news else {}
-        if run.protocol and figures:
-            figures = {"score": run.protocol.score.of(*zip(*news["costs"], strict=True))}
-        if news["seconds"] >= told[run.key] + _QUIET_SECONDS:
-            told[run.key] = news["seconds"]
-            so_far = "".join(f", {name} {tables.number(v, name)}" for name, v in figures.items())
-            budget = run.settings["steps"]
-            _say(f"{run}: {steps:,} of {budget:,} steps in {news['seconds']:.0f} s{so_far}")
-        if tensorboard and run.key not in writers:
+        run = pending[news.key]
+        measure, value = _figure(run, news.costs) if news.costs else ("", 0)
+        if news.seconds >= told[run.key] + _QUIET_SECONDS:
+            told[run.key] = news.seconds
+            so_far = f"{news.steps:,} of {run.settings['steps']:,} steps in {news.seconds:.0f} s"
+            _say(f"{run}: {so_far}" + f", {measure} {number(value, measure)}" * bool(news.costs))
+        if tensorboard and news.costs:
             name = re.sub(r"[^\w,=+-]+", " ", str(run), flags=re.ASCII)[-150:]
-            writers[run.key] = new_writer(tensorboard / f"{name} {run.key}", purge_step=0)
-        for name, value in figures.items() if tensorboard else ():
-            writers[run.key].add_scalar(name, value, steps)
+            if run.key not in writers:
+                writers[run.key] = SummaryWriter(tensorboard / f"{name} {run.key}", purge_step=0)
+            writers[run.key].add_scalar(measure, value, news.steps)
             writers[run.key].flush()
 
     def on_outcome(run: Run, outcome: Outcome) -> None:
@@ -74,22 +76,19 @@ def _say(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 
-def _summary_writer() -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError as error:
-        raise InputError("--tensorboard needs: pip install tensorboard torch") from error
-    return SummaryWriter
+def _figure(run: Run, costs: list[tuple[float, float]]) -> tuple[str, float]:
+    """What a curve shows of episodes with these costs and optimal costs."""
+    if run.protocol is None:
+        return "regret", interquartile_mean([cost - optimum for cost, optimum in costs])
+    score = run.protocol.score
+    return "score", score.statistic(np.array([score.of_episode(*pair) for pair in costs]), axis=-1)
 
 
 def _ending(run: Run, outcome: Outcome) -> str:
     if not isinstance(outcome, Record):
         return f"failed: {outcome.message}"
-    own, took = episode_table(outcome.scores, None), outcome.scores[0]["seconds"]
-    if run.protocol is None:
-        return f"regret {own['regret'].mean():,.0f} in {took:.1f} s"
-    score = run.protocol.score.of(own["cost"], own["optimal_cost"])
-    return f"score {tables.number(score)} on {len(own)} tasks, in {took:.1f} s"
+    measure, value = _figure(run, [(own["cost"], own["optimal_cost"]) for own in outcome.scores])
+    return f"{measure} {number(value, measure)} in {outcome.scores[0]['seconds']:.1f} s"
 
 
 def print_results(results: Results) -> None:

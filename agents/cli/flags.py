@@ -5,7 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from dragonfly_env import InputError, load_task, load_tasks
 from dragonfly_env.footage.loading import FootageWarning
 
 MAX_TASKS = 10_000
+LOOKS = "difficulty", "background", "distractors", "shake"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -65,106 +66,43 @@ def files_named_by(names: Sequence[str]) -> list[str]:
     return [name for name in names if name.lower().endswith(".npz")]
 
 
-@dataclass(frozen=True)
-class TaskFlags:
-    """The flags that name one set of tasks. Their `prefix` is `--`, or `--test-` for test tasks."""
-
-    prefix: str
-    tasks: str | None
-    scenery: str | None
-    video: Sequence[Path]
-    track: Sequence[Path]
-    clips: Path | None
-    tracks: Path | None
-
-    def __post_init__(self) -> None:
-        if self.tracks and not self.clips:
-            raise InputError(f"{self.prefix}tracks can only be given with {self.prefix}clips")
-
-    @property
-    def by_name(self) -> dict[str, Any]:
-        """The flags as `refuse` takes them."""
-        return {self.prefix[2:] + n: v or None for n, v in vars(self).items() if n != "prefix"}
-
-    @property
-    def footage(self) -> list[Path]:
-        """The files and folders that the flags name."""
-        return [path for path in (*self.video, *self.track, self.clips, self.tracks) if path]
-
-
-def choose_tasks(
-    train: TaskFlags,
-    test: TaskFlags,
-    looks: Mapping[str, Any],
-    starts: str | None,
-    options: TaskOptions,
-) -> tuple[list[NamedTask], list[NamedTask]]:
-    """The training tasks and the test tasks. With no flag for the first, it is built-in task 0.
-
-    Args:
-        looks: keywords for `Task.builtin`, each None if it wasn't given.
-    """
-    if train.tasks is None and not train.footage:
-        train = replace(train, tasks="0")
-    if train.tasks is None and test.tasks is None:
-        refuse("can only be given for built-in tasks", **looks, scenery=train.scenery)
-    if test.tasks is None:
-        refuse("can only be given with --test-tasks", test_scenery=test.scenery)
-    if not train.footage and not test.footage:
-        refuse("can only be given with --video and --track, or --clips", **options)
-    if not train.video and not test.video:
-        refuse("can only be given with --video and --track", starts=starts)
-    if starts is not None and "first_frame" in options:
-        raise InputError("give either --first-frame, or --starts for several first frames")
-    if test.scenery is None:
-        test = replace(test, scenery=train.scenery)
-
-    given = {name: value for name, value in looks.items() if value is not None}
-    frames = None if starts is None else parse_numbers("--starts", starts)
-    names = _distinct_names([*train.video, *test.video], [*train.track, *test.track])
-    chosen = [
-        _builtin(side, given)
-        + _clips(side, names, frames, options)
-        + folder_tasks(side.clips, side.tracks, options)
-        for side in (train, test)
-    ]
-    return chosen[0], chosen[1]
-
-
 def refuse(reason: str, /, **flags: Any) -> None:
     """Raise an error that names each of these flags that isn't None."""
-    given = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value is not None]
-    if given:
+    if given := [dashed(name) for name, value in flags.items() if value is not None]:
         raise InputError(f"{', '.join(given)} {reason}")
 
 
-def _builtin(flags: TaskFlags, looks: dict[str, Any]) -> list[NamedTask]:
-    if flags.tasks is None:
-        return []
-    prefix = flags.prefix
-    scenery = None if flags.scenery is None else parse_numbers(f"{prefix}scenery", flags.scenery)
-    return builtin_tasks(parse_numbers(f"{prefix}tasks", flags.tasks), scenery=scenery, **looks)
+def dashed(name: str) -> str:
+    """A parameter's flag."""
+    return f"--{name.replace('_', '-')}"
 
 
-def _clips(
-    flags: TaskFlags,
-    names: Mapping[tuple[Path, Path], str],
-    starts: list[int] | None,
-    options: TaskOptions,
-) -> list[NamedTask]:
-    if flags.video and not flags.track:
-        load_task(flags.video[0], None)  # Its error says what to do with a video alone.
-    if len(flags.video) != len(flags.track):
-        video, track = f"{flags.prefix}video", f"{flags.prefix}track"
+def choose_tasks(flags: Mapping[str, Any], side: str, options: TaskOptions) -> list[NamedTask]:
+    """The tasks that `bench`'s parsed flags name. `side` is `"test_"` for the test tasks."""
+    looks = {name: flags[name] for name in (*LOOKS, "scenery") if name in flags}
+    if f"{side}scenery" in flags:
+        looks["scenery"] = flags[f"{side}scenery"]
+    if "difficulty" in looks:
+        looks["difficulty"] = looks["difficulty"].lower()
+    tasks = builtin_tasks(flags.get(f"{side}tasks", ()), **looks)
+
+    videos, tracks = flags.get(f"{side}video", ()), flags.get(f"{side}track", ())
+    if videos and not tracks:
+        load_task(videos[0], None)  # Its error says what to do with a video alone.
+    if len(videos) != len(tracks):
+        video, track = dashed(f"{side}video"), dashed(f"{side}track")
         raise InputError(f"{video} and {track} go together: give one {track} for each {video}")
-    tasks = []
-    for clip in zip(flags.video, flags.track, strict=True):
-        found = clip_tasks(*clip, starts=starts, **options)
+    every = [*flags.get("video", ()), *flags.get("test_video", ())]
+    for video, track in zip(videos, tracks, strict=True):
+        # A clip's name is its video's, with the folder or the track where that isn't enough.
+        short = video.absolute().name
+        name = short if [own.absolute().name for own in every].count(short) == 1 else str(video)
+        name += f" with {track}" * (every.count(video) > 1)
+        found = clip_tasks(video, track, starts=flags.get("starts"), **options)
         for note in dict.fromkeys(note for named in found for note in named.task.notes):
-            show("Note", f"{names[clip]}: {note}" if len(names) > 1 else note)
-        ends = [""] if starts is None else [f"@{start}" for start in starts]
-        tasks += [replace(n, name=names[clip] + end) for n, end in zip(found, ends, strict=True)]
-    return tasks
+            show("Note", f"{name}: {note}" if len(every) > 1 else note)
+        tasks += [replace(named, name=name + named.name.removeprefix(short)) for named in found]
+    return tasks + folder_tasks(flags.get(f"{side}clips"), flags.get(f"{side}tracks"), options)
 
 
 def folder_tasks(folder: Path | None, tracks: Path | None, options: TaskOptions) -> list[NamedTask]:
@@ -183,19 +121,3 @@ def folder_tasks(folder: Path | None, tracks: Path | None, options: TaskOptions)
         counts[name] += 1  # One clip may have several targets.
         named.append(NamedTask(name if counts[name] == 1 else f"{name}#{counts[name]}", task))
     return named
-
-
-def _distinct_names(videos: Sequence[Path], tracks: Sequence[Path]) -> dict[tuple[Path, Path], str]:
-    """Each clip's name is its video's, with the folder or the track where that isn't enough."""
-    clips = dict.fromkeys(zip(videos, tracks, strict=False))
-    name_counts = Counter(video.absolute().name for video, _ in clips)
-    video_counts = Counter(video for video, _ in clips)
-    names = {}
-    for video, track in clips:
-        name = video.absolute().name
-        if video_counts[video] > 1:
-            name = f"{video} with {track}"
-        elif name_counts[name] > 1:
-            name = str(video)
-        names[video, track] = name
-    return names

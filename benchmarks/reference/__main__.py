@@ -71,23 +71,23 @@ def tables(results: Results) -> str:
 
 def reproduce(runs: Sequence[Run], out: Path, *, workers: int, only: Sequence[str] = ()) -> Results:
     """Do the runs that `out` lacks, or those of them whose description has all words of `only`."""
-    with Benchmark(runs, out=out, resume=True) as whole:
-        wanted = [run for run in whole.pending if all(word in str(run) for word in only)]
-        part = Benchmark(wanted, out=out, resume=True)
+    whole = Benchmark(runs, out=out, resume=True)
+    wanted = [run for run in whole.pending if all(word in str(run) for word in only)]
+    part = Benchmark(wanted, out=out, resume=True)
 
-        def keep(run: Run, outcome: Outcome) -> None:
-            whole.results.records.update(part.results.records)
-            whole.results.failures.update(part.results.failures)
-            if run.trained_on:
-                write_bytes(out / "table.md", tables(whole.results).encode())
+    def keep(run: Run, outcome: Outcome) -> None:
+        whole.results.records.update(part.results.records)
+        whole.results.failures.update(part.results.failures)
+        if run.trained_on:
+            write_bytes(out / "table.md", tables(whole.results).encode())
 
-        try:
-            run_with_progress(part, jobs=workers, scheduler=None, then=keep)
-        except KeyboardInterrupt:
-            print("Stopped. The same command resumes.", file=sys.stderr)
-        write_bytes(out / "table.md", tables(whole.results).encode())
-        if part.results.records or part.results.failures:
-            whole.write()
+    try:
+        run_with_progress(part, jobs=workers, scheduler=None, then=keep)
+    except KeyboardInterrupt:
+        print("Stopped. The same command resumes.", file=sys.stderr)
+    write_bytes(out / "table.md", tables(whole.results).encode())
+    if part.results.records or part.results.failures:
+        whole.write()
     return whole.results
 
 

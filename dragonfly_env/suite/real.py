@@ -16,7 +16,6 @@ from dragonfly_env.utils.progress import progress
 
 # Where the clips may be, below the folder that the user names.
 _PLACES = ("", "Data/Video_V", "Video_V", "flights")
-_MOST_NAMED = 10
 
 
 def checked_folder(data: str | os.PathLike[str]) -> Path:
@@ -66,5 +65,4 @@ def _check(folder: Path, names: Iterable[str]) -> None:
 
 
 def _listing(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -63,11 +63,6 @@ class Score:
     statistic: Callable[..., Any]
     meaning: str
     higher_is_better: bool
-
-    def of(self, costs: Iterable[float], optimal_costs: Iterable[float]) -> float:
-        """The score of these episodes together."""
-        scores = np.array(list(map(self.of_episode, costs, optimal_costs)))
-        return float(self.statistic(scores, axis=-1))
 
 
 @dataclass(frozen=True)

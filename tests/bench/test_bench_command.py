@@ -104,12 +104,6 @@ def test_test_tasks_are_hidden_from_a_learner_and_given_to_a_planner(
     assert float(rows[-1]["greedy_cost"]) == evaluate(Greedy(env), env, task_index=4).cost
 
 
-def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
-    assert "--frame-stride auto" not in bench(*clip, "--agents", "greedy").out
-    np.savetxt("track.txt", [(15 + stage, 15) for stage in range(11)], fmt="%d", delimiter=",")
-    assert "--frame-stride auto" in bench(*clip, "--agents", "greedy").out
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -135,7 +129,7 @@ def test_a_stride_is_suggested_only_where_greedy_is_optimal(bench, clip):
         ("--track track.txt", "go together"),
         ("--video clip.npy", "Label the target in a few keyframes"),
         ("--video clip.npy --track track.txt --video clip.npy", "one --track for each --video"),
-        ("--video clip.npy --track track.txt --shake 1", "--shake can only be given for built-in"),
+        ("--video clip.npy --track track.txt --shake 1", "--shake can only be given with --tasks"),
         ("--test-scenery 3", "--test-scenery can only be given with --test-tasks"),
         ("--color", "centered can't be shown in color"),
         ("--env Nowhere-v0", "there is no env 'Nowhere-v0'"),

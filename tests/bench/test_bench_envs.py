@@ -208,8 +208,8 @@ def test_a_table_that_mixes_versions_of_opencv_says_so(named):
         for number, run in enumerate(results.runs):
             versions = {"opencv": "4.10.0" if number % 2 else "5.1.0"}
             results.records[run.key] = type(record)(record.scores, record.curves, [], versions)
-        noted = [g for g in results.groups() if "OpenCV 4.10.0 and 5.1.0" in " ".join(g.notes)]
-        assert [group.representation for group in noted] == expected
+        noted = [name for name, own in results.notes().items() if "4.10.0 and 5.1.0" in str(own)]
+        assert noted == [f"neuro-dp on {name}" for name in expected]
 
 
 def test_a_folder_of_clips_gives_test_tasks(bench, clip, read_rows, no_report):

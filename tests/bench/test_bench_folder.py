@@ -17,6 +17,7 @@ import pytest
 from agents.bench import Benchmark, builtin_tasks, clip_tasks, sweep
 from agents.bench.run import key_of
 from agents.cli import main
+from agents.outputs import lock_folder
 from dragonfly_env import InputError
 from dragonfly_env.codes import SparseCode
 from dragonfly_env.utils.files import WriteError
@@ -79,7 +80,7 @@ def test_no_damage_to_a_record_of_version_1_alters_a_score(tmp_path):
         results = loaded(runs, folder)
         if not results.records:
             return []
-        assert all(isinstance(note, str) for group in results.groups() for note in group.notes)
+        assert all(isinstance(note, str) for notes in results.notes().values() for note in notes)
         return [*results.rows(), results.curves.to_json()]
 
     intact, outcomes = rows(), []
@@ -145,7 +146,7 @@ def test_a_second_command_is_refused_while_the_first_has_the_folder(
     bench, clip, finished, no_report
 ):
     flags = [*clip, "--agents", "greedy", "--out", "out"]
-    with Benchmark(finished[0], out="out"), ThreadPoolExecutor(1) as other:
+    with lock_folder(Path("out")), ThreadPoolExecutor(1) as other:
         ended = other.submit(bench, *flags).result()
     assert (ended.status, "another command is writing" in ended.err) == (2, True)
     assert len(list(Path("out/runs").iterdir())) == 1
