@@ -21,7 +21,7 @@ from torch import nn
 from agents import Planner
 from agents.bench import score_policy
 from agents.sb3.agent import NativeVecEnv
-from dragonfly_env.suite.live import LiveSuite
+from dragonfly_env.suite.suite import LiveSuite
 
 SETTINGS: dict[str, Any] = {
     "n_steps": 16,

@@ -7,8 +7,7 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from agents.bench.executors import outcomes
-from agents.bench.films import check_names
-from agents.bench.report import write_report, write_tables
+from agents.bench.report import check_names, write_report, write_tables
 from agents.bench.results import Results
 from agents.bench.run import News, Outcome, Record, Run
 from agents.bench.store import Store
@@ -88,7 +87,7 @@ class Benchmark:
         with self._store.locked() if self._store else nullcontext(), closing(ended):
             if self._store:
                 self._store.begin(self.pending)
-            if scheduler is None:  # Then no two processes draw the same scenes.
+            if jobs > 1:  # Then no two processes draw the same scenes.
                 prepare_scenes(self.pending, jobs)
             for run, outcome in ended:
                 if isinstance(outcome, Record):

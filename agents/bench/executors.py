@@ -55,7 +55,8 @@ def outcomes(
 def _in_processes(waiting: deque[Run], jobs: int, tell: Any, saves: bool) -> _Ended:
     """Each process has a pipe. It sends None when it is ready, and then news and an outcome."""
     own = {name for run in waiting for name in run.own_code.values()}
-    context, processes, idle, busy = multiprocessing.get_context("spawn"), {}, [], dict[Any, Run]()
+    context, processes = multiprocessing.get_context("spawn"), {}
+    idle, busy = list[Any](), dict[Any, Run]()
     try:
         while waiting or busy:
             while waiting and len(busy) < jobs:
@@ -122,7 +123,8 @@ def _on_cluster(waiting: deque[Run], address: str, tell: Any, saves: bool) -> _E
         import distributed
     except ImportError as error:
         raise InputError("a scheduler needs: pip install 'dragonfly-env[cluster]'") from error
-    code, deaths, busy, stand_ins = _pack_code(waiting), Counter[str](), {}, list[Any]()
+    code, deaths, stand_ins = _pack_code(waiting), Counter[str](), list[Any]()
+    busy: dict[str, tuple[Run, Any]] = {}
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, distributed.TimeoutError) as error:

@@ -12,8 +12,7 @@ from agents import play
 from agents.bench import tables
 from agents.bench.envs import NO_FEATURES, EnvDescription
 from agents.bench.registry import find_agent
-from agents.bench.results import as_dicts, episode_table, place_of
-from agents.bench.standings import FLOORS, standings
+from agents.bench.results import FLOORS, as_dicts, episode_table, place_of, standings
 from agents.bench.sweeps import envs_of, title_of
 from agents.bench.tasks import BenchTask, NamedTask, named_tasks, scored_tasks
 from agents.bootstrap import Estimate

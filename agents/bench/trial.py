@@ -52,6 +52,7 @@ _ESTIMATED = (
 )
 _ALWAYS_USED = ("dragonfly-env", "gymnasium", "numpy", "scipy", "numba")
 _USED_IF_LOADED = ("torch", "stable_baselines3", "sb3_contrib")
+_OTHER_GENERATORS = "numpy.random.mtrand.RandomState", "torch._C.Generator"
 _THREADS = "OMP_NUM_THREADS"  # The sparse encoder reads it at each call.
 
 ONE_RUN_AT_A_TIME = threading.RLock()
@@ -260,10 +261,10 @@ def _undisturbed(agent: Any, env: gym.Env) -> Iterator[None]:
         for own in [*attributes.values(), env.action_space.np_random]:
             if isinstance(own, np.random.Generator):
                 undo.callback(setattr, own.bit_generator, "state", own.bit_generator.state)
-            elif isinstance(own, random.Random):
+            elif type(own) is random.Random:
                 undo.callback(own.setstate, own.getstate())
-            elif hasattr(type(own), "get_state") and hasattr(type(own), "set_state"):
-                undo.callback(own.set_state, own.get_state())  # A RandomState, or torch's.
+            elif f"{type(own).__module__}.{type(own).__name__}" in _OTHER_GENERATORS:
+                undo.callback(own.set_state, own.get_state())
         yield
 
 
@@ -342,7 +343,7 @@ def _isolate_torch(torch: Any, seed: int, undo: ExitStack) -> None:
     torch.manual_seed(seed)  # It seeds every GPU too, now or when CUDA starts.
 
 
-def _after_import(name: str, then: Callable[[Any], None]) -> Any:
+def _after_import(name: str, then: Callable[[Any], Any]) -> Any:
     """A finder for the head of `sys.meta_path` that calls `then` on a module once it is imported.
 
     An agent may import torch in any of its methods. Importing it for every run would cost seconds.

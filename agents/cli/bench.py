@@ -9,8 +9,8 @@ import typer
 
 from agents.bench import Benchmark, suite_sweep, sweep
 from agents.bench.envs import DEFAULT_ENV
-from agents.bench.films import check_names
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS
+from agents.bench.report import check_names
 from agents.bench.store import CODE_VERSIONS, INDEX, OUTPUTS
 from agents.bench.sweeps import DEFAULT_STEPS, takes_tasks
 from agents.cli.bench_console import print_results, run_with_progress

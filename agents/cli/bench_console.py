@@ -9,8 +9,8 @@ import numpy as np
 from rich.console import Console
 
 from agents.bench import Benchmark, Results, tables
+from agents.bench.results import counted, standings
 from agents.bench.run import News, Outcome, Record, Run
-from agents.bench.standings import counted, standings
 from agents.bench.tables import number
 from agents.cli.terminal import printable, show
 from dragonfly_env import InputError

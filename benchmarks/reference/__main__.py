@@ -17,8 +17,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from agents.bench import Benchmark, Results, Run, suite_sweep
+from agents.bench.results import counted, standings
 from agents.bench.run import Outcome
-from agents.bench.standings import counted, standings
 from agents.bench.tables import details, pairs, scores
 from agents.cli.bench_console import run_with_progress
 from benchmarks.markdown import markdown

@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from agents.bench import Benchmark, Results, standings, tables
-from agents.bench.results import NAMES, label_of
+from agents.bench import Benchmark, Results, tables
+from agents.bench import results as shipped
+from agents.bench.results import NAMES, counted, label_of, published, read_reference, standings
 from agents.bench.store import Store
 from benchmarks.markdown import markdown
 from dragonfly_env import InputError, Suite
@@ -24,7 +25,7 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
 
     Seeds and splits of the same version of a row add up, and another version replaces the row.
     """
-    tasks, entries = standings.read_reference(suite.name)
+    tasks, entries = read_reference(suite.name)
     for folder in folders:
         if not (folder / "runs").is_dir():
             raise InputError(f"{folder} is not a results folder")
@@ -35,7 +36,7 @@ def publish(suite: Suite, folders: Sequence[Path]) -> str:
         entries.sort(key=lambda entry: _order(entry, suite))
         head = {"format": FORMAT, "version": FORMAT_VERSION, "splits": tasks}
         lines = (json.dumps(line, separators=(",", ":")) + "\n" for line in [head, *entries])
-        write_bytes(standings.reference_file(suite.name), "".join(lines).encode())
+        write_bytes(shipped.reference_file(suite.name), "".join(lines).encode())
     table = published_table(suite)
     if folders and PAGE.is_file():
         page = PAGE.read_text(encoding="utf-8")
@@ -53,8 +54,8 @@ def marked(suite: Suite) -> re.Pattern[str]:
 
 def published_table(suite: Suite) -> str:
     """The file's rows in Markdown, the best first, with a score and its interval in each cell."""
-    episodes = standings.published(standings.read_reference(suite.name)[1], suite)
-    ranked = standings.standings(episodes, suite)
+    episodes = published(read_reference(suite.name)[1], suite)
+    ranked = standings(episodes, suite)
     lines = []
     for _, own in ranked[ranked["kind"] == "split"].groupby("label", sort=False):
         row = own.iloc[0]
@@ -76,7 +77,7 @@ def published_table(suite: Suite) -> str:
 def _entries(results: Results, suite: Suite, tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The entries of the test splits. A split's tasks are added to `tasks` if they are new."""
     versions = {label_of(run): run.version for run in results.runs}
-    episodes = standings.counted(results, suite, reference=False)
+    episodes = counted(results, suite, reference=False)
     for (name, split, seed), own in episodes.groupby(["label", "split", "seed"], sort=False):
         if suite.splits[split].role != "test":
             continue

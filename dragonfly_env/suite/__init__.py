@@ -2,8 +2,7 @@
 
 import os
 
-from dragonfly_env.suite.live import LiveSuite
-from dragonfly_env.suite.suite import Score, Split, Suite, interquartile_mean, ratio
+from dragonfly_env.suite.suite import LiveSuite, Score, Split, Suite, interquartile_mean, ratio
 from dragonfly_env.utils.errors import one_of
 
 __all__ = ["SUITES", "Score", "Split", "Suite", "interquartile_mean", "load_suite", "ratio"]

@@ -1,9 +1,9 @@
-"""What a suite is, and `visual-v2`. Published scores depend on it, so a change takes a new name."""
+"""What a suite is, and the standard ones. Scores depend on them, so a change takes a new name."""
 
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
@@ -208,3 +208,21 @@ class Suite(Mapping[str, list[Task]]):
 
     def __repr__(self) -> str:
         return f"<Suite {self.name}: {', '.join(self)}>"
+
+
+class LiveSuite(Suite):
+    """The drawn looks, split names, sizes and backgrounds of `visual-v2`, with live flights."""
+
+    name = "live-v1"
+    env_id = "DragonflyTrackLive-v0"
+    observation = _frozen(**{**Suite.observation, "preview": 0, "past": 3, "live": True})
+    splits = MappingProxyType(
+        {name: replace(split, live=True) for name, split in Suite.splits.items() if not split.clips}
+    )
+    score = replace(
+        Suite.score,
+        meaning="the mean of J / (J + regret), where J is the Bayes-optimal expected cost, from 0 "
+        "to 1, and higher is better",
+    )
+    budgets = _frozen(env_steps=1_000_000, labeled_states=1_000_000)
+    look_budgets = _frozen(blank=400_000)

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agents.bench import standings
 from agents.cli import main
 
 CHECKOUT = Path(__file__).parents[2]
@@ -160,7 +159,7 @@ def tiny_suite(tmp_path, monkeypatch):
     monkeypatch.setattr(Split, "build", build)
     monkeypatch.setattr(_suite, "checked_folder", Path)
     # The published episodes are of the true tasks.
-    monkeypatch.setattr(standings, "reference_file", lambda title: tmp_path / f"{title}.jsonl")
+    monkeypatch.setattr("agents.bench.results.reference_file", lambda name: Path(f"{name}.jsonl"))
     return VisualV1("clips")
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from agents.bench import results as shipped
 from agents.bench import score_policy
-from agents.bench import standings as shipped
 from benchmarks.reference import __main__ as reference
 from benchmarks.reference import publishing
 from benchmarks.reference.rows import Row

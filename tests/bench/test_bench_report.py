@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from agents.bench import Benchmark, NamedTask, clip_tasks, standings, suite_sweep, sweep
+from agents.bench import Benchmark, NamedTask, clip_tasks, suite_sweep, sweep
 from agents.bench.plots import plot_curves
 from agents.bench.report import write_report
 from dragonfly_env import Task, load_suite
@@ -251,7 +251,7 @@ def test_each_learner_has_a_film_of_its_worst_episode_and_a_published_row_has_no
     entry = dict(agent="theirs", representation="scene", trained_on="wild", variant="", given="")  # noqa: C408
     entry.update(split="wild-test", seed=0, steps=1, cpu_seconds=1, cost=[4, 4], lost=[0])
     lines = map(json.dumps, [{"splits": {"wild-test": tasks}}, entry | {"told_state": False}])
-    standings.reference_file("visual-v2").write_text("\n".join(lines))
+    Path("visual-v2.jsonl").write_text("\n".join(lines))
 
     page = report_of(results)
     assert "higher is better" in "".join(page.text)

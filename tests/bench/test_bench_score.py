@@ -10,8 +10,8 @@ from scipy.stats import trim_mean
 
 from agents import ExactDP, Greedy, Lookahead, evaluate, play
 from agents.bench import Benchmark, Results, score_policy, suite_sweep, tables
+from agents.bench.results import counted, standings
 from agents.bench.run import Record
-from agents.bench.standings import counted, standings
 from dragonfly_env import InputError, Suite, Task, load_suite
 from dragonfly_env.suite import Split, real
 from dragonfly_env.wrappers import SceneObservation

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from agents.bench import Benchmark, score_policy, standings, suite_sweep, trial
+from agents.bench import Benchmark, score_policy, suite_sweep, trial
 from agents.bench.plots import plot_curves, plot_train_sizes
 from agents.representations import represent
 from benchmarks.reference import __main__ as reference
@@ -29,11 +29,13 @@ AGENT = """
         def __init__(self, env, seed=0, step_takes=1):
             self.env, self.rng, self.step_takes = env, np.random.default_rng(seed), step_takes
             self.weights, self.memory = np.zeros(5), 0
+            self.legacy, self.plain = np.random.RandomState(seed), random.Random(seed)
 
         def draw(self):
             self.memory += 1
             shared = random.random() + np.random.rand() + self.env.action_space.sample()
-            return self.rng.random(5) * shared + self.memory
+            own = self.memory * self.legacy.rand() + self.plain.random()
+            return self.rng.random(5) * shared + own
 
         def learn(self, steps, progress):
             for step in range(1, steps + 1):
@@ -207,7 +209,7 @@ def test_the_live_suite_has_a_report_and_a_reference_of_its_own(
     few = {n: replace(s, flights=s.flights[:2]) for n, s in live.splits.items() if "blank" in n}
     monkeypatch.setattr(live, "splits", few)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(standings, "reference_file", lambda title: tmp_path / f"{title}.jsonl")
+    monkeypatch.setattr("agents.bench.results.reference_file", lambda name: Path(f"{name}.jsonl"))
     monkeypatch.setattr(publishing, "PAGE", Path("page.md"))
     monkeypatch.setitem(reference.ROWS, "live-v1", [Row("_mine:Agent", "scene", "blank", 9)])
     write_module("_mine", AGENT)
