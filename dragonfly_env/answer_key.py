@@ -57,7 +57,8 @@ def q_values(env: Any, info: Any, *, discount: float = 1.0) -> np.ndarray:
     value_rows = values.reshape(-1, model.n_actions)
     for index, stage, rows in group_rows(chosen["task_index"], chosen["stage"]):
         scenario, states = scenarios[index], chosen["state"][rows]
-        if "task_key" in chosen and not scenario.has_key(chosen["task_key"][rows]).all():
+        key, keys = np.int64(scenario.key), chosen.get("task_key")  # JAX cuts a key to 32 bits.
+        if keys is not None and ((keys[rows] != key) & (keys[rows] != key.astype(np.int32))).any():
             raise InputError(
                 f"info's task_key is not that of the env's task {index}. Give the env that info "
                 "came from, and store the keys as int64."

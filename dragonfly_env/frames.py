@@ -39,6 +39,9 @@ class Footage(ABC):
     clip_name: str | None = None
     """The name of the clip that the frames are from, in a data set. It doesn't affect the key."""
 
+    renderer: str = ""
+    """The library and version that draw the frames, if any. Another may give other pixels."""
+
     max_bytes: int = 4 * GIB
     """The largest array of frames that `load` will make, in bytes."""
 
@@ -46,14 +49,6 @@ class Footage(ABC):
     @abstractmethod
     def key(self) -> str:
         """A digest that identifies the pixels, in any process and under any file name."""
-
-    @property
-    def renderer(self) -> str:
-        """The library and version that draw the frames, or "" for footage that isn't drawn.
-
-        Another version may give slightly different pixels.
-        """
-        return ""
 
     @abstractmethod
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:

@@ -60,10 +60,6 @@ class Scenario(ABC):
         key = np.int64(self.key)
         return {"task_index": self.index, "task_key": key, "rules_key": self.rules_key}
 
-    def has_key(self, keys: Any) -> Any:
-        """Whether each of `keys` is this task's, whole or cut to 32 bits as JAX cuts it."""
-        return (keys == self.key) | (keys == np.int64(self.key).astype(np.int32))
-
     @abstractmethod
     def observe(self, stage: int, states: Any) -> np.ndarray:
         """Return the state observation of one state, or of an array of them."""

@@ -34,11 +34,16 @@ _riverbank = lru_cache(maxsize=2)(Riverbank)
 class Backdrop(Footage):
     """A file's first frames, as many as a built-in task can show, made to cover its frame.
 
-    From a folder of videos, `scenery` picks one.
+    From a folder of videos, `scenery` picks one. One that has mostly images is itself a video.
     """
 
     def __init__(self, path: str | os.PathLike[str], scenery: int = 0) -> None:
-        source = open_video(_pick(existing_path("background", path), scenery)).source
+        path = existing_path("background", path)
+        names = sorted(file.name for file in path.glob("[!.]*") if file.is_file())
+        videos = [name for name in names if Path(name).suffix.lower() in _VIDEO_SUFFIXES]
+        if len(videos) > sum(Path(name).suffix.lower() in SUFFIXES for name in names):
+            path /= videos[scenery % len(videos)]
+        source = open_video(path).source
         self._clip = Clip(source, range(min(source.count, _STAGES)))
         self.frame_numbers = self._clip.frame_numbers
         self.shape = (len(self.frame_numbers), _HEIGHT, _WIDTH)
@@ -56,14 +61,6 @@ class Backdrop(Footage):
             middle = picture[(height - rows) // 2 :, (width - columns) // 2 :][:rows, :columns]
             method = cv2.INTER_AREA if scale > 1 else cv2.INTER_CUBIC
             yield cv2.resize(middle, (_WIDTH, _HEIGHT), interpolation=method)
-
-
-def _pick(path: Path, scenery: int) -> Path:
-    """One of a folder's videos. A folder that has mostly images is itself one video."""
-    files = [file for file in path.glob("[!.]*") if file.is_file()]
-    videos = sorted((f for f in files if f.suffix.lower() in _VIDEO_SUFFIXES), key=lambda f: f.name)
-    images = sum(file.suffix.lower() in SUFFIXES for file in files)
-    return videos[scenery % len(videos)] if len(videos) > images else path
 
 
 class Take:

@@ -8,8 +8,8 @@ arithmetic and square roots. A point is the complex number `x + iy`.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,7 @@ _STAGES, _HEIGHT, _WIDTH = FRAME_SHAPE
 _MARGIN = 70
 
 
-@dataclass(frozen=True)
-class Grade:
+class Grade(NamedTuple):
     """A difficulty's flight parameters, in pixels and frames, and the flights that it accepts."""
 
     cruise_speed: float

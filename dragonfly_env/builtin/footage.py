@@ -52,24 +52,19 @@ class DrawnFootage(Footage):
         return digest("scene", _DRAWING_VERSION, self._flight.tolist(), *self.batch_key, *looks)
 
     @property
-    def renderer(self) -> str:
+    def renderer(self) -> str:  # type: ignore[override]
         import cv2
 
         return f"OpenCV {cv2.__version__}"
 
     def stream(self, *, color: bool = False, start: int = 0) -> Generator[np.ndarray, None, None]:
-        return (frame for _, frame in self._film([self], color=color, start=start))
+        return (frame for _, frame in self.stream_batch([self], color=color, start=start))
 
     @property
     def batch_key(self) -> tuple[int, str | None]:
         return self._scenery, None if self._backdrop is None else self._backdrop.key
 
-    def stream_batch(
-        self, batch: Sequence[Any], *, color: bool, shrink: float
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        return self._film(batch, color=color, shrink=shrink)
-
-    def _film(self, batch: Sequence[Any], **options: Any) -> Iterator[tuple[int, np.ndarray]]:
+    def stream_batch(self, batch: Sequence[Any], **options: Any) -> Iterator[tuple[int, Any]]:
         from dragonfly_env.builtin.camera import Take, film
 
         takes = [Take(each._flight, self._scenery, each._is_live, **each._looks) for each in batch]

@@ -1,7 +1,6 @@
 """The built-in scenery: a wooded bank, its reflection in the river, and the shallows in front."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -23,8 +22,7 @@ _TILE = 256
 _TRAINS = ((9, 0.23, 9.0), (30, 0.61, 8.0))
 
 
-@dataclass(frozen=True)
-class Season:
+class Season(NamedTuple):
     """A palette. Plants are given as they look in full sun."""
 
     sky: Color

@@ -91,8 +91,17 @@ class ChaseScenario(Scenario):
         rows, columns = np.divmod(np.arange(model.n_states), across)
         self.centers = REGION_SIZE * np.column_stack([columns, rows]) + REGION_SIZE // 2
         self._side = REGION_SIZE * across
-        self._photograph = None if image is None else self._open(image)
-        source = "drawn" if self._photograph is None else self._photograph.key
+        self._photograph, source = None, "drawn"
+        if image is not None:
+            from dragonfly_env.video import open_video
+
+            self._photograph = open_video(image)
+            source, (count, height, width) = self._photograph.key, self._photograph.shape
+            if count != 1 or min(height, width) < self._side:
+                raise InputError(
+                    f"image must be one photograph of at least {self._side}×{self._side} for "
+                    f"{model.n_states:,} states, and {image} has {count} of {width}×{height}"
+                )
         self.regions_key = f"chase {source} {self._side}"
         self.key = integer_key(self.regions_key, model.size, model.p, model.horizon)
         terms = [np.zeros(model.n_states), model.offsets / (model.size - 1)]
@@ -125,18 +134,6 @@ class ChaseScenario(Scenario):
 
     def state_from(self, options: Mapping[str, Any]) -> int:
         return self.model.state_of(options.get("offset", (0, 1)), options.get("last_move", "S"))
-
-    def _open(self, path: str | os.PathLike[str]) -> Any:
-        from dragonfly_env.video import open_video
-
-        photograph = open_video(path)
-        count, height, width = photograph.shape
-        if count != 1 or min(height, width) < self._side:
-            raise InputError(
-                f"image must be one photograph of at least {self._side}×{self._side} for "
-                f"{self.model.n_states:,} states, and {path} has {count} of {width}×{height}"
-            )
-        return photograph
 
     def _paint(self, color: bool) -> np.ndarray:
         import cv2

@@ -99,8 +99,22 @@ class Window:
 
     def show(self, picture: np.ndarray, fps: float) -> None:
         """Show `picture`, and wait as long as is needed to play at `fps` frames a second."""
+        from matplotlib import pyplot
+
         if self._image is None or self._image.get_array().shape != picture.shape:
-            self._open(picture)
+            self.close()
+            inches = np.array(picture.shape[1::-1]) * min(1, 1280 / max(picture.shape)) / 100
+            figure = pyplot.figure(figsize=tuple(inches), dpi=100)
+            self._image = figure.add_axes((0, 0, 1, 1)).imshow(picture)
+            self._image.axes.set_axis_off()
+            if figure.canvas.required_interactive_framework and figure.canvas.manager:
+                figure.canvas.manager.set_window_title("Dragonfly")
+                figure.show()
+            else:
+                logging.getLogger(__name__).warning(
+                    f"Matplotlib's {pyplot.get_backend()} back end opens no window. Use a display "
+                    "with Tk or Qt for render_mode='human', or record render_mode='rgb_array'."
+                )
         self._image.set_data(picture)
         canvas = self._image.figure.canvas
         if canvas.required_interactive_framework:
@@ -116,23 +130,3 @@ class Window:
 
             pyplot.close(self._image.figure)
             self._image = None
-
-    def _open(self, picture: np.ndarray) -> None:
-        from matplotlib import pyplot
-
-        self.close()
-        height, width = picture.shape[:2]
-        inches = np.array([width, height]) * min(1, 1280 / max(width, height)) / 100
-        figure = pyplot.figure(figsize=tuple(inches), dpi=100)
-        axes = figure.add_axes((0, 0, 1, 1))
-        axes.set_axis_off()
-        self._image = axes.imshow(picture)
-        if figure.canvas.required_interactive_framework and figure.canvas.manager:
-            figure.canvas.manager.set_window_title("Dragonfly")
-            figure.show()
-        else:
-            logging.getLogger(__name__).warning(
-                "Matplotlib's %s back end opens no window, so render_mode='human' shows nothing. "
-                "Use a display with Tk or Qt, or record render_mode='rgb_array'.",
-                pyplot.get_backend(),
-            )

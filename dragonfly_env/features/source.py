@@ -312,8 +312,7 @@ class Observer:
 
 def observer_of(env: gym.Env) -> Observer:
     """Return the observer of the outermost Dragonfly wrapper, or of the env if it has none."""
-    observer: Observer = env.get_wrapper_attr("observer")
-    return observer
+    return env.get_wrapper_attr("observer")
 
 
 def to_unit_range(pixels: np.ndarray) -> np.ndarray:
