@@ -6,7 +6,7 @@ import numpy as np
 
 from dragonfly_env.footage.options import Options
 from dragonfly_env.footage.tracks import Reading, Track
-from dragonfly_env.footage.tracks.track import OWN_AXES
+from dragonfly_env.footage.tracks.track import GIVE_SCALE
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.video.source import Source
 
@@ -56,8 +56,7 @@ def to_pixels(track: Track, reading: Reading, source: Source, options: Options) 
         (left, top), (right, bottom) = track.points.min(axis=0), track.points.max(axis=0)
         raise InputError(
             f"{path} can't be in the pixels of this {frame} video: x runs from {left:.6g} to "
-            f"{right:.6g}, and y from {top:.6g} to {bottom:.6g}. {mend}, give scale=, the number "
-            f"of this video's pixels in one unit (scale=1 takes them as written). {OWN_AXES}"
+            f"{right:.6g}, and y from {top:.6g} to {bottom:.6g}. {mend}, {GIVE_SCALE}"
         )
     if outside := int((beyond > 0).any(axis=1).sum()):
         track = track.noting(f"Positions that lie outside the frame were kept: {outside}.")

@@ -4,8 +4,8 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,16 +27,12 @@ _MISSING = frozenset(
 _TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _PLACES = frozenset({*MIDDLES, "left", "top", "right", "bottom"})
-_SYNTAX = {
-    mark: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d+|\.)?(e[+-]?\d+)?",
-        re.IGNORECASE,
-    )
-    for mark, other in (".,", ",.")
-}
+_NUMBER = r"(?i)(?=[^e]*\d)[+-]?(\d*|[1-9]\d{0,2}([%s '’]\d{3})+)([%s]\d+|\.)?(e[+-]?\d+)?"
+_SYNTAX = {".": re.compile(_NUMBER % (",", ".")), ",": re.compile(_NUMBER % (".", ","))}
 # As a coordinate, only a number of this shape is as likely to be thousands as to be a decimal.
 _THOUSANDS_OR_DECIMAL = re.compile(r"\s*-?[1-9][.,]\d{3}\s*")
-_IF_NOT_SEEN = "If it means that the target wasn't seen, give it as missing="
+IF_NOT_SEEN = "If it means that the target wasn't seen, give it as missing="
+_TWO_READINGS = "may be thousands or a decimal. Save it with decimal points and no thousands marks"
 
 
 def is_missing(cell: str) -> bool:
@@ -51,15 +47,8 @@ def readings(cell: str) -> dict[str, float]:
         text = f"-{text[1:-1]}"
     elif text.endswith("-"):
         text = f"-{text[:-1]}"
-    found = {}
-    for mark, syntax in _SYNTAX.items():
-        if syntax.fullmatch(text):
-            digits = re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, ".")
-            try:
-                found[mark] = float(digits)
-            except ValueError:
-                return {}
-    return found
+    marks = [mark for mark, syntax in _SYNTAX.items() if syntax.fullmatch(text)]
+    return {mark: float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, ".")) for mark in marks}
 
 
 def is_number(cell: str) -> bool:
@@ -72,8 +61,9 @@ def is_number(cell: str) -> bool:
 
 
 def rough_number(cell: str) -> float:
-    """A reading of `cell`, or NaN: good enough to tell formats apart."""
-    return next(iter(readings(cell).values()), math.nan)
+    """The number in `cell`, where a lone comma is a decimal mark, or else NaN."""
+    found = readings(cell)
+    return found.get("," if "," in cell else ".", max(found.values(), default=math.nan))
 
 
 def truths(cells: list[str]) -> np.ndarray:
@@ -84,9 +74,8 @@ def truths(cells: list[str]) -> np.ndarray:
 
 def time_of(cell: str) -> list[float]:
     """A number, or the numbers in a time of day, a date or a file's name, to put cells in order."""
-    if number := readings(cell):
-        return [number.get("," if "," in cell else ".", max(number.values()))]
-    return [float(part) for part in re.findall(r"\d+(?:\.\d+)?", cell)]
+    numbers = [cell] if readings(cell) else re.findall(r"\d+(?:\.\d+)?", cell)
+    return list(map(rough_number, numbers))
 
 
 def plain_name(cell: str) -> str:
@@ -124,8 +113,7 @@ def foreign_unit(cell: str) -> str:
     return units[-1] if units else ""
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(NamedTuple):
     """The cells of some columns, by each column's place in the file, and each row's line."""
 
     path: Path
@@ -140,11 +128,9 @@ class Columns:
 
     def ids(self, column: int) -> list[str]:
         """A column of names, where a spreadsheet may have turned 7 into 7.0."""
-        names = {}
-        for cell in set(self.cells[column]):
-            number = readings(cell).get("," if "," in cell else ".", 0.5)
-            names[cell] = f"{number:.0f}" if number.is_integer() else cell.strip()
-        return [names[cell] for cell in self.cells[column]]
+        numbers = {cell: rough_number(cell) for cell in set(self.cells[column])}
+        whole = {cell: f"{number:.0f}" for cell, number in numbers.items() if number.is_integer()}
+        return [whole.get(cell) or cell.strip() for cell in self.cells[column]]
 
     def numbers(self, *columns: int) -> np.ndarray:
         """Floats `(rows, columns)`, NaN where a cell is empty, infinite or marked as missing."""
@@ -155,23 +141,19 @@ class Columns:
         if values is None or (self.separator != "," and _hides_thousands(cells, values)):
             values = self._local_numbers(cells)
         values[np.isinf(values)] = np.nan
-        self._refuse(np.abs(values) > MAX_NUMBER, cells, f"is too large. {_IF_NOT_SEEN}")
         return values.reshape(len(columns), -1).T
 
     def frames(self, column: int, *, first: int = 0) -> np.ndarray:
         """Frame numbers from 0, out of a column that counts from `first`."""
         values = self.numbers(column)[:, 0]
-        self._refuse(values != np.floor(values), self.cells[column], "is not a frame number")
+        is_frame = (values == np.floor(values)) & (np.abs(values) <= MAX_NUMBER)
+        self._refuse(~is_frame, self.cells[column], "is not a frame number")
         return values.astype(np.int64) - first
 
     def _local_numbers(self, cells: list[str]) -> np.ndarray:
         """Decimal commas and thousands marks. Cells with one reading settle those with two."""
         found = {cell: readings(cell) for cell in set(cells) if not is_missing(cell)}
-        if not all(found.values()):
-            is_bad = [found.get(cell) == {} for cell in cells]
-            is_words = np.reshape(is_bad, (-1, len(self.lines))).all(axis=1).any()
-            advice = "One of the columns holds only words" if is_words else _IF_NOT_SEEN
-            self._refuse(is_bad, cells, f"is not a number. {advice}")
+        self._refuse([found.get(c) == {} for c in cells], cells, f"is not a number. {IF_NOT_SEEN}")
         unsure = {cell for cell, values in found.items() if len(set(values.values())) > 1}
         marks = {mark for values in found.values() if len(values) == 1 for mark in values}
         if not marks:
@@ -180,12 +162,7 @@ class Columns:
         if not marks and self.separator == "," and not any("," in cell for cell in unsure):
             marks = {"."}
         if len(marks) != 1:
-            self._refuse(
-                [cell in unsure for cell in cells],
-                cells,
-                "may be thousands or a decimal. Save the file with decimal points, commas "
-                "between cells and no thousands separators",
-            )
+            self._refuse([cell in unsure for cell in cells], cells, _TWO_READINGS)
         mark = min(marks, default=".")
         numbers = {cell: values.get(mark, max(values.values())) for cell, values in found.items()}
         return np.array([numbers.get(cell, np.nan) for cell in cells])

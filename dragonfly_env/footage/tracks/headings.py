@@ -2,59 +2,36 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from dragonfly_env.footage.tracks.cells import (
-    LENGTH_UNITS,
-    MIDDLES,
-    PIXEL_UNITS,
-    foreign_unit,
-    is_missing,
-    truths,
-    words_of,
-)
+from dragonfly_env.footage.tracks import cells
 
-Aliases = tuple[list[str], list[str]]
-"""The names of an x column, and those of its y column."""
+Aliases = list[tuple[str, str]]
+"""The names of an x column, each with that of its y column."""
 
 
 def _axes(*patterns: str) -> Aliases:
-    return [p.replace("_", "x") for p in patterns], [p.replace("_", "y") for p in patterns]
+    return [(pattern.replace("_", "x"), pattern.replace("_", "y")) for pattern in patterns]
 
 
 _POINT = _axes("_", "_px", "_pixel", "_pixels", "_pos", "pos_", "position_", "_position", "_coord")
-_CENTER = _axes("c_", "_c", *(name for word in MIDDLES for name in (f"{word}_", f"_{word}")))
-_NEAR_CORNER = (
-    ["left", "bbleft", "xleft", "xmin", "minx", "x1", "xtl", "xtopleft", "topleftx", "bboxx", "bx"],
-    ["top", "bbtop", "ytop", "ymin", "miny", "y1", "ytl", "ytopleft", "toplefty", "bboxy", "by"],
-)
-_FAR_CORNER = (
-    ["right", "xright", "xmax", "maxx", "x2", "xbr", "xbottomright", "bottomrightx"],
-    ["bottom", "ybottom", "ymax", "maxy", "y2", "ybr", "ybottomright", "bottomrighty"],
-)
-_SIZE = (
-    ["w", "width", "bbwidth", "bboxw", "bboxwidth", "boxw", "boxwidth", "wpx", "widthpx"],
-    ["h", "height", "bbheight", "bboxh", "bboxheight", "boxh", "boxheight", "hpx", "heightpx"],
-)
+_CENTER = _axes("c_", "_c", *(name for word in cells.MIDDLES for name in (f"{word}_", f"_{word}")))
+_NEAR_CORNER = [("left", "top"), ("bbleft", "bbtop"), ("xleft", "ytop")]
+_NEAR_CORNER += _axes("_min", "min_", "_1", "_tl", "_topleft", "topleft_", "bbox_", "b_")
+_FAR_CORNER = [("right", "bottom"), ("xright", "ybottom")]
+_FAR_CORNER += _axes("_max", "max_", "_2", "_br", "_bottomright", "bottomright_")
+_SIZE = [re.compile(f"(bb|b?box)?({side})(px)?") for side in ("w|width", "h|height")]
 _CONFIDENCES = ("conf", "confidence", "score", "likelihood", "prob", "probability")
 _SEEN = ("visible", "visibility", "vis", "exist", "exists", "present", "detected", "found")
 _UNSEEN = ("missing", "absent", "absence", "lost", "outside", "invisible", "outofview")
 _FLAGS = (*_SEEN, *_UNSEEN)
 _HIDDEN = re.compile("|".join([*_UNSEEN, "occlu", "hidden", "invalid", "outof"]))
 _NEGATED = re.compile(rf"(not|non|un)({'|'.join(_FLAGS)}|occlu|hidden|seen|valid|inview)")
-_CORNERS = frozenset(_NEAR_CORNER[0] + _FAR_CORNER[0]) - {"x1", "x2"}
+_CORNERS = {x for x, _ in _NEAR_CORNER + _FAR_CORNER} - {"x1", "x2"}
 _NUMBERED_WORD = re.compile(rf"({'|'.join(['[xywh]|width|height', *_CONFIDENCES, *_FLAGS])})(\d+)")
 _BOX_WORDS = frozenset({"bb", "bbox", "bounding", "box", "rect", "roi"})
-_FILLERS = {
-    *PIXEL_UNITS,
-    *LENGTH_UNITS,
-    "pos",
-    "position",
-    "coord",
-    "coordinate",
-    "loc",
-    "location",
-}
+_FILLERS = {"pos", "position", "coord", "coordinate", "loc", "location"}
+_FILLERS |= cells.PIXEL_UNITS | cells.LENGTH_UNITS
 
 _NUMBERED = "(idx?|index|n[or]?|num|number)"
 _FRAME = re.compile(rf"frames?{_NUMBERED}?|slice")
@@ -76,8 +53,7 @@ _CLOCK = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     """The columns of one object. A box has a `size` or a `far_corner` too.
 
     Attributes:
@@ -99,7 +75,7 @@ class Position:
 
 
 class Headings:
-    """A header's `cells`, by their meaning. `rows` are the first rows under it.
+    """The cells of a `header`, by their meaning. `rows` are the first rows under it.
 
     Attributes:
         names: each cell without its case, punctuation, unit, or words such as "position".
@@ -110,15 +86,12 @@ class Headings:
         likely_owners: those whose names often mean an id, such as `Ind` or `fish`.
     """
 
-    def __init__(self, cells: list[str], rows: Sequence[list[str]] = ()) -> None:
+    def __init__(self, header: list[str], rows: Sequence[list[str]] = ()) -> None:
         self._rows = rows
-        words = [_telling_words(cell) for cell in cells]
-        in_pixels = {own for own, cell in zip(words, cells, strict=True) if not foreign_unit(cell)}
+        found = [(_telling_words(cell), cells.foreign_unit(cell)) for cell in header]
+        in_pixels = {words for words, unit in found if not unit}
         # Where a column is there in pixels and in another unit, only the pixels count.
-        self._words = [
-            () if own in in_pixels and foreign_unit(cell) else own
-            for own, cell in zip(words, cells, strict=True)
-        ]
+        self._words = [() if unit and words in in_pixels else words for words, unit in found]
         self.names = [_name(own) for own in self._words]
         frames, others = self._matching(_FRAME), self._matching(_FRAME_AT_A_PINCH)
         self.frames = frames or others or [0] * (self.names[0] == "f")
@@ -129,16 +102,13 @@ class Headings:
         self.owners = self._matching(_OWNER) or sorted(ids - {*frames, *others, *self.labels})
         self.likely_owners = [i for i in self._matching(_LIKELY_OWNER) if i not in self.owners]
 
-    def positions(self) -> dict[str, Position]:
-        """One object with no name, or else those like `head_x, head_y` or `x1, y1`."""
-        position = self._unnamed()
-        return {"": position} if position else self._named()
+    def positions(self) -> tuple[dict[str, Position], dict[str, Position]]:
+        """One object with no name, and the other pairs beside it, itself under its own name too.
 
-    def other_positions(self) -> dict[str, Position]:
-        """The other positions beside the one with no name, and that one under its own name."""
-        main = self._unnamed()
-        if main is None:
-            return {}
+        Where all have names, as `head_x, head_y` or `x1, y1` do, there are no others.
+        """
+        if (main := self._unnamed()) is None:
+            return self._named(), {}
         # x1,y1,x2,y2 beside a center or a size are that box's corners.
         has_corners = self._find(_FAR_CORNER) and "x1" in self.names
         is_boxed = main.size or (has_corners and not main.far_corner)
@@ -148,34 +118,31 @@ class Headings:
             for name, own in self._named().items()
             if name and self.names[own.point[0]] not in corners
         }
-        for x, y in [*self._pairs(_CENTER), *self._pairs(_POINT)]:
+        for x, y in self._pairs(_CENTER + _POINT):
             if all(own.point != [x, y] for own in (main, *others.values())):
                 others[f"{self.names[x]},{self.names[y]}"] = self.position_at([x, y])
-        return others
+        return {"": main}, others
 
-    def position_at(self, point: list[int]) -> Position:
+    def position_at(self, point: list[int], **box: Any) -> Position:
         """A position in these columns, with the header's confidence and visibility."""
         flags = [i for i, name in enumerate(self.names) if name.removeprefix("is") in _FLAGS]
         confidence = [i for i, name in enumerate(self.names) if name in _CONFIDENCES][:1]
-        return Position(point, confidence, flags)
+        return Position(point, confidence, flags, **box)
 
     def _unnamed(self) -> Position | None:
-        size = [i for aliases in _SIZE for i, name in enumerate(self.names) if name in aliases]
+        size = [place for side in _SIZE for place in self._matching(side)]
         near, far = self._find(_NEAR_CORNER), self._find(_FAR_CORNER)
-        if self._find(_POINT) and self._are_flags(near + far):
+        corners = [row[i] for row in self._rows for i in near + far if i < len(row)]
+        values = set(cells.truths([cell for cell in corners if not cells.is_missing(cell)]))
+        if self._find(_POINT) and values and values <= {0, 1}:
             near = []  # They say in which region the target is, as ezTrack's left and right do.
         if center := self._find(_CENTER):
-            return replace(self.position_at(center), size=size, is_center=True)
+            return self.position_at(center, size=size, is_center=True)
         # Beside two corners, a width may be the image's. Beside one, x and y may be a centroid.
         if near and far and not (self.names[near[0]] == "x1" and self._numbers_objects()):
-            return replace(self.position_at(near), far_corner=far)
+            return self.position_at(near, far_corner=far)
         point = (size and near) or self._find(_POINT)
-        return replace(self.position_at(point), size=size) if point else None
-
-    def _are_flags(self, places: list[int]) -> bool:
-        cells = [cell for row in self._rows for place in places for cell in row[place : place + 1]]
-        values = truths([cell for cell in cells if not is_missing(cell)])
-        return bool(len(values)) and set(values) <= {0, 1}
+        return self.position_at(point, size=size) if point else None
 
     def _numbers_objects(self) -> bool:
         """Whether x1 and x2 are two of several objects, or each has further columns of its own."""
@@ -195,7 +162,7 @@ class Headings:
             if own.count("x") == 1 and (y := beside(own, "y")):
                 width, height = beside(own, "w", "width"), beside(own, "h", "height")
                 size = width + height if width and height else []
-                is_center = not set(own).isdisjoint(MIDDLES)
+                is_center = not set(own).isdisjoint(cells.MIDDLES)
                 shared = self.position_at([place, *y])
                 confidence = beside(own, *_CONFIDENCES) or shared.confidence
                 flags = beside(own, *_FLAGS) or shared.visibility
@@ -207,8 +174,7 @@ class Headings:
         return next(iter(self._pairs(aliases)), [])
 
     def _pairs(self, aliases: Aliases) -> list[list[int]]:
-        pairs = [pair for pair in zip(*aliases, strict=True) if set(pair) <= set(self.names)]
-        return [list(map(self.names.index, pair)) for pair in pairs]
+        return [list(map(self.names.index, own)) for own in aliases if set(own) <= set(self.names)]
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [place for place, name in enumerate(self.names) if pattern.fullmatch(name)]
@@ -216,13 +182,13 @@ class Headings:
 
 def is_true_if_seen(name: str) -> bool:
     """Whether a flag of this name is true where the target was seen, as `not_lost` is."""
-    name = "".join(words_of(name))
+    name = "".join(cells.words_of(name))
     return bool(_HIDDEN.search(name)) == bool(_NEGATED.search(name))
 
 
 def _telling_words(cell: str) -> tuple[str, ...]:
     # `xHead` may have lost its capital.
-    words = words_of(re.sub(r"^([xy])(?=[a-z]{4})", r"\1 ", cell, flags=re.IGNORECASE))
+    words = cells.words_of(re.sub(r"(?i)^([xy])(?=[a-z]{4})", r"\1 ", cell))
     words = [word for word in words if word not in _FILLERS]
     # `x1` is the x of object 1, as `x_1` is.
     parts = (match.groups() if (match := _NUMBERED_WORD.fullmatch(w)) else [w] for w in words)

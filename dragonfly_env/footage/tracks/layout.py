@@ -1,28 +1,33 @@
 """A plain table's objects, from its header and from any roles that the user gave its columns."""
 
+import ast
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import combinations, pairwise, product
+from itertools import chain, combinations, pairwise, product
+from typing import Any
 
 import numpy as np
 
 from dragonfly_env.footage.tracks import cells
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.headings import Headings, Position, is_true_if_seen
-from dragonfly_env.footage.tracks.roles import Roles, find_column, find_header
-from dragonfly_env.footage.tracks.table import MOST_COLUMNS_SHOWN, Table
-from dragonfly_env.footage.tracks.track import (
-    Objects,
-    OnRequest,
-    Track,
-    group_rows,
-    listing,
-    object_name,
-)
+from dragonfly_env.footage.tracks.table import MOST_COLUMNS_SHOWN, Row, Table
+from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, group_rows, listing
 from dragonfly_env.utils.errors import InputError
 
+Roles = dict[str, str | int | None]
+"""Each role's column, by name or number. None says that no column has the role."""
+
+_SHAPES = ("x y", "x y w h", "x y x2 y2", "cx cy", "cx cy w h")
+_GEOMETRY = frozenset(" ".join(_SHAPES).split())
+_ROLES = {*_GEOMETRY, "frame", "id", "confidence", "visible", "hidden"}
+_ALIASES = {"width": "w", "height": "h", "x1": "x", "y1": "y"}
+_EXAMPLE = "columns={'frame': 0, 'x': 'east', 'y': 'north'}"
+# How many rows, of the earliest frames, decide which columns tell objects apart.
+_ROWS_JUDGED = 20_000
 # ImageJ calls a frame a slice.
 _COUNTS_FROM_1 = re.compile(r"slice|\b(1|one)\W?(based|indexed)|from 1\b", re.IGNORECASE)
 _KINOVEA = (
@@ -30,6 +35,52 @@ _KINOVEA = (
     "the number of pixels in one unit (1 for pixels), y_axis= ('up' is usual) and origin=, the "
     "pixel at which its (0, 0) lies, which may be the path's first point."
 )
+
+
+def check_roles(columns: Any) -> Roles:
+    """Return the option as a dict, or refuse it. As text it is `frame=0,x=east,y=north`."""
+    given = _parse(columns) if isinstance(columns, str) else columns
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(f"columns can't be {columns!r}. Give a column for each role: {_EXAMPLE}")
+    roles: Roles = {}
+    for key, column in given.items():
+        role = _ALIASES.get(name := str(key).strip().casefold(), name)
+        if role not in _ROLES or role in roles:
+            raise InputError(
+                f"columns has {'a second' if role in roles else 'no'} role {key!r}. The roles are "
+                f"{', '.join(sorted(_ROLES))}, as in {_EXAMPLE}"
+            )
+        is_place = isinstance(column, int | np.integer) and type(column) is not bool and column >= 0
+        if not (is_place or column is None or isinstance(column, str)):
+            raise InputError(
+                f"columns gives {column!r} for {role}. Give a name or a number from 0: {_EXAMPLE}"
+            )
+        roles[role] = int(column) if is_place else column
+    shape = {role for role in _GEOMETRY if roles.get(role) is not None}
+    if _GEOMETRY & set(roles) and shape not in [set(own.split()) for own in _SHAPES]:
+        raise InputError(
+            f"columns gives {', '.join(sorted(shape)) or 'no position'}, and a position is one of: "
+            f"{'; '.join(own.replace(' ', ', ') for own in _SHAPES)}. For example, {_EXAMPLE}"
+        )
+    return roles
+
+
+def _parse(text: str) -> Any:
+    text = text.strip().removeprefix("columns=")
+    if text.startswith("{"):
+        try:
+            return ast.literal_eval(text)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return None
+    # A comma parts two roles only before the next `role=`, so a name may hold one.
+    pairs = [item.partition("=") for item in re.split(r"[,;]\s*(?=\w+\s*=)", text)]
+    found = {role: cell.strip() for role, equals, cell in pairs if equals}
+    if len(found) < len(pairs):
+        return None
+    return {
+        role: int(cell) if re.fullmatch(r"\d{1,9}", cell) else None if cell == "None" else cell
+        for role, cell in found.items()
+    }
 
 
 def read_table(file: TrackFile, roles: Roles) -> Objects:
@@ -40,7 +91,7 @@ def read_table(file: TrackFile, roles: Roles) -> Objects:
     objects: Objects = {}
     for (owner, rows), part in product(groups.items(), parts):
         kind = OnRequest if part in layout.others else partial
-        objects[object_name(owner, part)] = kind(layout.track, part, rows)
+        objects["/".join(filter(None, [owner, part]))] = kind(layout.track, part, rows)
     return objects
 
 
@@ -54,8 +105,8 @@ class _Layout:
 
     def __init__(self, table: Table, roles: Roles) -> None:
         self._table, self._roles = table, roles
-        self._header = header = find_header(table, roles)
-        self._given = {role: find_column(table, header, column) for role, column in roles.items()}
+        self._header = header = _find_header(table, roles)
+        self._given = {role: self._find_column(column) for role, column in roles.items()}
         self._taken = [place for own in self._given.values() for place in own]
         if len(set(self._taken)) < len(self._taken):
             raise table.refusal("columns gives one of its columns two roles", header)
@@ -68,7 +119,7 @@ class _Layout:
         has_clocks = header.filled and not self._frame_places and "frame" not in roles
         self._clocks = self._role("frame", headings.clocks) if has_clocks else []
         self._ids = self._role("id", headings.owners)
-        starts = [place for place, name in enumerate(headings.names) if name == "startframe"][:1]
+        starts = header.places("startframe")[:1]
         names = [*self._ids, *headings.likely_owners, *headings.labels]
         order = self._frame_places + self._clocks + starts
         self._columns = self._read([*self._first.places, *order, *names, *self._taken])
@@ -80,9 +131,10 @@ class _Layout:
         owners = self._ids if "id" in self._roles else self._find_owners()
         if not owners:
             return {"": np.arange(len(self._columns.lines))}
-        names = [object_name(*ids) for ids in zip(*map(self._columns.ids, owners), strict=True)]
-        rows = np.flatnonzero(~self._columns.is_blank)
-        return {name: rows[own] for name, own in group_rows([names[i] for i in rows]).items()}
+        names = zip(*map(self._columns.ids, owners), strict=True)
+        rows = group_rows(["/".join(filter(None, ids)) for ids in names])
+        found = {name: np.array(own)[~self._columns.is_blank[own]] for name, own in rows.items()}
+        return {name: own for name, own in found.items() if len(own)}
 
     def track(self, part: str, rows: np.ndarray) -> Track:
         """One owner's `rows` of one position."""
@@ -94,31 +146,37 @@ class _Layout:
     def _role(self, role: str, usual: Sequence[int]) -> list[int]:
         return self._given.get(role, [place for place in usual if place not in self._taken])
 
+    def _find_column(self, column: str | int | None) -> list[int]:
+        """The place of the column with this name or number, or no place for None."""
+        header = self._header
+        found = _named(header, column) if isinstance(column, str) else [column or 0]
+        if column is None or (len(found) == 1 and found[0] < len(header.cells)):
+            return [] if column is None else found
+        count = f"{len(found)} columns named" if len(found) > 1 else "no column"
+        raise InputError(f"{self._table.path} has {count} {column!r}.{self._table.advice(header)}")
+
     def _find_positions(self) -> list[dict[str, Position]]:
-        headings, names = self._headings, self._headings.names
-        positions, others = headings.positions(), headings.other_positions()
+        names, (positions, others) = self._headings.names, self._headings.positions()
 
         def given(*roles: str) -> list[int]:
             return [place for role in roles for place in self._given.get(role, [])]
 
+        def with_flags(own: Position) -> Position:
+            own = own._replace(confidence=self._role("confidence", own.confidence))
+            return own._replace(visibility=self._role("visible", own.visibility))
+
         if point := given("x", "y", "cx", "cy"):
             known = [own for own in (positions | others).values() if own.point == point]
-            own = known[-1] if known else headings.position_at(point)
-            own = replace(own, size=given("w", "h"), far_corner=given("x2", "y2"))
-            positions, others = {"": replace(own, is_center=bool(given("cx")))}, {}
-        elif not positions:
+            flags = (known[-1] if known else self._headings.position_at(point))[1:3]
+            own = Position(point, *flags, given("w", "h"), given("x2", "y2"), bool(given("cx")))
+            return [{"": with_flags(own)}, {}]
+        if not positions:
             raise self._table.refusal("no columns are named x and y", self._header)
-        elif any(
-            len(own.size) not in (0, 2) or any(names.count(names[i]) > 1 for i in own.point)
-            for own in positions.values()
-        ):
-            problem = "the header must name x and y at most once each, and both w and h or neither"
-            raise self._table.refusal(problem, self._header)
-        for found in (positions, others):
-            for name, own in found.items():
-                own = replace(own, confidence=self._role("confidence", own.confidence))
-                found[name] = replace(own, visibility=self._role("visible", own.visibility))
-        return [positions, others]
+        for own in positions.values():
+            if len(own.size) not in (0, 2) or any(names.count(names[i]) > 1 for i in own.point):
+                problem = "it must name x and y at most once each, and both w and h or neither"
+                raise self._table.refusal(problem, self._header)
+        return [{n: with_flags(own) for n, own in each.items()} for each in (positions, others)]
 
     def _frame_numbers(self, starts: list[int]) -> tuple[np.ndarray | None, tuple[int, str] | None]:
         """Each row's frame, and the offset of frames that count from a start, as ezTrack's do."""
@@ -137,44 +195,48 @@ class _Layout:
 
     def _find_owners(self) -> list[int]:
         """The columns that split the rows into objects: those named so, or others that do."""
-        headings, columns, moments = self._headings, self._columns, self._frames
-        if self._clocks:
-            moments = _numbered(columns.text(self._clocks[-1]))
+        headings, columns, ids = self._headings, self._columns, cache(self._columns.ids)
+        moments: Sequence[Any] = columns.text(self._clocks[-1]) if self._clocks else []
+        if self._frames is not None:
+            moments = self._frames.tolist()
 
         def repeating(places: list[int]) -> list[int]:
             # An `id` that never repeats numbers the rows.
-            return [i for i in places if len(set(columns.ids(i))) < len(columns.lines)]
+            return [place for place in places if len(set(ids(place))) < len(columns.lines)]
 
-        if moments is None or len(np.unique(moments)) == len(moments):
+        if len(set(moments)) == len(moments):
             return repeating(self._ids) or repeating(self._role("id", headings.likely_owners))[:1]
         points = columns.numbers(*self._first.point)
-        if not len(rows := np.flatnonzero(~np.isnan(points).any(axis=1))):
-            return self._ids
-        named = repeating(self._ids) if self._clocks else self._ids or headings.labels
-        codes = cache(lambda place: _numbered(columns.ids(place))[rows])
+        rows = np.flatnonzero(~np.isnan(points).any(axis=1)).tolist()
+        rows = sorted(rows, key=moments.__getitem__)[:_ROWS_JUDGED]
 
-        def fits(places: Sequence[int], most_groups: float, clashing_share: float) -> bool:
+        def count(*places: int) -> int:
+            return len({tuple(ids(place)[row] for place in places) for row in rows})
+
+        def fits(places: Sequence[int], most_names: float, clashing_share: float) -> bool:
             """Whether the names come back, and few of them have two positions in one frame."""
-            groups = _combine([codes(place) for place in places], len(rows))
-            order = np.lexsort((moments[rows], groups))
-            is_repeat = (np.diff(groups[order]) == 0) & (np.diff(moments[rows][order]) == 0)
-            moves = np.diff(points[rows][order], axis=0).any(axis=1)
-            count, clashing = groups.max() + 1, np.unique(groups[order][1:][is_repeat & moves])
-            return bool(count <= most_groups and len(clashing) <= clashing_share * count)
+            seen: dict[tuple, list[float]] = {}
+            clashing = set()
+            for row, point in zip(rows, points[rows].tolist(), strict=True):
+                name = tuple(ids(place)[row] for place in places)
+                if seen.setdefault((name, moments[row]), point) != point:
+                    clashing.add(name)
+            return count(*places) <= most_names and len(clashing) <= clashing_share * count(*places)
 
+        named = repeating(self._ids) if self._clocks else self._ids or headings.labels
         # Beside a `track` that tells rows apart, an `id` that cuts it up counts detections.
         tracks = [place for place in named if headings.names[place] != "id"]
         is_whole = any(not headings.names[i].startswith(("bodypart", "keypoint")) for i in tracks)
-        if is_whole and fits(tracks, _combine(list(map(codes, named)), len(rows)).max(), 1 / 2):
+        if is_whole and fits(tracks, len(rows), 1 / 2):
             return tracks
-        if fits(named, len(rows) - 1, 1 / 2):
+        if not rows or fits(named, len(rows) - 1, 1 / 2):
             return named
         usual = headings.likely_owners + ([] if self._clocks else headings.labels)
         # Names are words or whole numbers, and not measurements.
         others = self._unused_places() if not self._clocks and self._unused() else []
         others = [i for i in others if not (cells.truths(columns.cells[i][:200]) % 1 > 0).any()]
-        places = [place for place in dict.fromkeys(named + usual + others) if codes(place).any()]
-        places = sorted(places, key=lambda place: (place not in usual, codes(place).max()))[:8]
+        places = [place for place in dict.fromkeys(named + usual + others) if count(place) > 1]
+        places = sorted(places, key=lambda place: (place not in usual, count(place)))[:8]
         for chosen in (*combinations(places, 1), *combinations(places, 2)):
             if fits(chosen, len(rows) - 1 if set(chosen) <= set(usual) else len(rows) / 2, 0):
                 return sorted(chosen)
@@ -225,11 +287,11 @@ class _Layout:
         ).without(is_absent)
         hidden = self._given.get("hidden", [])
         for place in (*position.visibility, *hidden):
-            name, flags = self._name(place), cells.truths(columns.cells[place])
+            name = self._name(place)
             true_if_seen = place not in hidden and is_true_if_seen(name)
-            track = track.without_flagged(flags, name, true_if_seen=true_if_seen)
-        titles = table.titles(self._header, position.point[0])
-        if unit := next(filter(None, map(cells.foreign_unit, titles)), ""):
+            track = track.without_flagged(columns.cells[place], name, true_if_seen=true_if_seen)
+        heading = table.heading(self._header, position.point[0])
+        if unit := next(filter(None, map(cells.foreign_unit, heading)), ""):
             return track.in_unit(unit, "y_axis")
         is_kinoveas = any("kinoveatrajectory" in "".join(row.names) for row in table.head[:9])
         return track.asking(_KINOVEA, "scale", "y_axis", "origin") if is_kinoveas else track
@@ -278,18 +340,39 @@ class _Layout:
         return self._header.cells[place].strip()[:80]
 
 
-def _numbered(names: list[str]) -> np.ndarray:
-    """A number for each of `names`, the same for equal names."""
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+def _find_header(table: Table, roles: Roles) -> Row:
+    """The row that holds the given names, or else the one above the numbers, or a made-up one."""
+    names = [column for column in roles.values() if isinstance(column, str)]
+    counts = [sum(bool(_named(row, name)) for name in names) for row in table.head]
+    if any(counts):
+        return table.head[counts.index(max(counts))]
+    if table.usual_header:
+        return table.usual_header
+    numbered = [i for role, i in roles.items() if role in _GEOMETRY and isinstance(i, int)]
+    rows = table.body
+
+    def is_data(row: Row) -> bool:
+        own = [row.cells[i].strip() if i < len(row.cells) else "no cell" for i in numbered]
+        fits = all(cells.is_number(cell) or cells.is_missing(cell) for cell in own)
+        return fits and (row.is_data or any(own))
+
+    first = next(filter(is_data, chain(rows, table.rows(0))), None)
+    if first is None:
+        raise InputError(f"{table.path} has no numbers in the given columns.{table.advice()}")
+    width = max(len(row.cells) for row in [first, *rows] if row.line >= first.line)
+    above, lengths = [r for r in rows if r.line < first.line], Counter(len(r.filled) for r in rows)
+    fewest_names = max(2, len(first.filled) - 1)
+    # The first frames may be short rows, but numbers on a line unlike any other are a title.
+    while above and above[-1].is_data and lengths[len(above[-1].filled)] > 1:
+        first = above.pop()
+    is_named = above and len(above[-1].filled) >= fewest_names
+    return above[-1] if is_named else table.blank_header(first, width)
 
 
-def _combine(codes: list[np.ndarray], count: int) -> np.ndarray:
-    """For each of `count` rows, a number from 0 for its combination of `codes`."""
-    groups = np.zeros(count, np.int64)
-    for own in codes:
-        groups = np.unique(groups * (own.max() + 1) + own, return_inverse=True)[1]
-    return groups
+def _named(header: Row, name: str) -> list[int]:
+    """The columns with exactly this name, or else with it in another case or without its unit."""
+    exact = [i for i, cell in enumerate(header.cells) if cell.strip() == name.strip() != ""]
+    return exact or [i for i, own in enumerate(header.names) if own == cells.plain_name(name) != ""]
 
 
 def _corners_move_apart(track: Track) -> bool:

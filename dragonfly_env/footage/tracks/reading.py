@@ -1,71 +1,46 @@
 """From a path to one object's track: find the format, read it, and select."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.cells import is_number, plain_name, rough_number
+from dragonfly_env.footage.tracks import bare, cells, cvat, deeplabcut, matlab, tools
 from dragonfly_env.footage.tracks.file import TrackFile
-from dragonfly_env.footage.tracks.formats import bare, cvat, deeplabcut, json, matlab, tools
-from dragonfly_env.footage.tracks.layout import read_table
-from dragonfly_env.footage.tracks.roles import check_roles
-from dragonfly_env.footage.tracks.track import Marker, Objects, Track, main_names, pick
+from dragonfly_env.footage.tracks.layout import check_roles, read_table
+from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, listing
 from dragonfly_env.utils.errors import InputError, one_of
 from dragonfly_env.utils.files import ending_with, existing_path
 
+FORMATS: dict[str, tuple[str, Callable[[TrackFile], Objects | None]]] = {
+    "cvat": ("CVAT for video", cvat.read),
+    "antiuav": ("Anti-UAV JSON", tools.read_antiuav),
+    "matlab": ("MATLAB Video Labeler", matlab.read),
+    "deeplabcut": ("DeepLabCut", deeplabcut.read),
+    "dltdv": ("DLTdv", tools.read_dltdv),
+    "imagej": ("ImageJ Manual Tracking", tools.read_imagej),
+    "sleap": ("SLEAP", tools.read_sleap),
+    "trackmate": ("TrackMate", tools.read_trackmate),
+    "table": ("table", lambda file: read_table(file, {}) if file.table.usual_header else None),
+    "mot": ("MOTChallenge", bare.read_mot),
+    "vot": ("VOT", bare.read_vot),
+    "bare": ("table with no header", bare.read_plain),
+    "otb": ("x,y,w,h boxes (OTB, GOT-10k, LaSOT)", bare.read_otb),
+}
+"""Each format's title and reader. A reader returns None if the file lacks the format's header."""
 
-@dataclass(frozen=True)
-class Format:
-    """A reader. `names` are what `format=` takes.
-
-    Attributes:
-        objection: for a format that has no header, why a file's numbers don't look like it, or "".
-    """
-
-    title: str
-    names: tuple[str, ...]
-    recognizes: Callable[[TrackFile], object]
-    read: Callable[[TrackFile], Objects]
-    objection: Callable[[TrackFile], str] | None = None
-
-
-def _read_plain(file: TrackFile) -> Objects:
-    return read_table(file, {}) if file.table.usual_header else bare.read_plain(file)
-
-
-_NOT_TABLES = (
-    Format("CVAT for video", ("cvat",), cvat.recognizes, cvat.read),
-    Format("Anti-UAV JSON", ("antiuav",), json.recognizes, json.read),
-    Format("MATLAB Video Labeler", ("matlab", "mat"), matlab.recognizes, matlab.read),
-)
-_TABLE = Format("table", ("table", "csv", "plain"), bare.has_header, _read_plain)
-_BARE = Format(
-    "table with no header", ("bare",), bare.is_plain, bare.read_plain, bare.why_not_plain
-)
-_BOXES = "x,y,w,h boxes (OTB, GOT-10k, LaSOT)"
-FORMATS = (
-    *_NOT_TABLES,
-    Format("DeepLabCut", ("deeplabcut", "dlc"), deeplabcut.recognizes, deeplabcut.read),
-    Format("DLTdv", ("dltdv", "argus"), tools.is_dltdv, tools.read_dltdv),
-    Format("ImageJ Manual Tracking", ("imagej",), tools.is_imagej, tools.read_imagej),
-    Format("SLEAP", ("sleap",), tools.is_sleap, tools.read_sleap),
-    Format("TrackMate", ("trackmate",), tools.is_trackmate, tools.read_trackmate),
-    _TABLE,
-    Format("MOTChallenge", ("mot", "motchallenge"), bare.is_mot, bare.read_mot, bare.why_not_mot),
-    Format("VOT", ("vot",), bare.is_vot, bare.read_vot, bare.why_not_vot),
-    _BARE,
-    Format(_BOXES, ("otb", "got10k", "lasot"), bare.is_otb, bare.read_otb, bare.why_not_otb),
-)
-"""Every format, in the order in which they are tried: the surest evidence first."""
+_WITH_HEADERS = ("deeplabcut", "dltdv", "imagej", "sleap", "trackmate", "table")
+_ALIASES = {"mat": "matlab", "dlc": "deeplabcut", "argus": "dltdv", "csv": "table"}
+_ALIASES |= {"plain": "table", "motchallenge": "mot", "got10k": "otb", "lasot": "otb"}
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """What a track file holds: the names of its `objects`, and the `selected` one's `track`.
 
     Where the format was told by the numbers alone, `caution` should end every refusal.
@@ -79,9 +54,10 @@ class Reading:
     caution: str
 
 
+# Numbers that overflow are refused as too large, once the markers among them are gone.
+@np.errstate(all="ignore")
 def read_track(
     path: str | os.PathLike[str],
-    *,
     format: str | None = None,
     select: str | int | None = None,
     columns: Any = None,
@@ -93,58 +69,96 @@ def read_track(
     Args:
         longest: with no `select`, take the object that has the most positions.
     """
-    roles, marker = None if columns is None else check_roles(columns), _check_marker(missing)
-    file, caution = TrackFile(existing_path("track", path), marker), ""
-    reader = _TABLE if format is None else _named(format)
-    if roles and reader not in (_TABLE, _BARE):
-        raise InputError(f"give either format={format!r} or columns=, not both")
-    if roles and (deeplabcut.is_hdf5(file) or any(own.recognizes(file) for own in _NOT_TABLES)):
-        raise InputError(f"{file.path} is not a table. Leave columns= out.")
-    if not roles and format is None:
-        reader, caution = _recognize(file)
+    marker = _check_marker(missing)
+    file = TrackFile(existing_path("track", path), marker if isinstance(marker, str) else None)
+    format, objects, caution = _read_objects(file, format, columns)
+    names = [name for name, get in objects.items() if not isinstance(get, OnRequest)]
     with ending_with(caution):
-        objects = read_table(file, roles) if roles else reader.read(file)
-        names = main_names(objects)
         if longest and select is None and len(names) > 1:
             select = max(names, key=lambda n: objects[n]().without_markers(marker).is_labeled.sum())
             most = f"which has the most positions of {len(names)} objects"
             file.notes.append(f"The target is {select!r}, {most}.")
-        selected = pick(file.path, objects, select)
+        selected = _pick(file.path, names, objects, select)
         track = objects[selected]().without_markers(marker)
+        extent = np.fmax(np.abs(track.points), 0 if track.sizes is None else track.sizes)
+        if len(huge := track.written[track.is_labeled & (extent > cells.MAX_NUMBER).any(axis=1)]):
+            problem = f"the position ({huge[0, 0]:.12g}, {huge[0, 1]:.12g}) or its box is too large"
+            raise InputError(f"{file.path}: {problem}. {cells.IF_NOT_SEEN}")
     track = replace(track, notes=(*file.notes, *track.notes))
     listed = tuple(dict.fromkeys([*names, selected]))
-    return Reading(file.path, reader.title, listed, selected, track, caution)
+    return Reading(file.path, FORMATS[format][0], listed, selected, track, caution)
 
 
-def _named(name: str) -> Format:
-    formats = {alias: format for format in FORMATS for alias in format.names}
-    plain = plain_name(str(name))
-    return formats[one_of("format", plain if plain in formats else name, formats)]
+def _read_objects(file: TrackFile, given: str | None, columns: Any) -> tuple[str, Objects, str]:
+    """The file's format, its objects, and a caution if the format is a guess."""
+    if given is not None:
+        plain, known = cells.plain_name(str(given)), [*FORMATS, *_ALIASES]
+        file.format = _ALIASES.get(
+            plain, one_of("format", plain if plain in known else given, known)
+        )
+    if columns is not None:
+        if file.format not in ("", "table", "bare"):
+            raise InputError(f"give either format={given!r} or columns=, not both")
+        return "table", read_table(file, check_roles(columns)), ""
+    for name in [file.format or file.kind] if file.format or file.kind else _WITH_HEADERS:
+        if (objects := FORMATS[name][1](file)) is not None:
+            return name, objects, ""
+    if file.format == "table":
+        return "table", bare.read_plain(file), ""
+    if file.format:
+        raise InputError(f"{file.path} lacks the header of {FORMATS[name][0]}. Leave format= out.")
+    name, doubt = bare.guess_format(file.table)
+    title, read = FORMATS[name]
+    guess = f"it has no header, and was read as {title} by its numbers alone"
+    caution = f" But first check what the file holds: {guess}.{file.table.advice()}"
+    if name == bare.benchmark_at(file.path):
+        caution = ""
+    elif doubt:
+        raise file.table.refusal(f"it has no header, and doesn't look like {title}: {doubt}")
+    with ending_with(caution):
+        return name, read(file) or {}, caution
 
 
-def _recognize(file: TrackFile) -> tuple[Format, str]:
-    """The file's format, and a caution if that is a guess."""
-    found = next((format for format in FORMATS if format.recognizes(file)), None)
-    if found is None:
-        width = len(file.table.bare_columns)
-        raise file.table.refusal(f"it has {f'rows of {width}' if width else 'no rows of'} numbers")
-    if found.objection is None or found.names[0] == bare.benchmark_at(file.path):
-        return found, ""
-    if reason := found.objection(file):
-        raise file.table.refusal(f"it has no header, and doesn't look like {found.title}: {reason}")
-    guess = f"it has no header, and was read as {found.title} by its numbers alone"
-    return found, f" But first check what the file holds: {guess}.{file.table.advice()}"
-
-
-def _check_marker(missing: Any) -> Marker:
+def _check_marker(missing: Any) -> tuple[float, float] | str | None:
     """Return the `missing=` option as a position or a word, or refuse it."""
-    if isinstance(missing, str) and is_number(missing):
-        missing = rough_number(missing)
+    if isinstance(missing, str) and cells.is_number(missing):
+        missing = cells.rough_number(missing)
     if missing is None or isinstance(missing, str):
         return missing
-    if isinstance(missing, np.ndarray):
-        missing = missing.tolist()
-    pair = missing if isinstance(missing, tuple | list) else (missing, missing)
+    pair = list(missing) if np.iterable(missing) else [missing] * 2
     if len(pair) != 2 or any(isinstance(v, bool) or not isinstance(v, Real) for v in pair):
         raise InputError(f"missing must be a number, a position (x, y) or a word, not {missing!r}")
     return float(pair[0]), float(pair[1])
+
+
+def _pick(path: Path, names: list[str], objects: Objects, select: str | int | None) -> str:
+    """The object that `select` stands for. `names` are those that are offered unasked."""
+    if not names:
+        raise InputError(f"{path} holds no tracked object")
+    if select is None and len(names) > 1:
+        advice = f"Pick one with select=: {listing(names)}."
+        raise InputError(f"{path} holds {len(names):,} objects. {advice}")
+    matches = names if select is None else _matches(names, select) or _matches([*objects], select)
+    if len(matches) == 1:
+        return matches[0]
+    if list(objects) == [""]:
+        raise InputError(f"{path} holds one object, with no name. Leave select= out.")
+    raise InputError(
+        f"select={select!r} fits {len(matches) or 'none'} of the objects in {path}. "
+        f"Pick one of {listing(matches or list(filter(None, objects)))}."
+    )
+
+
+def _matches(names: list[str], select: str | int) -> list[str]:
+    """The names that are `select`, or else those that have all its parts."""
+    if str(select) in names:
+        return [str(select)]
+    whole, parts = _folded(str(select)), set(map(_folded, str(select).split("/")))
+    matches = [name for name in names if _folded(name) == whole]
+    return matches or [name for name in names if parts <= set(map(_folded, name.split("/")))]
+
+
+def _folded(name: str) -> str:
+    """`Cam_1` is `cam1`, but `1/2` is not `12`, nor is `-1` the same as `1`."""
+    name = unicodedata.normalize("NFKC", name).casefold().strip()
+    return " ".join(re.findall(r"^-|\d+|[^\W\d_]+", re.sub(r"(?<=\D)[\W_]+", "", name))) or name

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import dropwhile, islice, takewhile, zip_longest
 from pathlib import Path
@@ -11,17 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.cells import (
-    MAX_NUMBER,
-    Columns,
-    is_missing,
-    is_number,
-    is_unit,
-    plain_name,
-    rough_number,
-)
+from dragonfly_env.footage.tracks.cells import Columns, is_missing, is_number, is_unit, plain_name
 from dragonfly_env.footage.tracks.headings import Headings
-from dragonfly_env.footage.tracks.track import Marker
 from dragonfly_env.utils.errors import InputError
 
 # In order of preference. The last stands for any run of spaces and tabs.
@@ -61,47 +53,49 @@ class Row(NamedTuple):
         """Whether most of what it holds is numbers, or marks of their absence."""
         return 2 * sum(is_number(c) or is_missing(c) for c in self.filled) > len(self.filled)
 
+    def places(self, pattern: str) -> list[int]:
+        """The columns whose plain names fit `pattern`."""
+        return [place for place, name in enumerate(self.names) if re.fullmatch(pattern, name)]
+
 
 class Table:
     """The `lines` of a file. They stay text until a reader asks for some of their columns.
 
     Args:
-        missing: the marker for "not seen". A word or a huge number is read as `nan`.
+        missing: a word for "not seen", which is read as `nan`.
 
     Attributes:
         head: the first rows that aren't blank, comments included.
+        titles: the rows of `head` that hold mostly words.
         body: `head` without its comments.
         bare_rows: `body` from its first row of numbers on, for a file with no header.
     """
 
-    def __init__(self, path: Path, lines: list[str], missing: Marker = None) -> None:
-        self.path, self._lines, self._is_marker = path, lines, _marker_test(missing)
-        self.separator = _find_separator(lines)
-        self.head: list[Row] = []
-        size = 0
-        for row in islice((row for row in self._split(0) if row.filled), _SAMPLE_ROWS):
-            self.head.append(self._as_header(row) if not row.is_data else row)
-            size += sum(map(len, row.cells)) + len(row.cells)
-            if size > _SAMPLE_CHARACTERS and len(self.head) > 10:
-                break
-        self._rows_of_words = [row for row in self.head if not row.is_data]
+    def __init__(self, path: Path, lines: list[str], missing: str | None = None) -> None:
+        self.path, self._lines = path, lines
+        self._word = None if missing is None else missing.strip().casefold()
+        usual_length = sum(map(len, lines)) // (len(lines) or 1) + 1
+        count = min(_SAMPLE_ROWS, max(_SAMPLE_CHARACTERS // usual_length, 11))
+        # This sample is from all over the file, since its first rows may hold no number.
+        sample = [line for line in lines[:: len(lines) // count + 1] if not _COMMENT.match(line)]
+        self.separator = max(_SEPARATORS, key=lambda separator: _fit(sample, separator))
+        rows = islice((row for row in self._split(0) if row.filled), count)
+        self.head = [row if row.is_data else self._as_header(row) for row in rows]
+        self.titles = [row for row in self.head if not row.is_data]
         self.body = [row for row in self.head if not _COMMENT.match(lines[row.line - 1])]
         self.bare_rows = list(dropwhile(lambda row: not row.is_data, self.body))
 
-    def header(self, fits: Callable[[list[str]], object]) -> Row | None:
-        """The first row whose plain names satisfy `fits`."""
-        return next((row for row in self._rows_of_words if fits(row.names)), None)
-
-    def required_header(self, fits: Callable[[list[str]], object], wanted: str) -> Row:
-        """As `header`, but its lack is an error that says what was `wanted`."""
-        if (header := self.header(fits)) is None:
-            raise InputError(f"{self.path} has no header with {wanted}. Leave format= out.")
-        return header
+    def header(self, *patterns: str) -> tuple[Row, list[int]] | None:
+        """The first row with a plain name that fits each of `patterns`, and those names' places."""
+        for row in self.titles:
+            if all(found := [row.places(pattern) for pattern in patterns]):
+                return row, [places[0] for places in found]
+        return None
 
     @cached_property
     def usual_header(self) -> Row | None:
         """The row that names columns of x and y, if there is one."""
-        rows = [row for row in self._rows_of_words if Headings(row.cells).positions()]
+        rows = [row for row in self.titles if Headings(row.cells).positions()[0]]
         # A comment may mention x and y above the real header.
         first_data = self.bare_rows[0].line if self.bare_rows else 0
         above = [row for row in rows if row.line < first_data]
@@ -127,17 +121,12 @@ class Table:
         return InputError(f"{self.path} has no known layout: {reason}.{self.advice(header)}")
 
     def below(
-        self,
-        header: Row,
-        columns: Iterable[int],
-        *,
-        keep_blank: bool = False,
-        keys: list[int] | None = None,
+        self, header: Row, columns: Iterable[int], keep_blank: bool = False, keys: Any = None
     ) -> Columns:
         """Some columns of the rows under `header`, past any rows of units or of other names.
 
-        With `keys`, rows may be short, and one that ends before any of those columns is as a blank
-        one. No row may outgrow a header that has names, since its cells may then have slipped.
+        With a list of `keys`, rows may be short, and one that ends before any of those columns
+        counts as blank. No row may outgrow a header with names: its cells may have slipped.
         """
         taken: dict[int, list[str]] = {column: [] for column in columns}
         names = {name for place, name in enumerate(header.names) if name and place in taken}
@@ -181,7 +170,7 @@ class Table:
 
         return [header, *takewhile(is_title, (row for row in self.body if row.line > header.line))]
 
-    def titles(self, header: Row, column: int) -> list[str]:
+    def heading(self, header: Row, column: int) -> list[str]:
         """A column's cells in the `title_rows`."""
         return [cell for row in self.title_rows(header) for cell in row.cells[column : column + 1]]
 
@@ -194,22 +183,6 @@ class Table:
             if len(filled := [i for i, cell in enumerate(row.cells) if cell.strip()]) > 1
         )
         return spans.most_common(1)[0][0] if spans else range(0)
-
-    @cached_property
-    def bare_sample(self) -> np.ndarray:
-        """The first ten numbers of each complete row in `bare_rows`, to tell formats apart."""
-        span = self.bare_columns
-        rows = [row.cells for row in self.bare_rows if len(row.cells) >= span.stop]
-        values = np.array([[rough_number(cells[i]) for i in span[:10]] for cells in rows], ndmin=2)
-        return np.where(np.abs(values) < 1e100, values, np.nan)
-
-    def bare(self, widths: range, wanted: str, *, keep_blank: bool = False) -> Columns:
-        """The first columns of a file with no header, whose rows must have one of `widths`."""
-        span = self.bare_columns
-        if len(span) not in widths:
-            raise self.refusal(f"it has rows of {len(span)} numbers, and not of {wanted}")
-        header = self.blank_header(self.bare_rows[0], span.stop)
-        return self.below(header, span[:7], keep_blank=keep_blank)
 
     def blank_header(self, first: Row, width: int) -> Row:
         """A stand-in for the header of a table that has none, and that starts with `first`."""
@@ -227,7 +200,7 @@ class Table:
         """Whether a row has no number, and names a position or one of these columns."""
         if _NUMBER.search(self._lines[line - 1]) or Row(line, cells).is_data:
             return False
-        return bool(names.intersection(map(plain_name, cells)) or Headings(cells).positions())
+        return bool(names.intersection(map(plain_name, cells)) or Headings(cells).positions()[0])
 
     def _split(self, start: int) -> Iterator[Row]:
         # A comment may hold a lone quote, which must not swallow the rows after it.
@@ -237,8 +210,8 @@ class Table:
         reader = _reader(lines, self.separator)
         try:
             for cells in reader:
-                if self._is_marker:
-                    cells = ["nan" if self._is_marker(cell) else cell for cell in cells]
+                if self._word is not None:
+                    cells = ["nan" if c.strip().casefold() == self._word else c for c in cells]
                 yield Row(start + reader.line_num, cells)
         except csv.Error as error:
             raise InputError(
@@ -253,42 +226,20 @@ class Table:
         return row
 
 
-def _marker_test(missing: Marker) -> Callable[[str], bool] | None:
-    """A test for the cells that would be refused as numbers, and that `missing` names."""
-    if isinstance(missing, str):
-        return lambda cell: cell.strip().casefold() == missing.strip().casefold()
-    huge = [value for value in missing or () if abs(value) > MAX_NUMBER]
-    return (lambda cell: rough_number(cell) in huge) if huge else None
-
-
 def _reader(lines: Iterable[str], separator: str) -> Any:
     if separator == " ":
         lines = (" ".join(line.split()) for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _find_separator(lines: list[str]) -> str:
-    """The separator that leaves the most text in numbers: `1,5;2,5` is two, and not three cells."""
-    sample, size = [], 0
-    # The sample is from all over the file, since its first rows may hold no number.
-    for line in lines[:: len(lines) // _SAMPLE_ROWS + 1]:
-        if size < _SAMPLE_CHARACTERS and not _COMMENT.match(line):
-            sample.append(line)
-            size += len(line)
-
-    def fit(separator: str) -> tuple[int, bool]:
-        in_numbers = sum(_characters_in_numbers(line, separator) for line in sample)
-        return in_numbers, separator != " " and any(separator in line for line in sample)
-
-    return max(_SEPARATORS, key=fit)
-
-
-def _characters_in_numbers(line: str, separator: str) -> int:
-    try:
-        cells: list[str] = next(_reader([line], separator), [])
-    except csv.Error:
-        return 0
-    numbers = [cell.strip() for cell in cells if is_number(cell)] if len(cells) > 1 else []
-    # Spaces also part the words of a remark, in a row that has another separator.
-    is_remark = separator == " " and len(numbers) < len(cells) and set(line) & set(_SEPARATORS[:-1])
-    return sum(map(len, numbers)) if len(numbers) > 1 and not is_remark else 0
+def _fit(lines: list[str], separator: str) -> tuple[int, bool]:
+    """How much text `separator` leaves in numbers (`1,5;2,5` is two), and whether it occurs."""
+    in_numbers = 0
+    for line in lines:
+        with suppress(csv.Error):
+            cells: list[str] = next(_reader([line], separator), [])
+            numbers = [cell.strip() for cell in cells if is_number(cell)]
+            # Spaces also part the words of a remark, in a row that has another separator.
+            is_remark = separator == " " and len(numbers) < len(cells) and set(line) & set("\t;,|")
+            in_numbers += sum(map(len, numbers)) if len(numbers) > 1 and not is_remark else 0
+    return in_numbers, separator != " " and any(separator in line for line in lines)

@@ -1,23 +1,17 @@
 """The record that every reader yields, and the objects of a file, of which the user picks one."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.cells import plain_name
-from dragonfly_env.utils.errors import InputError
-
-Marker = tuple[float, float] | str | None
-"""What `missing=` names: a position, or a word that stands in place of a number."""
+from dragonfly_env.footage.tracks.cells import truths
 
 _PER_ROW = ("points", "frames", "sizes", "confidence", "is_blank", "rows")
-OWN_AXES = (
+GIVE_SCALE = (
+    "give scale=, the number of the video's pixels in one unit (scale=1 takes them as written). "
     "Such positions may have axes of their own, so give y_axis= too ('up', as in EthoVision, or "
     "'down', as in an image), and origin= if their (0, 0) is not a corner of the frame."
 )
@@ -68,8 +62,7 @@ class Track:
         """From rows of `left, top, width, height`. A box with no area marks an absence."""
         is_box = (boxes[:, 2:] > 0).all(axis=1) & np.isfinite(boxes).all(axis=1)
         boxes = np.where(is_box[:, np.newaxis], boxes, np.nan)
-        fields.setdefault("gives_corner", True)
-        return cls(boxes[:, :2] + boxes[:, 2:] / 2, sizes=boxes[:, 2:], **fields)
+        return cls(boxes[:, :2] + boxes[:, 2:] / 2, sizes=boxes[:, 2:], gives_corner=True, **fields)
 
     @property
     def is_labeled(self) -> np.ndarray:
@@ -101,7 +94,7 @@ class Track:
         """The same rows, with no position where `is_absent`."""
         return replace(self, points=np.where(is_absent[:, np.newaxis], np.nan, self.points))
 
-    def without_markers(self, marker: Marker) -> "Track":
+    def without_markers(self, marker: tuple[float, float] | str | None) -> "Track":
         """Remove the positions that are infinite, that are (-1, -1), or that are `marker`."""
         is_marked = (self.written == -1).all(axis=1)
         # A box that slides over the frame's corner may really start at (-1, -1).
@@ -114,8 +107,9 @@ class Track:
         note = f"Positions at ({marker[0]:g}, {marker[1]:g}) count as not seen: {is_marked.sum()}."
         return track.without(is_marked).noting(note)
 
-    def without_flagged(self, values: np.ndarray, name: str, *, true_if_seen: bool) -> "Track":
+    def without_flagged(self, cells: list[str], name: str, *, true_if_seen: bool) -> "Track":
         """Remove the rows that a column such as `visible` or `missing` marks as not seen."""
+        values = truths(cells)
         if ((values > 0) & (values < 1)).any() or np.isnan(values).all():
             # MOT's visibility is the share that shows, and a hidden object's box is still right.
             return self.noting(f"{name[:80]!r} is not true or false, so it makes no gaps.")
@@ -133,10 +127,7 @@ class Track:
 
     def in_unit(self, unit: str, *options: str) -> "Track":
         """The same track, which needs a scale and `options` if its `unit` is not the pixel."""
-        refusal = (
-            f"gives positions in {unit!r}, not in pixels. Give scale=, the number of pixels in one "
-            f"such unit (scale=1 takes them as written). {OWN_AXES}"
-        )
+        refusal = f"gives positions in {unit!r}, not in pixels. To convert them, {GIVE_SCALE}"
         return self.asking(refusal, "scale", *options) if unit else self
 
     def split(self, owners: Sequence[str]) -> "Objects":
@@ -165,56 +156,7 @@ def object_name(*parts: str) -> str:
     return "/".join(part for part in parts if part)
 
 
-def main_names(objects: Objects) -> list[str]:
-    """The names of the objects that are offered without being asked for."""
-    return [name for name, get in objects.items() if not isinstance(get, OnRequest)]
-
-
 def listing(names: Sequence[str], most: int = 60) -> str:
     """Names for a message, and only the first of very many."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(repr(name[:80]) for name in names[:most]) + more
-
-
-def pick(path: Path, objects: Objects, select: str | int | None) -> str:
-    """The name that `select` stands for: a whole name, or parts that only one name has."""
-    names = main_names(objects)
-    if not names:
-        raise InputError(f"{path} holds no tracked object")
-    if select is None and len(names) == 1:
-        return names[0]
-    if select is None:
-        advice = f"Pick one with select=: {listing(names)}."
-        raise InputError(f"{path} holds {len(names):,} objects. {advice}")
-    matches = _matches(names, str(select)) or _matches(list(objects), str(select))
-    if len(matches) == 1:
-        return matches[0]
-    if list(objects) == [""]:
-        raise InputError(f"{path} holds one object, with no name. Leave select= out.")
-    raise InputError(
-        f"select={select!r} fits {len(matches) or 'none'} of the objects in {path}. "
-        f"Pick one of {listing(matches or list(filter(None, objects)))}."
-    )
-
-
-def _matches(names: list[str], select: str) -> list[str]:
-    if select in names:
-        return [select]
-    for fold in (_folded, _squeezed):
-        whole, parts = fold(select), set(map(fold, select.split("/")))
-        matches = [name for name in names if fold(name) == whole] or [
-            name for name in names if parts <= set(map(fold, name.split("/")))
-        ]
-        if matches:
-            return matches
-    return []
-
-
-def _folded(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s/_:]+|(?<=\w)[-.](?=\w)", " ", name).strip()
-
-
-def _squeezed(name: str) -> str:
-    """`cam_1` is `cam1`, but `1/2` is not `12`, nor is `-1` the same as `1`."""
-    return plain_name(name) if name[:1].isalpha() else _folded(name)

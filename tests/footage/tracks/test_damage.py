@@ -11,7 +11,7 @@ from dragonfly_env.footage.tracks.reading import FORMATS as ALL
 
 pytestmark = pytest.mark.slow
 
-TEXT_FORMATS = [format.names[0] for format in ALL if "matlab" not in format.names]
+TEXT_FORMATS = [name for name in ALL if name != "matlab"]
 SPLINTERS = [
     *(bytes([byte]) for byte in b',;\t "\n\r\0#-.m<>/09\xff'),
     *(b"nan", b"inf", b"1e999", b"1e300", b"-1", b"9" * 30, b"x", b"\n\n,,\n", b"1,234"),

@@ -11,7 +11,7 @@ from dragonfly_env.footage.tracks import read_track
 from dragonfly_env.footage.tracks.reading import FORMATS as ALL
 
 # MATLAB's files are binary, and have tests of their own.
-FORMATS = [format.names[0] for format in ALL if "matlab" not in format.names]
+FORMATS = [name for name in ALL if name != "matlab"]
 NAN = [np.nan, np.nan]
 
 

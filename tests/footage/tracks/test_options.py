@@ -172,7 +172,7 @@ def test_an_unknown_layout_is_shown_with_no_guess_and_columns_reads_it(header, r
         ("{x},{y},1{t},7{i}", "two objects"),
         ("0 0.{x} 0.{y} 0.06 0.08", "rows of 5 numbers"),
         ("{i},0.{i}", "a frame number and a time"),
-        ("{n},1,{l},{t},10,10,kite", "holds only words"),
+        ("{n},1,{l},{t},10,10,kite", "'kite' is not a number"),
     ],
 )
 def test_a_file_with_no_header_must_look_like_what_it_is_read_as(row, cause, load):
@@ -261,7 +261,7 @@ def test_a_format_overrules_a_doubt(load):
         ({"columns": {"x": -1, "y": 1}}, "a number from 0"),
         ({"columns": ["x", "y"]}, "columns can't be"),
         ({"columns": "x,y"}, "columns can't be"),
-        ({"columns": {"x": "east", "y": "up"}}, "no column 'up'. Its header is 'east, north'"),
+        ({"columns": {"x": "east", "y": "up"}}, "no column 'up'.\n.*\n.*\n  east  north"),
         ({"columns": {"x": 0, "y": 2}}, "no numbers in the given columns"),
         ({"columns": {"x": 0, "y": "east"}}, "two roles"),
         ({"columns": {"x": 0, "y": 1}, "format": "mot"}, "not both"),

@@ -86,7 +86,7 @@ def test_numbers_as_each_country_writes_them(rows, expected, save):
         ("x,y\n1,2\nabout 3,4\n", r"line 3: 'about 3' is not a number"),
         ("x,y\n#DIV/0!,#DIV/0!\n3,4\n", r"line 2: '#DIV/0!' is not a number"),
         ("x,y\nlost,lost\n3,4\n", r"line 2: 'lost' is not a number"),
-        ("x,y\n1,2\n1e30,4\n", r"line 3: '1e30' is too large"),
+        ("x,y\n1,2\n1e30,4\n", r"\(1e\+30, 4\) or its box is too large"),
         ("frame,x,y\n0,10,5,20,5\n", "line 2: 5 cells where 3 belong"),
         ("frame,x,y\n0,10,20\n1,11\n", "line 3: 2 cells where 3 belong"),
         ("10,20,5,5\n10;20;5;5\n11,20,5,5\n", "line 2: '10;20;5;5' is not a number"),

@@ -8,7 +8,6 @@ import hashlib
 import json
 import warnings
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,10 +27,6 @@ _MEMORY, _REACH = 15, 2
 
 Frames = list[list[list[float]]]
 """For each frame, the boxes of one label."""
-
-
-def recognizes(file: TrackFile) -> bool:
-    return file.signature.startswith(b"MATLAB")
 
 
 def read(file: TrackFile) -> Objects:
@@ -69,7 +64,7 @@ def _parse(file: TrackFile) -> dict[str, Frames]:
     # mat-io warns about every variable that it can't convert, and only one of them matters here.
     with reading(file.path, "a MATLAB file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        table = _label_data(file.path, load_from_mat(str(file.path)))
+        table = _label_data(load_from_mat(str(file.path)))
         if isinstance(table, np.ndarray):
             columns = {name: table[name].ravel() for name in table.dtype.names or ()}
         else:
@@ -81,14 +76,13 @@ def _parse(file: TrackFile) -> dict[str, Frames]:
     return {name: frames for name, frames in labels.items() if any(frames)}
 
 
-def _label_data(path: Path, variables: dict[str, Any]) -> Any:
+def _label_data(variables: dict[str, Any]) -> Any:
     """The `LabelData` of the file's one `groundTruth`: a struct array or a pandas table."""
     names = [n for n, own in variables.items() if getattr(own, "classname", "") == "groundTruth"]
     if len(names) != 1 or isinstance(variables[names[0]], np.ndarray):
-        raise InputError(
-            f"{path} must hold exactly one groundTruth object, as Video Labeler's Export Labels "
-            f"saves it. Its variables are: {', '.join(variables) or 'none'}. Save other MATLAB "
-            "data as CSV, with writetable."
+        raise ValueError(
+            "it must hold one groundTruth object, as Video Labeler's Export Labels saves it, and "
+            f"its variables are: {', '.join(variables) or 'none'}. Save other data with writetable."
         )
     properties = variables[names[0]].properties
     # A class that defines how it is saved has its fields in one struct, which mat-io names `any`.

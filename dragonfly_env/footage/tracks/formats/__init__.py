@@ -1,1 +1,0 @@
-"""The readers of the track formats. `reading.FORMATS` lists them."""
