@@ -14,6 +14,7 @@ from typing import Any
 
 from dragonfly_env.footage.dataset import Dataset
 from dragonfly_env.footage.episodes import measure
+from dragonfly_env.footage.loading import check_options
 
 SOURCE = "github.com/DroneDetectionThesis/Drone-detection-dataset (Data/Video_V, commit 442d0c6)"
 
@@ -43,7 +44,8 @@ def manifest(folder: Path) -> dict[str, Any]:
     paths += folder.glob("V_DRONE_040*")
     splits: dict[str, dict[str, Any]] = {split: {} for split in RUNS}
     for first_frame in sorted({frame for frames in FIRST_FRAMES.values() for frame in frames}):
-        for clip, tasks in Dataset(folder, first_frame=first_frame).clips:
+        options = check_options(frame_stride="auto", first_frame=first_frame)
+        for clip, tasks in Dataset(folder, options).clips:
             split = _split_of(clip.name)
             if not split or first_frame not in FIRST_FRAMES[split]:
                 continue

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
+import gymnasium as gym
 import numpy as np
 import typer
 
+from agents import Greedy, evaluate
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import protect_inputs
-from dragonfly_env import InputError, Task
+from dragonfly_env import InputError
+from dragonfly_env.footage.loading import check_options
 from dragonfly_env.utils.files import check_replaceable, user_path
-
-if TYPE_CHECKING:
-    from dragonfly_env.footage.episodes import Difficulty
 
 _OUT = typer.Option(metavar="PATH", help="The contact sheet's folder, or its .jpg or .png file.")
 _FOLDER = typer.Argument(metavar="[FOLDER]", help="A folder of clips with their tracks.")
@@ -47,8 +47,7 @@ def inspect(
     if given is None or (folder and (video or track)):
         raise InputError("give either --video with --track, or one folder of clips")
     if track is None:
-        options = task_options | ({} if stages is None else {"stages": stages})
-        sheet = _inspect_folder(given, tracks, out, options)
+        sheet = _inspect_folder(given, tracks, 30 if stages is None else stages, out, task_options)
     elif stages is not None or tracks is not None:
         flag = "--stages" if tracks is None else "--tracks"
         raise InputError(f"{flag} is for a folder of clips, and not for one --video and --track")
@@ -58,16 +57,13 @@ def inspect(
 
 
 def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> Path:
-    import gymnasium as gym
-
-    from agents import Greedy, evaluate
     from agents.cli.pictures import save_task_sheet
     from dragonfly_env.footage.jumps import step_lengths
     from dragonfly_env.footage.pairing import LabeledClip, choose_stride
     from dragonfly_env.footage.tracks.track import listing
 
     sheet = _sheet_path(out, video, [video, track])
-    clip = LabeledClip(video, track, **options)
+    clip = LabeledClip(video, track, check_options(**options))
     source, reading, task = clip.source, clip.reading, clip.whole_task()
     rate = f"{source.fps:.4g} frames/s" if source.fps else "an unknown rate"
     frames = f"{source.count} frames of {source.width}×{source.height}"
@@ -104,17 +100,22 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
     return sheet
 
 
-def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskOptions) -> Path:
+def _inspect_folder(folder: Path, tracks: Any, stages: int, out: Path, given: TaskOptions) -> Path:
     from agents.cli.pictures import save_clips_sheet
     from dragonfly_env.footage.dataset import Dataset
+    from dragonfly_env.footage.episodes import measure
     from dragonfly_env.footage.folders import find_clips
 
     found = find_clips(folder, tracks)
     inputs = [path for own in found for path in (own.video, *own.tracks) if path]
     sheet = _sheet_path(out, user_path("folder", folder), inputs)
-    dataset, solved = Dataset(folder, tracks=tracks, **options), []
+    options = check_options(**{"frame_stride": "auto"} | given)
+    dataset, solved = Dataset(folder, options, stages, tracks), []
     for index, (clip, tasks) in enumerate(dataset.clips):
-        solved += (own := _solve(tasks))
+        small = [task for task in tasks if len(task.targets) * len(task.lattice) <= _MOST_VALUES]
+        measured = [measure(task.targets, task.region_size, *clip.size) for task in small]
+        own = [difficulty for difficulty in measured if difficulty.optimal]
+        solved += own
         first, second = tasks[0].frame_numbers[:2]
         parts = [f"{_count(len(tasks), 'task')} of {_span([len(t.targets) for t in tasks])} stages"]
         parts += [f"stride {second - first}", f"region {tasks[0].region_size} px"]
@@ -127,8 +128,8 @@ def _inspect_folder(folder: Path, tracks: Path | None, out: Path, options: TaskO
     show("Folder", str(dataset.folder))
     show("Format", "; ".join(dict.fromkeys(clip.reading.format for clip, _ in dataset.clips)))
     clips = _count(len({clip.source.path for clip, _ in dataset.clips}), "clip")
-    stages = sum(len(task.targets) for task in dataset.tasks)
-    show("Tasks", f"{_count(len(dataset.tasks), 'task')} from {clips}, with {stages:,} stages")
+    total = sum(len(task.targets) for task in dataset.tasks)
+    show("Tasks", f"{_count(len(dataset.tasks), 'task')} from {clips}, with {total:,} stages")
     if solved:
         median = np.median([own.greedy / own.optimal for own in solved])
         hard = f"{sum(own.planning_matters for own in solved)} of {_count(len(solved), 'task')}"
@@ -154,15 +155,6 @@ def _sheet_path(out: Path, subject: Path, inputs: list[Path]) -> Path:
     protect_inputs([sheet], [*inputs, *sequences, *frames])
     check_replaceable(sheet)
     return sheet
-
-
-def _solve(tasks: list[Task]) -> list["Difficulty"]:
-    """The difficulty of those tasks that are quick to solve and cost anything."""
-    from dragonfly_env.footage.episodes import measure
-
-    small = (task for task in tasks if len(task.targets) * len(task.lattice) <= _MOST_VALUES)
-    found = (measure(task.targets, task.region_size, *task.footage.shape[:0:-1]) for task in small)
-    return [own for own in found if own.optimal]
 
 
 def _span(values: Sequence[float], spec: str = "") -> str:

@@ -27,43 +27,20 @@ def _flag(metavar: str, description: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=description, **settings)
 
 
-def _stride(text: str) -> int | str:
-    if text.lower() == "auto":
-        return "auto"
-    if not text.isdecimal():
-        raise typer.BadParameter(f"give a whole number or auto, not {text!r}")
-    return int(text)
-
-
-def _scale(text: str) -> float | tuple[float, ...]:
+def _value(text: str) -> Any:
+    """A number, a pair of numbers or a word, as it would be given to `load_task`."""
+    parts = re.sub(r"[(),;x×X]", " ", text).split()
     try:
-        # A bare comma may be a decimal mark, so it parts factors only where it can't be one.
-        parts = re.sub(r"[()x×,]" if "." in text else r"[()x×]|, ", " ", text.lower())
-        factors = tuple(map(float, parts.split()))
+        numbers = [int(part) if part.isdecimal() else float(part) for part in parts]
     except ValueError:
-        factors = ()
-    if len(factors) not in (1, 2):
-        raise typer.BadParameter(f"give one factor (0.5), or two (640x480), not {text!r}")
-    return factors[0] if len(factors) == 1 else factors
+        return text.lower()
+    return numbers[0] if len(numbers) == 1 else tuple(numbers) or text
 
 
-def _numbers(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, re.sub(r"[(),;]", " ", text).split()))
-    except ValueError:
-        return ()
-
-
-def _origin(text: str) -> tuple[float, ...]:
-    if len(point := _numbers(text)) != 2:
-        raise typer.BadParameter(f"give x and y in pixels, such as 40,30, not {text!r}")
-    return point
-
-
-def _missing(text: str) -> float | tuple[float, ...] | str:
-    if len(point := _numbers(text)) > 2:
-        raise typer.BadParameter(f"give one number (0), x and y (-1,-1) or a word, not {text!r}")
-    return point[0] if len(point) == 1 else point or text
+def _scale(text: str) -> Any:
+    if re.fullmatch(r"\d*,\d+", text.strip()):
+        raise typer.BadParameter(f"{text!r} may be one factor or two. Write 0.5, or 640x480.")
+    return _value(text)
 
 
 _VIDEO = _flag("PATH", "A video file, a folder of images, a TIFF stack or a .npy array.")
@@ -75,14 +52,14 @@ OptionalTrack = Annotated[Path | None, _TRACK]
 
 _FLAGS: dict[str, tuple[type, Any]] = {
     "region_size": (int, _flag("PIXELS", "The tracker's side and step. Default: the target's.")),
-    "frame_stride": (str, _flag("N|auto", "Keep every Nth frame. Default: 1.", parser=_stride)),
+    "frame_stride": (str, _flag("N|auto", "Keep every Nth frame. Default: 1.", parser=_value)),
     "first_frame": (int, _flag("N", "The video's first frame to keep, counted from 0.")),
     "stop_frame": (int, _flag("N", "Keep the frames before this one.")),
     "select": (str, _flag("NAME", "The object or body part, where the track has several.")),
     "format": (str, _flag("NAME", "The track's format. Default: detected from its content.")),
     "columns": (str, _flag("ROLE=COLUMN,...", "Which column is which, as in x=east,y=north.")),
-    "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_origin)),
-    "missing": (str, _flag("N|X,Y|WORD", "The value that means 'not seen'.", parser=_missing)),
+    "origin": (str, _flag("X,Y", "Where the track's (0, 0) lies in the frame.", parser=_value)),
+    "missing": (str, _flag("N|X,Y|WORD", "The value that means 'not seen'.", parser=_value)),
     "y_axis": (str, _flag("down|up", "The direction in which the track's y grows.")),
     "frame_offset": (int, _flag("N", "The video frame on which the track's frame 0 falls.")),
     "scale": (str, _flag("FACTOR", "The pixels in one unit: 0.5, or 640x480.", parser=_scale)),

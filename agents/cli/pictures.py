@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -11,13 +11,11 @@ import numpy as np
 
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs.render import TARGET_COLOR, TRACKER_COLORS, TRAIL_LENGTH, Color, draw_stage
-from dragonfly_env.utils.files import WriteError, opencv_path, write_bytes, writing
+from dragonfly_env.utils.files import WriteError, write_bytes, writing
 from dragonfly_env.utils.progress import progress
 from dragonfly_env.video import Clip
+from dragonfly_env.video.movie import opencv_name
 from dragonfly_env.video.source import Source
-
-View = Callable[[np.ndarray, int], np.ndarray]
-"""Makes a video's picture from a stage's RGB frame and its number."""
 
 _TILES, _MOST_CLIPS = 12, 240
 _TILE_SIDE, _SMALL_TILE_SIDE, _BORDER = 480, 256, 2
@@ -52,54 +50,43 @@ def save_clips_sheet(tasks: list[Task], path: Path) -> None:
     _save_sheet(tiles, math.ceil(math.sqrt(len(tiles))), path)
 
 
-def paths_view(task: Task, paths: Mapping[str, np.ndarray]) -> View:
-    """The frame, with the target, each named path's square, and a legend."""
-
-    def view(frame: np.ndarray, stage: int) -> np.ndarray:
-        so_far = [path[: stage + 1] for path in paths.values()]
-        picture = draw_stage(frame, task.lattice, task.targets[: stage + 1], so_far)
-        picture = _fit(picture, min(_LONGEST_SIDE, max(picture.shape[:2])))
-        for row, (name, color) in enumerate(zip(paths, TRACKER_COLORS, strict=False)):
-            _label(picture, name, row, color)
-        return picture
-
-    return view
-
-
-def region_view(task: Task, path: np.ndarray) -> View:
-    """What the tracker sees, in color."""
-
-    def view(frame: np.ndarray, stage: int) -> np.ndarray:
-        left, top = path[stage] - task.region_size // 2
-        return frame[top : top + task.region_size, left : left + task.region_size]
-
-    return view
-
-
-def write_videos(task: Task, views: Mapping[str, View], folder: Path) -> None:
-    """Write each view to the file of its name, in real time, from one pass over the footage.
+def write_videos(task: Task, paths: Mapping[str, np.ndarray], files: list[Path]) -> None:
+    """Write `path.webm`, with each named path's square, or `region.webm`, which the first sees.
 
     They are VP8 in WebM: the one format that both OpenCV and browsers know.
     """
     stages, numbers, fps = len(task.targets), task.frame_numbers, task.footage.fps
     # Time-lapse and high-speed footage are brought within the rates that a player can show.
     rate = min(max(fps / (numbers[1] - numbers[0]), 1), 60) if fps else _RATE_IF_UNKNOWN
-    writers: dict[str, cv2.VideoWriter] = {}
-    with _nameable(folder) as alias:
-        try:
-            for stage, frame in enumerate(
-                progress(task.footage.stream(color=True), "Drawing", stages)
-            ):
-                for name, view in views.items():
-                    picture = _even_bgr(view(frame, stage))
-                    if name not in writers:
-                        writers[name] = _open(folder / name, alias, rate, picture.shape)
-                    writers[name].write(picture)
-        finally:
-            for writer in writers.values():
-                writer.release()
-        for name in views:
-            _check_whole(folder / name, alias, stages)
+    writers: dict[Path, cv2.VideoWriter] = {}
+    try:
+        for stage, frame in enumerate(progress(task.footage.stream(color=True), "Drawing", stages)):
+            so_far = {name: path[: stage + 1] for name, path in paths.items()}
+            for file in files:
+                view = _paths_view if file.stem == "path" else _region_view
+                picture = _even_bgr(view(task, frame, so_far))
+                if file not in writers:
+                    writers[file] = _open(file, rate, picture.shape[1::-1])
+                writers[file].write(picture)
+    finally:
+        for writer in writers.values():
+            writer.release()
+    for file in files:
+        _check_whole(file, stages)
+
+
+def _paths_view(task: Task, frame: np.ndarray, paths: Mapping[str, np.ndarray]) -> np.ndarray:
+    trails = list(paths.values())
+    picture = draw_stage(frame, task.lattice, task.targets[: len(trails[0])], trails)
+    picture = _fit(picture, min(_LONGEST_SIDE, max(picture.shape[:2])))
+    for row, (name, color) in enumerate(zip(paths, TRACKER_COLORS, strict=False)):
+        _label(picture, name, row, color)
+    return picture
+
+
+def _region_view(task: Task, frame: np.ndarray, paths: Mapping[str, np.ndarray]) -> np.ndarray:
+    left, top = next(iter(paths.values()))[-1] - task.region_size // 2
+    return frame[top : top + task.region_size, left : left + task.region_size]
 
 
 def _tile(task: Task, frame: np.ndarray, trail: np.ndarray, side: int, label: str) -> np.ndarray:
@@ -148,33 +135,18 @@ def _label(picture: np.ndarray, text: str, row: int = 0, color: Color = (255, 25
     cv2.putText(picture, text, (6, top + 16), font, size, color, 1, cv2.LINE_AA)
 
 
-@contextmanager
-def _nameable(folder: Path) -> Iterator[Path]:
-    """`folder`, by a name that is UTF-8. OpenCV 4.10 takes no other, even as bytes."""
-    if isinstance(opencv_path(folder), str):
-        yield folder
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield Path(f"/dev/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
-
-
-def _check_whole(file: Path, alias: Path, frames: int) -> None:
+def _check_whole(file: Path, frames: int) -> None:
     """OpenCV reports no failed write, so the video is read back."""
-    with _no_stderr():
-        capture, found = cv2.VideoCapture(opencv_path(alias / file.name), cv2.CAP_FFMPEG), 0
+    with _no_stderr(), opencv_name(file) as name:
+        capture, found = cv2.VideoCapture(name, cv2.CAP_FFMPEG), 0
         while capture.grab():
             found += 1
         capture.release()
-    if found != frames:
-        raise WriteError(file, f"only {found} of its {frames} frames were saved. Is the disk full?")
     with writing(file), file.open("rb") as stream:
         before, tag, after = stream.read(256).partition(_SEGMENT_TAG)
         length = len(before + tag) + 7 + int.from_bytes(after[:7], "big")
-        if file.stat().st_size != length:
-            raise WriteError(file, "its index was not saved. Is the disk full?")
+        if found != frames or file.stat().st_size != length:
+            raise WriteError(file, "only a part of it was saved. Is the disk full?")
 
 
 def _even_bgr(picture: np.ndarray) -> np.ndarray:
@@ -186,10 +158,10 @@ def _even_bgr(picture: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
 
 
-def _open(file: Path, alias: Path, rate: float, shape: Sequence[int]) -> cv2.VideoWriter:
-    codec, size = cv2.VideoWriter.fourcc(*"VP80"), (shape[1], shape[0])
-    with _no_stderr():
-        writer = cv2.VideoWriter(opencv_path(alias / file.name), cv2.CAP_FFMPEG, codec, rate, size)
+def _open(file: Path, rate: float, size: tuple[int, ...]) -> cv2.VideoWriter:
+    codec = cv2.VideoWriter.fourcc(*"VP80")
+    with _no_stderr(), opencv_name(file.parent) as folder:
+        writer = cv2.VideoWriter(f"{folder}/{file.name}", cv2.CAP_FFMPEG, codec, rate, size)
     if not writer.isOpened():
         # A full disk fails here too, and a plain write shows whether that is the cause.
         with writing(file):

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
 import typer
 
 from agents import Greedy, Result, evaluate
-from agents.bench.registry import AGENTS, Entry, find_agent
+from agents.bench.registry import AGENTS, find_agent
 from agents.cli.flags import files_named_by
 from agents.cli.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.cli.terminal import show
@@ -18,11 +18,9 @@ from agents.policy import as_policy
 from agents.representations import find_representation
 from agents.spreadsheet import write_csv
 from dragonfly_env import Action, InputError, Task
+from dragonfly_env.footage.loading import check_options
 from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.files import check_replaceable, user_path
-
-if TYPE_CHECKING:
-    from dragonfly_env.footage.pairing import LabeledClip
 
 _PLANNERS = ", ".join(name for name, entry in AGENTS.items() if not entry.learns)
 _AGENT = typer.Option(metavar="NAME", help=f"The planner: {_PLANNERS}, or module:Class.")
@@ -54,6 +52,7 @@ def plan(
 
     Example: dragonfly-track plan --video clip.mp4 --track boxes.txt --out planned
     """
+    from agents.cli.pictures import write_videos
     from dragonfly_env.footage.pairing import LabeledClip
 
     videos = one_of("--videos", videos.lower(), ("both", "path", "region", "none"))
@@ -62,9 +61,15 @@ def plan(
     protect_inputs(files, [video, track, *files_named_by([representation])])
     _check_free(files, overwrite)
     name = agent if ":" in agent else agent.lower().replace("_", "-")
-    entry = _find_planner(name)
+    # Only the path is wanted here, and the direct solver is the quick way to it.
+    entry = find_agent("neuro-dp-direct" if name == "neuro-dp" else name)
+    if entry.learns:
+        raise InputError(
+            f"{name} has to be trained, and plan takes only planners: {_PLANNERS}, or a subclass "
+            "of agents.Planner. Use bench to train and score it."
+        )
     features = find_representation(representation if entry.representations else "state")
-    clip = LabeledClip(video, track, **task_options)
+    clip = LabeledClip(video, track, check_options(**task_options))
     task = clip.whole_task()
     for note in task.notes:
         show("Note", note)
@@ -75,19 +80,20 @@ def plan(
         planner = entry.create(env, preview=depth)
         as_policy(planner, env).learn(0, lambda steps: None)
         result = evaluate(planner, env)
-        others = (
-            f"The optimum is {result.optimal_cost:.0f}, and greedy costs {result.greedy_cost:.0f}"
-        )
-        show("Cost", f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages. {others}.")
+        show("Cost", f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages.")
+        greedy = f"greedy costs {result.greedy_cost:.0f}"
+        show("", f"The optimum is {result.optimal_cost:.0f}, and {greedy}.")
         for warning in _warnings(task, result.positions):
             show("Warning", warning)
+        wanted = [file for file in files[1:] if videos in ("both", file.stem)]
         with replace_together(out) as staged:
-            _write_table(staged / "path.csv", clip, task, result)
-            if videos != "none":
-                _write_videos(staged, videos, task, name, result.positions)
-            written = [file.name for file in staged.iterdir()]
+            _write_table(staged / "path.csv", clip.source, task, result)
+            if wanted:
+                env = gym.make("DragonflyTrack-v0", task=task)
+                paths = {name: result.positions, "greedy": evaluate(Greedy(env), env).positions}
+                write_videos(task, paths, [staged / file.name for file in wanted])
     for file in files:
-        if file.name in written:
+        if file in (files[0], *wanted):
             show("Saved", str(file))
         elif file.exists():
             show("Note", f"{file} is from an earlier plan.")
@@ -117,37 +123,11 @@ def _warnings(task: Task, path: np.ndarray) -> Iterator[str]:
         yield f"The square never moves: {cause}. Try a smaller --region-size."
 
 
-def _find_planner(name: str) -> Entry:
-    # Only the path is wanted here, and the direct solver is the quick way to it.
-    entry = find_agent("neuro-dp-direct" if name == "neuro-dp" else name)
-    if entry.learns:
-        raise InputError(
-            f"{name} has to be trained, and plan takes only planners: {_PLANNERS}, or a subclass "
-            "of agents.Planner. Use bench to train and score it."
-        )
-    return entry
-
-
-def _write_videos(folder: Path, videos: str, task: Task, name: str, path: np.ndarray) -> None:
-    from agents.cli.pictures import paths_view, region_view, write_videos
-
-    views = {}
-    if videos != "region":
-        env = gym.make("DragonflyTrack-v0", task=task)
-        greedy = evaluate(Greedy(env), env).positions
-        views["path.webm"] = paths_view(task, {name: path, "greedy": greedy})
-    if videos != "path":
-        views["region.webm"] = region_view(task, path)
-    write_videos(task, views, folder)
-
-
-def _write_table(file: Path, clip: "LabeledClip", task: Task, result: Result) -> None:
+def _write_table(file: Path, source: Any, task: Task, result: Result) -> None:
     numbers, actions = task.frame_numbers, result.actions.tolist()
     times: Any = [None] * len(numbers)
-    if clip.source.times is not None:
-        times = clip.source.times[numbers].round(6)
-    elif clip.source.fps:
-        times = (numbers / clip.source.fps).round(6)
+    if source.fps:
+        times = (numbers / source.fps if source.times is None else source.times[numbers]).round(6)
     columns: dict[str, Any] = {
         "frame": numbers,
         "time": times,
@@ -159,8 +139,8 @@ def _write_table(file: Path, clip: "LabeledClip", task: Task, result: Result) ->
         "move": [*(Action(action).name.lower() for action in actions), None],
         "cost": np.square(result.positions - task.targets).sum(axis=1),
     }
-    if clip.options.downscale != 1:
-        zoom = np.divide((clip.source.width, clip.source.height), clip.size)
+    zoom = np.divide((source.width, source.height), task.footage.shape[:0:-1])
+    if (zoom != 1).any():
         columns["source_x"], columns["source_y"] = (result.positions * zoom).round(2).T
     rows = zip(*columns.values(), strict=True)
     write_csv(file, list(columns), (dict(zip(columns, row, strict=True)) for row in rows))

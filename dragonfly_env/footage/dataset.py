@@ -1,12 +1,11 @@
 """A folder of clips, read into tasks, with an account of what was left out."""
 
-import os
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from dragonfly_env.footage.episodes import cut
 from dragonfly_env.footage.folders import Found, find_clips
-from dragonfly_env.footage.options import Options
 from dragonfly_env.footage.pairing import LabeledClip
 from dragonfly_env.footage.sharing import group_by_footage
 from dragonfly_env.footage.tracks import read_track
@@ -20,7 +19,7 @@ _REASONS_IN_AN_ERROR = 5
 
 
 class Dataset:
-    """The work of `load_tasks`, which says what the arguments mean.
+    """The work of `load_tasks`, which says what the arguments mean, with `check_options` done.
 
     Attributes:
         clips: each clip and track that gave tasks, with those tasks.
@@ -30,16 +29,14 @@ class Dataset:
 
     def __init__(
         self,
-        folder: str | os.PathLike[str],
-        *,
+        folder: Any,
+        options: SimpleNamespace,
         stages: int = 30,
-        tracks: str | os.PathLike[str] | None = None,
+        tracks: Any = None,
         strict: bool = False,
-        **options: Any,
     ) -> None:
         self._stages, strict = whole_number("stages", stages, 2), flag("strict", strict)
-        self._options: dict[str, Any] = {"frame_stride": "auto"} | options
-        Options(**self._options)  # A bad option is refused once, and not for each clip.
+        self._options = options
         self.folder = user_path("folder", folder)
         self.clips: list[tuple[LabeledClip, list[Task]]] = []
         self.skipped: list[tuple[str, str]] = []
@@ -52,8 +49,14 @@ class Dataset:
             if strict and self.skipped:
                 [(name, reason)] = self.skipped
                 raise InputError(f"clip {name} in {self.folder} can't be used: {reason}")
+        if not self.clips and not self.skipped:
+            raise InputError(
+                f"{self.folder} holds no clips. Give a folder of videos, each with a track of the "
+                "same name beside it, or of image sequences, each with its groundtruth.txt."
+            )
         if not self.clips:
-            raise InputError(self._why_empty())
+            title = f"no clip in {self.folder} can be used, of {len(self.skipped)}:"
+            raise InputError(_listed(title, self.skipped[:_REASONS_IN_AN_ERROR]))
         self._join_shared_footage()
 
     @property
@@ -73,7 +76,7 @@ class Dataset:
         count, original, failures = len(self.clips), None, [found.problem] * bool(found.problem)
         for track in found.tracks if found.video else ():
             try:
-                clip = LabeledClip(found.video or "", track, found.name, **self._options)
+                clip = LabeledClip(found.video, track, self._options, found.name)
                 tasks = cut(clip, self._stages)
             except InputError as error:
                 failures.append(str(error))
@@ -95,9 +98,9 @@ class Dataset:
 
     def _is_track(self, path: Path) -> bool:
         """Tells a track whose video is missing from a list of names, a license and the like."""
-        given = {name: self._options.get(name) for name in ("format", "columns", "missing")}
+        given = self._options.format, None, self._options.columns, self._options.missing
         try:
-            return bool(read_track(path, longest=True, **given).track.is_labeled.sum() > 1)
+            return bool(read_track(path, *given, longest=True).track.is_labeled.sum() > 1)
         except InputError:
             return False
 
@@ -112,18 +115,7 @@ class Dataset:
                 for task in tasks:
                     task.footage.clip_name = name
 
-    def _why_empty(self) -> str:
-        if not self.skipped:
-            return (
-                f"{self.folder} holds no clips. Give a folder of videos, each with a track of the "
-                "same name beside it, or of image sequences, each with its groundtruth.txt."
-            )
-        shown, more = self.skipped[:_REASONS_IN_AN_ERROR], len(self.skipped) - _REASONS_IN_AN_ERROR
-        title = f"no clip in {self.folder} can be used:"
-        return _listed(title, shown) + f"\n  and {more} more" * (more > 0)
-
 
 def _listed(title: str, entries: list[tuple[str, str]]) -> str:
-    return "\n".join(
-        [title, *(f"  {name}: {why}".replace("\n", "\n    ") for name, why in entries)]
-    )
+    lines = (f"  {name}: {why}".replace("\n", "\n    ") for name, why in entries)
+    return "\n".join([title, *lines])

@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from dragonfly_env.footage.jumps import step_lengths
+from dragonfly_env.footage.jumps import describe_spans, step_lengths
 from dragonfly_env.footage.pairing import LabeledClip, choose_region_size
 from dragonfly_env.models import Lattice, TrackingModel
 from dragonfly_env.task import Task
@@ -64,14 +64,13 @@ def cut(clip: LabeledClip, stages: int) -> list[Task]:
         notes.append(f"frame_stride is {stride}, chosen for the target's speed.")
     if len(breaks):
         used = len({own.start for own in episodes} & {own.start for own in pieces})
-        named = ", ".join(map(str, motion.frames[breaks[:8]])) + " and more" * (len(breaks) > 8)
+        named = describe_spans([(frame, frame) for frame in motion.frames[breaks]])
         notes.append(
             f"The clip was split at cuts or long gaps, before frames {named}. Of its "
             f"{len(breaks) + 1} pieces, those that were kept: {used}."
         )
-    return [
-        clip.task(clip.frames[e.start : e.stop : e.step], region_size, *notes) for e in episodes
-    ]
+    kept = (clip.frames[own.start : own.stop : own.step] for own in episodes)
+    return [clip.task(frames, region_size, *notes) for frames in kept]
 
 
 @dataclass(frozen=True)
@@ -146,10 +145,9 @@ def _around(lattice: Lattice, targets: np.ndarray) -> Lattice:
 
 def _target_size(clip: LabeledClip) -> int:
     """The target's usual length in a task's pixels."""
-    track, options, sides = clip.reading.track, clip.options, np.empty(0)
-    if track.sizes is not None:
-        factors = (1 if options.scale is None else options.scale) / options.downscale
-        sides = (track.sizes[track.is_labeled] * factors).max(axis=1)
+    track, options = clip.reading.track, clip.options
+    sides = np.zeros((0, 2)) if track.sizes is None else track.sizes[track.is_labeled]
+    sides = (sides * ((1 if options.scale is None else options.scale) / options.downscale)).max(1)
     sides = sides[sides > 0]
     return round(np.median(sides)) if len(sides) else choose_region_size(None, *clip.size)[0]
 

@@ -3,9 +3,9 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +24,15 @@ _STACK_SUFFIXES = frozenset({".npy", ".tif", ".tiff"})
 _TRACK_SUFFIXES = frozenset(
     {".csv", ".dat", ".h5", ".hdf5", ".json", ".mat", ".tsv", ".txt", ".xls", ".xlsx", ".xml"}
 )
+_HIDDEN = (".", "~$", "__MACOSX")
 _GROUND_TRUTH = re.compile(r"(ground ?truth|gt)( .*)?")
 # What a browser or a file manager adds to a name that is taken.
 _COPY_NUMBER = re.compile(r"\(\d+\)$")
 _PLAN_HEADER = re.compile(rb"target_x\W+target_y\W+action\W+move\W+cost")
-_ELSEWHERE = "If the tracks have a folder of their own, give it as tracks="
+_NOT_BESIDE = "beside it has its name. If tracks have a folder of their own, give it as tracks="
+
+Match = Callable[[Path], tuple[int, list[Path]]]
+"""Gives a track's rank and its videos. Each video takes the tracks of the lowest rank."""
 
 
 class Found(NamedTuple):
@@ -44,8 +48,37 @@ class Found(NamedTuple):
     problem: str = ""
 
 
-# A folder, with its files and its folders. Removing some of the last keeps the walk out of them.
-_Level = tuple[Path, list[Path], list[Path]]
+class _Contents:
+    """What lies in a folder and below it, without hidden files and the output of `plan`.
+
+    Attributes:
+        videos: each video file, and each sequence's folder, with the path that holds its frames.
+        tracks: the files that may be tracks.
+        unreadable: the folders that can't be listed.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.videos: dict[Path, Path] = {}
+        self.tracks: list[Path] = []
+        errors: list[OSError] = []
+        for top, folders, names in os.walk(root, onerror=errors.append, followlinks=True):
+            folder = Path(top)
+            folders[:] = sorted(name for name in folders if _is_searched(folder / name))
+            files = [folder / name for name in sorted(names) if not name.startswith(_HIDDEN)]
+            if plans := set(filter(_is_plan, files)):
+                plans |= {folder / "path.webm", folder / "region.webm"}
+                files = [file for file in files if file not in plans]
+            self.tracks += (tracks := _among(files, _TRACK_SUFFIXES))
+            self.videos |= {file: file for file in _among(files, _MOVIE_SUFFIXES | _STACK_SUFFIXES)}
+            # Pictures beside the folders of a whole data set are no sequence.
+            is_clip = folder != root or not folders or any(map(_is_ground_truth, tracks))
+            has_images = len(_among(files, IMAGE_SUFFIXES)) > 1
+            if is_clip and has_images and not _among(files, _MOVIE_SUFFIXES):
+                self.videos[folder] = folder
+                if folder != root and folder.name.lower() in IMAGE_FOLDERS:
+                    self.videos[folder.parent] = folder
+        unread = {Path(own.filename): f"it can't be read: {own.strerror}" for own in errors}
+        self.unreadable = [Found(_name(at, root), at, problem=why) for at, why in unread.items()]
 
 
 def find_clips(given: str | os.PathLike[str], apart: str | os.PathLike[str] | None) -> list[Found]:
@@ -53,155 +86,96 @@ def find_clips(given: str | os.PathLike[str], apart: str | os.PathLike[str] | No
 
     Their tracks lie beside them, or else in the folder `apart`.
     """
-    if not (folder := existing_path("folder", given)).is_dir():
+    if not (root := existing_path("folder", given)).is_dir():
         raise InputError(
-            f"{folder} is a file. Give a folder of clips, or one video with its track (load_task "
+            f"{root} is a file. Give a folder of clips, or one video with its track (load_task "
             f"in Python, --track on the command line). If you have no track yet: {WITHOUT_A_TRACK}"
         )
-    tracks = None if apart is None else existing_path("tracks", apart)
-    if tracks and not tracks.is_dir():
-        raise InputError(
-            f"tracks {tracks} is a file. Give the folder that holds each clip's track."
-        )
-    found: list[Found] = []
+    if not (home := root if apart is None else existing_path("tracks", apart)).is_dir():
+        raise InputError(f"tracks {home} is a file. Give the folder that holds each clip's track.")
+    ours = _Contents(root)
+    theirs = ours if apart is None else _Contents(home)
+    match = _beside(ours.videos) if apart is None else _by_name(ours.videos, root, home)
+    offers: dict[Path, list[tuple[int, Path]]] = defaultdict(list)
+    problems: dict[Path, str] = {}
+    where = f"in {home} starts with its name" if apart else _NOT_BESIDE
+    for track in theirs.tracks:
+        rank, videos = match(track)
+        if len({video.parent.resolve() for video in videos}) > 1:
+            rivals = ", ".join(_name(video, root) for video in videos[:4])
+            problem = f"{track} has the name of several videos ({rivals}). Load each one's folder."
+            problems |= dict.fromkeys(videos, problem)
+        elif not videos:
+            problems[track] = "it is a track, and no video has its name"
+        for video in set(videos) - problems.keys():
+            offers[video].append((rank, track))
 
-    def walk(root: Path) -> Iterator[_Level]:
-        return _walk(root, lambda at, why: found.append(Found(_name(at, root), at, problem=why)))
-
-    if tracks is None:
-        clips = [clip for level in walk(folder) for clip in _side_by_side(folder, *level)]
-    else:
-        files = [file for _, own, _ in walk(tracks) for file in _among(own, _TRACK_SUFFIXES)]
-        clips = list(_by_name(folder, list(_videos(walk(folder))), tracks, files))
-    return sorted(found + clips, key=lambda c: (_natural(c.name), str(c.video), c.tracks))
-
-
-def _side_by_side(
-    root: Path, folder: Path, files: list[Path], folders: list[Path]
-) -> Iterator[Found]:
-    """The clips of one folder. Those of its `folders` that belong to a clip are removed."""
-    name = _name(folder, root)
-    movies, images = _among(files, _MOVIE_SUFFIXES), _among(files, IMAGE_SUFFIXES)
-    owners = _by_stem([*movies, *_among(files, _STACK_SUFFIXES), *folders])
-    paired: dict[Path, list[Path]] = {movie: [] for movie in movies}
-    unpaired = []
-    for track in _among(files, _TRACK_SUFFIXES):
-        videos = _videos_of(track.stem, owners, _is_video)
-        for video in videos:
-            paired.setdefault(video, []).append(track)
-        if not videos:
-            unpaired.append(track)
-
-    truths = [track for track in unpaired if _is_ground_truth(track)]
-    truths += filter(os.path.isfile, [folder / "gt" / "gt.txt"])
-    image_folders = [each for each in folders if each.name.lower() in IMAGE_FOLDERS]
-    frames = image_folders[0] if image_folders else folder
-    if truths and len(movies) == 1 and not paired[movies[0]]:
-        paired[movies[0]], unpaired = truths, []
-    elif truths and not movies and (images or image_folders):
-        # All else in a sequence's folder, such as depth images or attributes, is about that clip.
-        folders.clear()
-        yield Found(name, frames, tuple(truths))
-        return
-    elif not paired and (image_folders or (len(images) > 1 and folder != root)):
-        if own := [track for track in unpaired if _folded(track.stem) == _folded(folder.name)]:
-            folders.clear()
-            yield Found(name, frames, tuple(own))
-            return
-        problem = f"it has images, and no track such as groundtruth.txt. {_ELSEWHERE}"
-        yield Found(name, frames, problem=problem)
-        folders[:] = [each for each in folders if each not in image_folders]
-
-    for video, own in paired.items():
-        problem = f"no track file beside {video.name} starts with its name. {_ELSEWHERE}"
-        yield Found(_name(video, root), video, tuple(own), "" if own else problem)
-    for track in unpaired:
-        problem = f"it is a track, and no video has its name. {_ELSEWHERE}"
-        yield Found(track.relative_to(root).as_posix(), None, (track,), problem)
-    folders[:] = [each for each in folders if each not in paired]
+    found = {}
+    for video, own in offers.items():
+        best = min(own)[0]
+        tracks = tuple(track for rank, track in own if rank == best)
+        found[video] = Found(_name(video, root), ours.videos[video], tracks)
+    holders = {folder for video in offers for folder in video.parents} | offers.keys()
+    for video, frames in ours.videos.items():
+        is_part = video.name.lower() in IMAGE_FOLDERS or _among([video], _STACK_SUFFIXES)
+        if video not in holders and (video in problems or not (is_part or frames == root)):
+            problem = problems.get(video, f"no track file {where}")
+            found[video] = Found(_name(video, root), frames, problem=problem)
+    for track in problems.keys() - ours.videos.keys():
+        found[track] = Found(track.relative_to(home).as_posix(), None, (track,), problems[track])
+    # All else in a sequence's folder, such as depth images or attributes, is about that clip.
+    clips = [clip for path, clip in found.items() if offers.keys().isdisjoint(path.parents)]
+    clips += {*ours.unreadable, *theirs.unreadable}
+    return sorted(clips, key=lambda clip: (_natural(clip.name), str(clip.video), clip.tracks))
 
 
-def _videos(levels: Iterable[_Level]) -> Iterator[Path]:
-    """Every video file, and the folder of every sequence of images."""
-    for folder, files, folders in levels:
-        yield from (movies := _among(files, _MOVIE_SUFFIXES))
-        if any(each.name.lower() in IMAGE_FOLDERS and _is_video(each) for each in folders):
-            folders.clear()
-            yield folder
-        elif len(_among(files, IMAGE_SUFFIXES)) > 1 and not movies:
-            yield folder
-        yield from _among(files, _STACK_SUFFIXES)
+def _beside(videos: Collection[Path]) -> Match:
+    """A track goes to the video beside it that has its name, or else to its folder's only one."""
+    owners: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    movies: dict[Path, list[Path]] = defaultdict(list)
+    for video in videos:
+        owners[video.parent][_folded(_stem(video))].append(video)
+        movies[video.parent] += _among([video], _MOVIE_SUFFIXES)
+
+    def match(track: Path) -> tuple[int, list[Path]]:
+        folder = track.parent.parent if track.match("gt/gt.txt") else track.parent
+        if named := _videos_of(track.stem, lambda name: owners[folder].get(name, [])):
+            return 1, named
+        if _is_ground_truth(track) and len(movies[folder]) == 1:
+            return 2, movies[folder]
+        is_own = _is_ground_truth(track) or _folded(track.stem) == _folded(folder.name)
+        return 0 if _is_ground_truth(track) else 2, [folder] * (is_own and folder in videos)
+
+    return match
 
 
-def _by_name(root: Path, videos: list[Path], home: Path, tracks: list[Path]) -> Iterator[Found]:
-    """Pair the `videos` under `root` with the `tracks` under `home`.
+def _by_name(videos: Collection[Path], root: Path, home: Path) -> Match:
+    """A track under `home` goes to the videos under `root` that have its name.
 
     Folders that both trees have, such as `train` and `test`, tell videos of one name apart.
     """
-    owners = _by_stem(videos)
+    owners: dict[str, list[Path]] = defaultdict(list)
+    for video in videos:
+        owners[_folded(_stem(video))].append(video)
     places = {video: set(video.relative_to(root).parts[:-1]) for video in videos}
     all_places = set().union(*places.values())
 
-    def lies_in(place: set[str], video: Path) -> bool:
-        return place & all_places <= places[video]
+    def match(track: Path) -> tuple[int, list[Path]]:
+        while track != home and _is_ground_truth(track) and not owners[_folded(track.stem)]:
+            track = track.parent  # In `bee/gt/gt.txt`, the sequence's folder has the name.
+        place = set(track.relative_to(home).parts[:-1])
+        shared = place & all_places
+        named = _videos_of(_stem(track), lambda n: [v for v in owners[n] if shared <= places[v]])
+        # Files of the same name in a further folder, such as UAV123's `att`, are attributes.
+        return len(place - shared), named
 
-    offers: dict[Path, list[tuple[int, Path]]] = {}
-    problems: dict[Path, str] = {}
-    for track in tracks:
-        named = track
-        while named != home and _is_ground_truth(named) and _folded(named.stem) not in owners:
-            named = named.parent  # In `bee/gt/gt.txt`, the sequence's folder has the name.
-        place = set(named.relative_to(home).parts[:-1])
-        own = _videos_of(_stem(named), owners, partial(lies_in, place))
-        if len({video.parent.resolve() for video in own}) > 1:
-            rivals = ", ".join(_name(video, root) for video in own[:4])
-            problem = f"{track} has the name of several videos ({rivals}). Load each one's folder."
-            problems |= dict.fromkeys(own, problem)
-            continue
-        for video in own:
-            offers.setdefault(video, []).append((len(place - places[video]), track))
-        if not own:
-            problem = f"it is a track, and no video in {root} has its name"
-            yield Found(track.relative_to(home).as_posix(), None, (track,), problem)
-
-    for video in videos:
-        if video in offers:
-            # Files of the same name in a further folder, such as UAV123's `att`, are attributes.
-            fewest, _ = min(offers[video])
-            own = [track for detours, track in offers[video] if detours == fewest]
-            yield Found(_name(video, root), video, tuple(own))
-        elif video in problems or not (video == root or _among([video], _STACK_SUFFIXES)):
-            problem = problems.get(video, f"no track file in {home} starts with its name")
-            yield Found(_name(video, root), video, problem=problem)
+    return match
 
 
-def _walk(
-    folder: Path, on_error: Callable[[Path, str], None], above: frozenset[str] = frozenset()
-) -> Iterator[_Level]:
-    """As `os.walk` does, but through links too, and without the output of `plan`."""
-    if (real := os.path.realpath(folder)) in above:
-        return  # A link has led back to a folder that is being searched.
-    try:
-        files, folders = _listing(folder)
-    except OSError as error:
-        on_error(folder, f"{folder} can't be read: {error.strerror}")
-        return
-    if plans := {file for file in files if _is_plan(file)}:
-        plans |= {folder / "path.webm", folder / "region.webm"}
-    yield folder, [file for file in files if file not in plans], folders
-    for each in folders:
-        yield from _walk(each, on_error, above | {real})
-
-
-def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files and the folders in `folder`, without the hidden ones that systems leave."""
-    files: list[Path] = []
-    folders: list[Path] = []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if not entry.name.startswith((".", "~$", "__MACOSX")):
-                (folders if os.path.isdir(entry) else files).append(Path(entry))  # noqa: PTH112
-    return files, folders
+def _is_searched(folder: Path) -> bool:
+    """Whether `folder` is neither hidden nor a link back to a folder above it."""
+    is_loop = os.path.islink(folder) and any(map(folder.samefile, folder.parents))  # noqa: PTH114
+    return not (is_loop or folder.name.startswith(_HIDDEN))
 
 
 def _is_plan(file: Path) -> bool:
@@ -217,16 +191,7 @@ def _among(files: list[Path], suffixes: frozenset[str]) -> list[Path]:
     return [file for file in files if file.suffix.lower() in suffixes]
 
 
-def _by_stem(videos: list[Path]) -> dict[str, list[Path]]:
-    owners: dict[str, list[Path]] = {}
-    for video in videos:
-        owners.setdefault(_folded(_stem(video)), []).append(video)
-    return owners
-
-
-def _videos_of(
-    stem: str, owners: dict[str, list[Path]], fits: Callable[[Path], bool]
-) -> list[Path]:
+def _videos_of(stem: str, videos_named: Callable[[str], list[Path]]) -> list[Path]:
     """The videos whose name is the longest beginning of the track's: `a_b` for `a_b_labels.csv`.
 
     A number can't follow, since `clip_2.csv` and `clip (2).csv` are tracks of other videos than
@@ -237,19 +202,10 @@ def _videos_of(
     if number := _COPY_NUMBER.search(name):
         beginnings = [f"{b}{gap}{number[0]}" for b in beginnings for gap in (" ", "")]
     for beginning in [_folded(stem), *beginnings]:
-        if videos := list(filter(fits, owners.get(beginning, ()))):
+        if videos := videos_named(beginning):
             # Names that differ only in case or separators each keep their own track.
             return [video for video in videos if stem.startswith(video.stem)] or videos
     return []
-
-
-def _is_video(path: Path) -> bool:
-    """Whether `path` is a file, or a folder of images that has no ground truth of its own."""
-    try:
-        files, _ = _listing(path)
-    except OSError:
-        return True
-    return bool(_among(files, IMAGE_SUFFIXES)) and not any(map(_is_ground_truth, files))
 
 
 def _is_ground_truth(path: Path) -> bool:

@@ -5,16 +5,15 @@ A jump is a scene cut, a wrong label, junk that stands for "not seen", or a seco
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from dragonfly_env.footage.options import Options
-from dragonfly_env.footage.timing import describe_spans
-from dragonfly_env.footage.tracks import Track
 from dragonfly_env.footage.tracks.cells import truths
 from dragonfly_env.footage.tracks.headings import is_true_if_seen
+from dragonfly_env.footage.tracks.track import Track
 from dragonfly_env.utils.errors import InputError
 
 # Many trackers write exactly (0, 0) for "not seen", so even a short leap there is suspect.
@@ -30,6 +29,12 @@ def step_lengths(points: np.ndarray) -> np.ndarray:
     return np.sqrt((np.diff(points, axis=0) ** 2).sum(axis=1))
 
 
+def describe_spans(spans: Sequence[tuple[int, int]]) -> str:
+    """Runs of frames, such as `3, 142–145`, and only the first of many."""
+    named = [f"{first}–{last}" if last > first else f"{first}" for first, last in spans[:8]]
+    return ", ".join(named) + (f" and {len(spans) - 8:,} more" if len(spans) > 8 else "")
+
+
 class Motion:
     """A track's labeled rows, with their `frames`, and their `points` in frames of this `size`."""
 
@@ -38,7 +43,7 @@ class Motion:
         self._far = math.sqrt(math.prod(size)) / 10
         self._is_zero = (track.written == 0).all(axis=1)
 
-    def breaks(self, options: Options, least: float = math.inf) -> np.ndarray:
+    def breaks(self, options: SimpleNamespace, least: float = math.inf) -> np.ndarray:
         """Which steps are jumps that a task may not cross. Those over `least` long count too."""
         is_jump = self._jumps(slice(None), min(least, self._far))
         if not options.allow_jumps:
@@ -79,7 +84,7 @@ class Motion:
         moving = [own for own in found if np.ptp(self._points[~own[0]], axis=0).any()]
         return sorted(moving or found, key=lambda own: own[0].sum())
 
-    def check(self, path: Path, options: Options) -> None:
+    def check(self, path: Path, options: SimpleNamespace) -> None:
         """Refuse a track that jumps, and offer the options that fit it."""
         frames, is_jump = self.frames, self.breaks(options)
         if not is_jump.any():

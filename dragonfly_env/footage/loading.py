@@ -1,12 +1,17 @@
 """From a user's video and track file to a task, and from a folder of them to many."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from dragonfly_env.frames import Footage
 from dragonfly_env.task import Task
+from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, whole_number
 
 
 class GapWarning(UserWarning):
@@ -75,11 +80,11 @@ def load_task(
     Warns:
         GapWarning: if positions were interpolated.
     """
-    options = dict(locals())
+    options = check_options(**locals())
     # The readers bring OpenCV, which `import dragonfly_env` must not wait for.
     from dragonfly_env.footage.pairing import LabeledClip
 
-    clip = LabeledClip(**options)
+    clip = LabeledClip(video, track, options)
     task = clip.whole_task()
     if gaps := clip.describe_gaps(task.frame_numbers):
         message = f"{track} has no position in frames {gaps}, so they were interpolated."
@@ -124,8 +129,39 @@ def load_tasks(
     """
     from dragonfly_env.footage.dataset import Dataset
 
-    options |= {"region_size": region_size, "frame_stride": frame_stride}
-    dataset = Dataset(folder, stages=stages, tracks=tracks, strict=strict, **options)
+    checked = check_options(region_size=region_size, frame_stride=frame_stride, **options)
+    dataset = Dataset(folder, checked, stages, tracks, strict)
     if summary := dataset.summary():
         warnings.warn(summary, FootageWarning, stacklevel=2)
     return dataset.tasks
+
+
+def check_options(**given: Any) -> SimpleNamespace:
+    """The options of `load_task`, with its defaults. `scale` and `origin` become arrays."""
+    inspect.signature(load_task).bind_partial(**given)
+    options = SimpleNamespace(**(load_task.__kwdefaults__ or {}) | given)
+    least = {"region_size": 1, "first_frame": 0, "stop_frame": 2, "max_gap": 0}
+    for name, minimum in least.items():
+        if given.get(name) is not None:
+            setattr(options, name, whole_number(name, given[name], minimum))
+    if options.frame_offset is not None:
+        options.frame_offset = whole_number("frame_offset", options.frame_offset, -(10**9), 10**9)
+    if str(options.frame_stride) != "auto":
+        options.frame_stride = whole_number("frame_stride, unless 'auto',", options.frame_stride, 1)
+    if options.min_confidence is not None:
+        options.min_confidence = real_number("min_confidence", options.min_confidence)
+    if (scale := options.scale) is not None:
+        options.scale = _pair("scale", scale if np.iterable(scale) else [scale] * 2, 0, 1e12)
+    if options.origin is not None:
+        options.origin = _pair("origin", options.origin, -1e6, 1e6)
+    options.downscale = real_number("downscale", options.downscale, 1)
+    options.max_bytes = int(real_number("max_bytes", options.max_bytes, 1))
+    options.allow_jumps = flag("allow_jumps", options.allow_jumps)
+    one_of("y_axis", options.y_axis, ("down", "up", None))
+    return options
+
+
+def _pair(name: str, pair: Any, low: float, high: float) -> np.ndarray:
+    if not isinstance(pair, tuple | list | np.ndarray) or not np.iterable(pair) or len(pair) != 2:
+        raise InputError(f"{name} must be a pair of numbers, for x and y, not {pair!r}")
+    return np.array([real_number(name, own, low, high, above_minimum=True) for own in pair])

@@ -2,15 +2,15 @@
 
 import math
 import os
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.coordinates import to_pixels
-from dragonfly_env.footage.jumps import Motion, step_lengths
-from dragonfly_env.footage.options import Options
-from dragonfly_env.footage.timing import align, describe_spans
-from dragonfly_env.footage.tracks import Reading, Track, read_track
+from dragonfly_env.footage.jumps import Motion, describe_spans, step_lengths
+from dragonfly_env.footage.matching import to_frames, to_pixels
+from dragonfly_env.footage.tracks import read_track
+from dragonfly_env.footage.tracks.track import Track
 from dragonfly_env.task import Task
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import ending_with, user_path
@@ -27,9 +27,10 @@ _TILE_SIZE = 10
 
 
 class LabeledClip:
-    """A video and a track, read with the options of `load_task`, whatever cuts and gaps they have.
+    """A video and a track, whatever cuts and gaps they have.
 
     Args:
+        options: what `check_options` returns.
         name: the `task.clip` of its tasks. A clip that has one, as in a data set, needs no
             `select`, and follows the object with the most positions.
 
@@ -40,22 +41,21 @@ class LabeledClip:
         motion: the frames that are labeled, and the steps between them.
     """
 
-    def __init__(
-        self,
-        video: str | os.PathLike[str],
-        track: str | os.PathLike[str] | None,
-        name: str | None = None,
-        **given: Any,
-    ) -> None:
-        self.name, self.options = name, (options := Options(**given))
+    def __init__(self, video: Any, track: Any, options: SimpleNamespace, name: str | None = None):
+        if track is None:
+            raise InputError(f"a video needs a track of its target's positions. {WITHOUT_A_TRACK}")
+        if not os.path.lexists(path := user_path("track", track)):
+            raise InputError(f"track {path} doesn't exist. Check the path. {WITHOUT_A_TRACK}")
+        self.name, self.options = name, options
+        given = options.format, options.select, options.columns, options.missing
+        self.reading = reading = read_track(path, *given, longest=name is not None)
         # Surveying a video is slow, so everything that can be refused without it comes first.
-        self.reading = reading = _read(track, options, longest=name is not None)
         with ending_with(reading.caution):
-            rows = _usable_rows(reading, options)
+            rows = self._usable_rows()
         self.source = source = open_video(video).source
         with ending_with(reading.caution):
-            labeled, rows = align(rows, reading.path, source, options)
-            pixels = to_pixels(rows, reading, source, options)
+            labeled, rows = to_frames(rows, path, source, options)
+            pixels = to_pixels(rows, path, source, options, is_guess=bool(reading.caution))
         self.frames = frames = range(labeled[0], labeled[-1] + 1)
         self._notes = [*source.notes, *filter(None, [source.damage]), *pixels.notes]
         if frames != range(source.count)[options.first_frame : options.stop_frame]:
@@ -108,6 +108,28 @@ class LabeledClip:
         """The gaps in which any of the `kept` frames falls, such as `3, 142–145`, or ""."""
         return describe_spans(self._gaps(kept))
 
+    def _usable_rows(self) -> Track:
+        """The track without its unsure positions, once the options answer all its questions."""
+        track, path, least = self.reading.track, self.reading.path, self.options.min_confidence
+        if (count := track.is_labeled.sum()) < 2:
+            whose = f" for {self.reading.selected!r}" if self.reading.selected else ""
+            found = f"has {'one' if count else 'no'} position{whose}, and a task needs 2."
+            advice = WITHOUT_A_TRACK if count else " ".join(track.notes)
+            raise InputError(f"{path}, read as {self.reading.format}, {found} {advice}")
+        for option, refusal in track.questions.items():
+            if getattr(self.options, option) is None:
+                raise InputError(f"{path} {refusal}")
+        if least is None:
+            return track
+        if track.confidence is None:
+            raise InputError(f"{path} gives no confidences. Leave min_confidence= out.")
+        is_unsure = track.is_labeled & (track.confidence < least)
+        if is_unsure.sum() == count:
+            best = f"the highest confidence is {np.nanmax(track.confidence):.6g}"
+            raise InputError(f"min_confidence {least:g} drops every position in {path}: {best}")
+        note = f"Positions with a confidence below {least:g} were dropped: {is_unsure.sum()}."
+        return track.without(is_unsure).noting(note)
+
     def _gaps(self, kept: np.ndarray | range) -> list[tuple[int, int]]:
         labeled = self.motion.frames
         after = np.searchsorted(labeled, kept)
@@ -143,39 +165,3 @@ def choose_stride(points: np.ndarray, region_size: int) -> int:
             # From here on, steps are short only where the target has come back round.
             break
     return chosen
-
-
-def _read(track: Any, options: Options, *, longest: bool) -> Reading:
-    if track is None:
-        raise InputError(f"a video needs a track of its target's positions. {WITHOUT_A_TRACK}")
-    if not os.path.lexists(path := user_path("track", track)):
-        advice = f"Check the path. If you have no track yet: {WITHOUT_A_TRACK}"
-        raise InputError(f"track {path} doesn't exist. {advice}")
-    given = {name: getattr(options, name) for name in ("format", "select", "columns", "missing")}
-    return read_track(path, longest=longest, **given)
-
-
-def _usable_rows(reading: Reading, options: Options) -> Track:
-    """The track without its unsure positions, once the options answer all its questions."""
-    track, path, least = reading.track, reading.path, options.min_confidence
-    whose = f" for {reading.selected!r}" if reading.selected else ""
-    if not track.is_labeled.any():
-        problem = f"{path}, read as {reading.format}, has no position{whose}."
-        raise InputError(" ".join([problem, *track.notes]))
-    if track.is_labeled.sum() == 1:
-        raise InputError(f"{path} has one position{whose}, and a task needs 2. {WITHOUT_A_TRACK}")
-    for option, refusal in track.questions.items():
-        if getattr(options, option) is None:
-            raise InputError(f"{path} {refusal}")
-    if least is None:
-        return track
-    if track.confidence is None:
-        raise InputError(f"{path} gives no confidences. Leave min_confidence= out.")
-    is_unsure = track.is_labeled & (track.confidence < least)
-    if (is_unsure == track.is_labeled).all():
-        raise InputError(
-            f"min_confidence {least:g} drops every position in {path}, where the highest "
-            f"confidence is {np.nanmax(track.confidence):.6g}"
-        )
-    note = f"Positions with a confidence below {least:g} were dropped: {is_unsure.sum()}."
-    return track.without(is_unsure).noting(note)

@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from dragonfly_env.footage.loading import check_options
 from dragonfly_env.task import Task
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import existing_path, reading
@@ -37,7 +38,9 @@ def real_tasks(folder: Path, split: str) -> list[Task]:
     for name, entry in progress(_manifest()[split].items(), f"Reading the clips of {split}"):
         video, labels = f"{name}.mp4", f"{name}_LABELS.mat"
         _check(folder, [video, labels])
-        clip = LabeledClip(folder / video, folder / labels, name, select=entry["object"])
+        clip = LabeledClip(
+            folder / video, folder / labels, check_options(select=entry["object"]), name
+        )
         for first_frame, stride, stages, region_size in entry["tasks"]:
             frames = range(first_frame, first_frame + stride * stages, stride)
             tasks.append(clip.task(frames, region_size))

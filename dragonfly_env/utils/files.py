@@ -33,21 +33,6 @@ def user_path(role: str, path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
-def opencv_path(path: Path) -> Any:
-    """The form of `path` to give to OpenCV's readers and writers.
-
-    FFmpeg takes a relative path with a colon for a URL, and OpenCV crashes the process on a
-    string that isn't UTF-8, so such a name comes back as bytes. OpenCV 4.10 refuses those, and
-    needs a path under /dev/fd instead.
-    """
-    text = str(path.absolute())
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return os.fsencode(text)
-    return text
-
-
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn an `OSError` in the block into a `WriteError` that names `path`."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -25,12 +26,8 @@ _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 def list_images(folder: Path) -> list[Path]:
     """The images of `folder`, in natural order: 2 before 10."""
     for place in (folder, *(folder / name for name in IMAGE_FOLDERS)):
-        images = [
-            file
-            for file in (place.iterdir() if place.is_dir() else ())
-            if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
-        ]
-        if images:
+        files = [f for f in place.iterdir() if not f.name.startswith(".")] if place.is_dir() else []
+        if images := [file for file in files if file.suffix.lower() in SUFFIXES and file.is_file()]:
             return _in_natural_order(images)
     raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
 
@@ -78,34 +75,16 @@ class Images(Source):
         numbers = [re.findall(r"\d+", file.stem)[-1:] for file in self.files]
         steps = np.diff([float(*number) for number in numbers])
         if 0 < (steps > 1).sum() < (steps == 1).sum():
-            self.first_lost = int((steps > 1).argmax()) + 1
-            self.damage = (
-                f"The images' numbers skip some after {self.names[self.first_lost - 1]}. Frames "
-                "are counted by their place in the folder, so restore those images, or keep what "
-                f"comes before with stop_frame={self.first_lost} and frame_offset=0."
-            )
-        first = _decode_image(self.files[0])
-        self._layout = (first.shape[:2], first.dtype)
+            first = int((steps > 1).argmax()) + 1
+            self.lose(first, f"has images whose numbers skip some after {self.names[first - 1]}")
         self.survey_pixels()
 
     def decode(self, numbers: Iterable[int]) -> Frames:
-        (height, width), dtype = self._layout
-        for number in numbers:
-            frame = _decode_image(self.files[number])
-            if (frame.shape[:2], frame.dtype) != self._layout:
-                raise InputError(
-                    f"{self.files[number]} is {frame.shape[1]}×{frame.shape[0]} {frame.dtype}, and "
-                    f"{self.names[0]} is {width}×{height} {dtype}. All frames must be alike."
-                )
-            yield frame
-
-
-def _decode_image(file: Path) -> np.ndarray:
-    # `imread` can't open non-ASCII paths on Windows. These flags keep depth and obey EXIF rotation.
-    try:
-        frame = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-    except cv2.error:
-        frame = None
-    if frame is None:
-        raise InputError(f"{file} is damaged, or is not an image that OpenCV can decode")
-    return frame if frame.ndim == 2 else frame[..., 2::-1]
+        for file in (self.files[number] for number in numbers):
+            # `imread` can't open non-ASCII paths on Windows. The flags keep depth and obey EXIF.
+            flags, frame = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR, None
+            with suppress(cv2.error):
+                frame = cv2.imdecode(np.fromfile(file, np.uint8), flags)
+            if frame is None:
+                raise InputError(f"{file} is damaged, or is not an image that OpenCV can decode")
+            yield frame if frame.ndim == 2 else frame[..., 2::-1]

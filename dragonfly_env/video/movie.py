@@ -1,20 +1,19 @@
 """Video files, through OpenCV. Seeking is inexact, so frames are always decoded in order."""
 
 import json
+import os
 import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import cv2
 import numpy as np
 
 from dragonfly_env.utils.disk_cache import disk_cache
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.files import opencv_path
 from dragonfly_env.video import source
 from dragonfly_env.video.source import Frames, Source
 
@@ -24,12 +23,8 @@ _GRAY_16_BITS = int.from_bytes(b"Y1\x00\x10", "little")
 # 16-bit gray and RGB with the high byte first, as in a MOV file. OpenCV keeps only that byte.
 _BIG_ENDIAN = [int.from_bytes(tag, "little") for tag in (b"\x10\x001Y", b"0RGB")]
 
-# What `_measure` finds, and the disk cache keeps. Raise the version if its meaning changes.
-_SURVEY_VERSION = 1
-_MEASURED = (
-    *("count", "height", "width", "fps", "levels", "notes"),
-    *("_milliseconds", "_promised", "_is_skimmed", "_breaks_off", "_decodes_packets"),
-)
+# The disk cache keeps the attributes that `_measure` sets. Raise this if their meaning changes.
+_SURVEY_VERSION = 2
 _FRAMES_CHECKED = 4
 _MOST_FRAMES_RETRIED = 300
 
@@ -43,6 +38,10 @@ _VIDEO_CHUNK = re.compile(rb"\d\dd[bc]")
 _MOST_UNEVEN = 0.05
 # A decoder holds back at most this many frames to reorder them.
 _REORDER_DEPTH = 16
+_MIRRORED = (
+    "The video is mirrored as its metadata asks, which is how a player shows it. Some tracking "
+    "tools ignore that, so check the track with `dragonfly-track inspect`."
+)
 
 
 class Movie(Source):
@@ -56,17 +55,15 @@ class Movie(Source):
         decoder = f"OpenCV {cv2.__version__}{'' if _has_ffmpeg() else ' without FFmpeg'}"
         key = f"video survey {_SURVEY_VERSION}, {decoder}, {self.digest}"
         if (stored := disk_cache.get(key)) is None:
+            known = set(vars(self))
             self._measure()
-            facts = {name: value for name, value in vars(self).items() if name in _MEASURED}
+            facts = {name: value for name, value in vars(self).items() if name not in known}
             disk_cache.put(key, np.frombuffer(json.dumps(facts).encode(), np.uint8))
         else:
             for name, value in json.loads(stored.tobytes()).items():
                 setattr(self, name, tuple(value) if isinstance(value, list) else value)
         if self._is_mirrored:
-            self.notes += (
-                "The video is mirrored as its metadata asks, which is how a player shows it. Some "
-                "tracking tools ignore that, so check the track with `dragonfly-track inspect`.",
-            )
+            self.notes += (_MIRRORED,)
         if self._decodes_packets or self._is_mirrored:
             self.decoding = "deep or mirrored"
         times = (np.array(self._milliseconds) - self._milliseconds[0]) / 1000
@@ -145,7 +142,8 @@ class Movie(Source):
         if frame is None:
             return None
         if self._decodes_packets or self._is_mirrored or not _has_ffmpeg():
-            frame = _displayed(frame, self._matrix)
+            a, b, c, d = self._matrix
+            frame = np.ascontiguousarray(frame[::d, ::a] if a else frame.swapaxes(0, 1)[::b, ::c])
         return frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
 
     def _find_damage(self) -> None:
@@ -157,20 +155,10 @@ class Movie(Source):
         if place is not None and place < self.count:
             loss = place, short
         if loss:
-            self.first_lost, lost = loss
-            self.damage = (
-                f"{self.path.name} lacks about {lost} frames, the first at frame {loss[0]}: it is "
-                "damaged there, or the camera dropped them. From there on, a track that counts "
-                "those frames falls on the wrong ones. Use an undamaged copy, or keep what comes "
-                f"before with stop_frame={loss[0]} and frame_offset=0."
-            )
+            lack = f"lacks about {loss[1]} frames, the first at frame {loss[0]}"
+            self.lose(loss[0], f"{lack}. It is damaged there, or the camera dropped them")
         elif self._breaks_off:
-            self.first_lost = self.count
-            self.damage = (
-                f"{self.path.name} is damaged at frame {self.count}, so only the frames before it "
-                f"are read, though its header promises {self.count + short}. Use an undamaged "
-                f"copy, or accept that with stop_frame={self.count} and frame_offset=0."
-            )
+            self.lose(self.count, f"is damaged at frame {self.count}, and is read only that far")
         elif short > 0:
             self.fall_short_of(round(self._promised))
 
@@ -179,15 +167,11 @@ class Movie(Source):
         """Open the file to give frames, or with `packets` to give them undecoded."""
         settings = [cv2.CAP_PROP_FORMAT, -1] if packets else []
         backend = cv2.CAP_FFMPEG if _has_ffmpeg() else cv2.CAP_ANY
-        if isinstance(name := opencv_path(self.path), str):
+        with opencv_name(self.path) as name:
             capture = cv2.VideoCapture(name, backend, settings)
-        else:
-            # OpenCV 4.10 takes a name that isn't UTF-8 in no form, so it gets the open file's.
-            with self.path.open("rb") as stream:
-                capture = cv2.VideoCapture(f"/dev/fd/{stream.fileno()}", backend, settings)
         try:
             if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
-                raise InputError(self._why_unreadable())
+                raise InputError(f"{self.path} {self._why_unreadable()}")
             # OpenCV takes a mirror for a turn, and would turn a packet as if it were a picture.
             is_turned = _has_ffmpeg() and not (packets or self._is_mirrored)
             capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(is_turned))
@@ -199,18 +183,25 @@ class Movie(Source):
 
     def _why_unreadable(self) -> str:
         with self.path.open("rb") as stream:
-            head = stream.read(8)
-        if not head:
-            return f"{self.path} is empty"
-        if head[4:] == b"ftyp":
-            return (
-                f"{self.path} has no index that can be read. An MP4 or MOV file keeps its index "
-                "at the end, so this one was probably cut short. Copy or export it again."
-            )
-        return (
-            f"{self.path} is not a video that OpenCV can decode. Give a video file, a folder of "
-            "images, a TIFF stack or a .npy array."
-        )
+            if stream.read(8)[4:] == b"ftyp":
+                return "has no index that can be read, as if it was cut short. Export it again."
+        kinds = "a video file, a folder of images, a TIFF stack or a .npy array"
+        return f"is not a video that OpenCV can decode. Give {kinds}."
+
+
+@contextmanager
+def opencv_name(path: Path) -> Iterator[str]:
+    """A name by which OpenCV can open a file or a folder. One that isn't UTF-8 would crash it."""
+    # FFmpeg takes a relative path with a colon for a URL.
+    name = str(path.absolute())
+    if name == name.encode(errors="replace").decode():
+        yield name
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield f"/dev/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 def _has_ffmpeg() -> bool:
@@ -244,39 +235,24 @@ def _decode_packet(capture: cv2.VideoCapture) -> np.ndarray | None:
 def _display_matrix(path: Path) -> Matrix:
     """How an MP4 or MOV file asks that its first video track be turned or mirrored."""
     with path.open("rb") as stream:
-        spans = [(0, path.stat().st_size)]
-        for name in (b"moov", b"trak", b"tkhd"):
-            spans = [inner for span in spans for inner in _boxes(stream, *span, name)]
-        for start, stop in spans:
-            if stop - start >= 84:
+        while len(header := stream.read(16)) == 16:
+            size, kind, long_size = struct.unpack(">I4sQ", header)
+            size, skipped = (long_size, 16) if size == 1 else (size, 8)
+            if (
+                not skipped <= size <= path.stat().st_size - stream.tell() + 16
+                or not kind.isascii()
+            ):
+                break
+            # These two boxes hold others, which are read next.
+            stream.seek((skipped if kind in (b"moov", b"trak") else size) - 16, 1)
+            if kind == b"tkhd" and size >= 92:
                 # A track's header ends with a 3×3 matrix and a size, which is 0 for sound.
-                stream.seek(stop - 44)
-                a, b, _, c, d, *_, width, _ = np.sign(
-                    np.frombuffer(stream.read(44), ">i4")
-                ).tolist()
+                stream.seek(-44, 1)
+                a, b, _, c, d, *_, width, _ = np.sign(np.fromfile(stream, ">i4", 11)).tolist()
                 if width:
                     is_right_angle = (a and d and not (b or c)) or (b and c and not (a or d))
                     return (a, b, c, d) if is_right_angle else _UPRIGHT
     return _UPRIGHT
-
-
-def _boxes(stream: BinaryIO, start: int, stop: int, name: bytes) -> Iterator[tuple[int, int]]:
-    """Where the content of each box called `name` starts and stops."""
-    while start + 16 <= stop:
-        stream.seek(start)
-        size, kind, long_size = struct.unpack(">I4sQ", stream.read(16))
-        size, header = (long_size, 16) if size == 1 else (size or stop - start, 8)
-        if not header <= size <= stop - start or not kind.isascii():
-            return
-        if kind == name:
-            yield start + header, start + size
-        start += size
-
-
-def _displayed(frame: np.ndarray, matrix: Matrix) -> np.ndarray:
-    """The frame as `matrix` shows it."""
-    a, b, c, d = matrix
-    return np.ascontiguousarray(frame[::d, ::a] if a else frame.swapaxes(0, 1)[::b, ::c])
 
 
 def _frames_before_break(path: Path) -> int | None:

@@ -70,11 +70,15 @@ class Source(ABC):
     def decode(self, numbers: Iterable[int]) -> Frames:
         """Yield the frames with these ascending numbers: gray, RGB or RGBA, of any type."""
 
-    def read(self, numbers: Iterable[int], *, color: bool) -> Frames:
+    def read(self, numbers: Sequence[int], *, color: bool) -> Frames:
         """Yield the frames with these ascending numbers as uint8, gray or RGB."""
         self._check_unchanged()
-        for frame in self.decode(numbers):
-            frame = self._to_bytes(_without_alpha(frame))
+        for frame in self._checked(numbers):
+            if frame.dtype != np.uint8:
+                low, high = self.levels
+                shifted = np.nan_to_num(frame.astype(float)).clip(low, high) - low
+                frame = np.rint(shifted * (255 / (high - low)))
+            frame = np.require(frame, np.uint8, ["C", "O", "W"])
             if color != (frame.ndim == 3):
                 frame = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB if color else cv2.COLOR_RGB2GRAY)
             yield frame
@@ -88,6 +92,7 @@ class Source(ABC):
                 f"of shape {first.shape}"
             )
         self.height, self.width = first.shape[:2]
+        self._first = _layout(first)
         if first.dtype == np.uint8:
             self.levels = (0, 255)
         elif self.count * self.height * self.width > LARGE_PIXELS:
@@ -100,8 +105,8 @@ class Source(ABC):
     def levels(self) -> tuple[float, float]:
         """The stored values that become 0 and 255: one scale that fits all frames."""
         low, high, darkest, brightest = 0.0, 0.0, np.inf, -np.inf
-        for frame in self.decode(range(self.count)):
-            values = np.nan_to_num(_without_alpha(frame).astype(np.float32), posinf=0, neginf=0)
+        for frame in self._checked(range(self.count)):
+            values = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
             low, high = min(low, values.min().item()), max(high, values.max().item())
             # A median takes out the hot and the dead pixels.
             smooth = cv2.medianBlur(np.ascontiguousarray(values), 3)
@@ -116,6 +121,12 @@ class Source(ABC):
             return darkest, brightest
         return low, high
 
+    def lose(self, frame: int, cause: str) -> None:
+        """Record that frames are missing at `frame`, so that a track of them all is out of step."""
+        advice = f"Use a whole copy, or keep what comes before with stop_frame={frame}"
+        self.first_lost = frame
+        self.damage = f"{self.path.name} {cause}. {advice} and frame_offset=0."
+
     def fall_short_of(self, promised: int) -> None:
         """Record that the header promises more frames than there are."""
         self.damage = (
@@ -124,12 +135,18 @@ class Source(ABC):
             "file was cut short, its last frame may be damaged."
         )
 
-    def _to_bytes(self, frame: np.ndarray) -> np.ndarray:
-        if frame.dtype == np.uint8:
-            return np.require(frame, requirements=["C", "O", "W"])
-        low, high = self.levels
-        scaled = (np.nan_to_num(frame.astype(float)).clip(low, high) - low) * (255 / (high - low))
-        return np.rint(scaled).astype(np.uint8, order="C")
+    def _checked(self, numbers: Sequence[int]) -> Frames:
+        """The decoded frames without their alpha. One that differs from the first is refused."""
+        for number, frame in zip(numbers, self.decode(numbers), strict=True):
+            if (layout := _layout(frame)) != self._first:
+                name = self.names[number] if self.names else f"frame {number}"
+                raise InputError(
+                    f"in {self.path}, {name} is {layout}, and the first frame is {self._first}. "
+                    "All frames must be alike."
+                )
+            if frame.ndim == 3:
+                frame = frame[..., 0] if frame.shape[2] < 3 else frame[..., :3]
+            yield frame
 
     def _hash(self) -> tuple[str, tuple[int, ...]]:
         state, checksums = hashlib.sha256(), []
@@ -155,7 +172,5 @@ class Source(ABC):
         self._stamps = stamps
 
 
-def _without_alpha(frame: np.ndarray) -> np.ndarray:
-    if frame.ndim == 2:
-        return frame
-    return frame[..., 0] if frame.shape[2] < 3 else frame[..., :3]
+def _layout(frame: np.ndarray) -> str:
+    return f"{frame.shape[1]}×{frame.shape[0]} {frame.dtype}"

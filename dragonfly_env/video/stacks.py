@@ -69,7 +69,15 @@ class TiffStack(Source):
         with self._open() as tiff:
             first = tiff.pages.first
             for number in numbers:
-                yield _displayed(self._stored(tiff, number), first)
+                if self._offset is not None:
+                    tiff.filehandle.seek(self._offset + number * first.nbytes)
+                    dtype = first.dtype.newbyteorder(tiff.byteorder)
+                    frame = tiff.filehandle.read_array(dtype, first.size).reshape(first.shape)
+                elif (page := tiff.pages[number]).shape == first.shape:
+                    frame = page.asarray()
+                else:
+                    raise InputError(f"page {number} of {self.path} differs in size from the first")
+                yield _displayed(frame, first)
 
     def _only_series(self, tiff: Any) -> Any:
         """The first series of pages, unless the others are recordings of their own."""
@@ -96,17 +104,6 @@ class TiffStack(Source):
                 "slice, or their projection."
             )
         return max(math.prod(sizes.values()), (imagej or {}).get("images", 1))
-
-    def _stored(self, tiff: Any, number: int) -> np.ndarray:
-        first = tiff.pages.first
-        if self._offset is not None:
-            tiff.filehandle.seek(self._offset + number * first.nbytes)
-            dtype = first.dtype.newbyteorder(tiff.byteorder)
-            return tiff.filehandle.read_array(dtype, first.size).reshape(first.shape)
-        page = tiff.pages[number]
-        if (page.shape, page.dtype) != (first.shape, first.dtype):
-            raise InputError(f"page {number} of {self.path} differs in size or type from the first")
-        return page.asarray()
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

@@ -58,10 +58,13 @@ def test_scale_is_one_factor_or_two(text, scale):
     assert parse("--scale", text) == {"scale": scale}
 
 
-@pytest.mark.parametrize("flag", ["--scale=0,5", "--scale=1x2x3", "--frame-stride=fast"])
-def test_a_doubtful_flag_is_refused(flag):
-    with pytest.raises(typer.BadParameter):
-        parse(flag)
+@pytest.mark.parametrize(
+    "flag", ["--scale=0,5", "--scale=1x2x3", "--frame-stride=fast", "--origin=4", "--missing=1,2,3"]
+)
+def test_a_doubtful_flag_is_refused_by_name(flag, command, ball):
+    status, _, err = command("inspect", *ball, flag)
+    assert status == 2
+    assert flag[2:].partition("=")[0] in err.replace("_", "-")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])

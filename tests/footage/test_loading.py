@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError, load_task
 from dragonfly_env.footage import GapWarning
-from dragonfly_env.footage.options import Options
 
 with_gaps = pytest.mark.filterwarnings("ignore::dragonfly_env.footage.GapWarning")
 
@@ -212,10 +211,6 @@ def test_loading_and_streaming_hold_few_frames(save, blank_video, load):
     tracemalloc.stop()
     assert count == 40
     assert peak < 5 * 1000 * 1000
-
-
-def test_the_commands_have_the_defaults_of_load_task():
-    assert vars(Options()) == load_task.__kwdefaults__
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,6 +79,7 @@ def time_of(cell: str) -> list[float]:
     return list(map(rough_number, numbers))
 
 
+@lru_cache(maxsize=4096)
 def plain_name(cell: str) -> str:
     """A column's name without its case, its punctuation or a unit in brackets."""
     name = _BRACKETED.sub("", unicodedata.normalize("NFKC", cell))

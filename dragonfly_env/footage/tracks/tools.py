@@ -32,7 +32,7 @@ _NO_UNIT = (
 
 def read_dltdv(file: TrackFile) -> Objects | None:
     """A row for each frame, with `pt1_cam1_X`, `head_cam1_U` or Argus's `Track 1_cam_1_x`."""
-    if not (found := file.table.header(_DLTDV_COLUMN, r".+cam\d+[yv]")):
+    if not (found := file.table.header(_DLTDV_COLUMN)):
         return None
     header, places = found[0], {name: place for place, name in enumerate(found[0].names)}
     # With frame numbers or other positions, it is someone's own table.

@@ -1,17 +1,20 @@
-"""Which of a video's frames a track's rows belong to."""
+"""Matching a track to its video: rows to frames, and coordinates to pixels."""
 
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from dragonfly_env.footage.options import Options
-from dragonfly_env.footage.tracks import Track
 from dragonfly_env.footage.tracks.cells import time_of
+from dragonfly_env.footage.tracks.track import GIVE_SCALE, Track
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.video.source import Source
 
+# A point this near the frame, as a share of its side, is a target at the edge.
+_MARGIN = 0.02
+_MOST_OUTSIDE = 0.1
 _FROM_1 = "It seems to count from 1, for which that is -1."
 _ROWS_ARE_FRAMES = (
     "That is 0 if they start together. Each row is then the next frame, so rows that skip frames "
@@ -19,7 +22,9 @@ _ROWS_ARE_FRAMES = (
 )
 
 
-def align(track: Track, path: Path, source: Source, options: Options) -> tuple[np.ndarray, Track]:
+def to_frames(
+    track: Track, path: Path, source: Source, options: SimpleNamespace
+) -> tuple[np.ndarray, Track]:
     """The wanted frames of the video that have a position, in order, and the track's rows there."""
     track, frames = _number_rows(track, path, source, options.frame_offset)
     is_inside = (frames >= 0) & (frames < source.count)
@@ -55,10 +60,55 @@ def align(track: Track, path: Path, source: Source, options: Options) -> tuple[n
     return labeled[is_wanted], track.take(rows[is_wanted])
 
 
-def describe_spans(spans: list[tuple[int, int]]) -> str:
-    """Runs of frames, such as `3, 142–145`, and only the first of many."""
-    named = [f"{first}–{last}" if last > first else f"{first}" for first, last in spans[:8]]
-    return ", ".join(named) + (f" and {len(spans) - 8:,} more" if len(spans) > 8 else "")
+def to_pixels(
+    track: Track, path: Path, source: Source, options: SimpleNamespace, is_guess: bool
+) -> Track:
+    """The track, all of whose rows are labeled, in the pixels of `source` with y down."""
+    scale, origin = options.scale, options.origin
+    size, frame = np.array([source.width, source.height]), f"{source.width}×{source.height}"
+    if track.sizes is not None and (track.sizes == size).all():
+        raise InputError(
+            f"every box in {path} is {frame}, as the video is. If those columns give the image's "
+            "size, rename them, as in image_width and image_height."
+        )
+    if scale is not None:
+        sizes = None if track.sizes is None else track.sizes * scale
+        track = replace(track, points=track.points * scale, sizes=sizes)
+    elif origin is None and track.resolution and track.resolution != tuple(size):
+        width, height = track.resolution
+        raise InputError(
+            f"{path} was made on a {width:g}×{height:g} video, and {source.path} is {frame}. If "
+            f"that is a resized copy, give scale=({size[0] / width:.6g}, {size[1] / height:.6g}). "
+            "If the track was made on a crop, give origin=, the crop's top left corner."
+        )
+    is_up = options.y_axis == "up"
+    points = track.points * (1, -1 if is_up else 1)
+    points += (0, source.height * is_up) if origin is None else origin
+    sides = np.zeros_like(points) if track.sizes is None else np.nan_to_num(track.sizes)
+    overhang = np.maximum(-points, points - size) - _MARGIN * size
+    # A second position that is read as a size makes huge boxes that hang over the frame.
+    share, hangs_over = np.median(sides.prod(axis=1)) / size.prod(), overhang + sides / 2 > 0
+    if is_guess and 1 / 4 < share < 1 and hangs_over.any(axis=1).mean() > 0.5:
+        raise InputError(
+            f"{path} has no header, and its boxes would cover {share:.0%} of the frame and mostly "
+            "reach outside it. They may be two objects, or two corners. If they are right, give "
+            "format='otb' for x,y,w,h or format='mot' for MOT's rows."
+        )
+    beyond = overhang - sides / 2
+    largest, is_outside = np.abs(track.points).max(), (beyond > 0).any(axis=1)
+    is_off = is_outside.mean() > _MOST_OUTSIDE or (beyond > size / 2).any()
+    if (scale is None or (scale != 1).any()) and (is_off or largest <= max(1.5, size.max() / 40)):
+        mend = "If they are in meters or another unit, or were made at another resolution"
+        if largest <= 1.5:
+            mend = f"If they are normalized, give scale=({size[0]}, {size[1]}). If not"
+        (left, top), (right, bottom) = track.points.min(axis=0), track.points.max(axis=0)
+        raise InputError(
+            f"{path} can't be in the pixels of this {frame} video: x runs from {left:.6g} to "
+            f"{right:.6g}, and y from {top:.6g} to {bottom:.6g}. {mend}, {GIVE_SCALE}"
+        )
+    if outside := int(is_outside.sum()):
+        track = track.noting(f"Positions that lie outside the frame were kept: {outside}.")
+    return replace(track, points=points)
 
 
 def _number_rows(
@@ -80,7 +130,13 @@ def _number_rows(
     if offset is not None:
         return track, frames + offset
     if track.images and source.names:
-        frames = _find_images(track, path, source)
+        places = {Path(name).stem: place for place, name in enumerate(source.names)}
+        frames = np.array([places.get(Path(image).stem, -1) for image in track.images])
+        if frames.min() < 0:
+            raise InputError(
+                f"{path} labels {track.images[frames.argmin()]!r}, which isn't in {source.path}. "
+                "To go by the numbers in the images' names instead, give frame_offset=0."
+            )
     first, last = int(frames.min()), int(frames.max())
     if track.may_count_from_1 and (first, last) == (1, count):
         return track.noting("The track counts frames from 1, so frame_offset is -1."), frames - 1
@@ -107,14 +163,12 @@ def _ask_about_clocks(track: Track, path: Path, count: int) -> None:
             continue
         if times[0] in ([0], [1]) and times[-1] == [times[0][0] + len(cells) - 1]:
             continue
-        mend = (
-            "If it is the time, add a column named frame, with the time multiplied by the frame "
-            f"rate. If each row is the next frame, give {track.option('frame', None)} and "
-            "frame_offset=, the video frame of the first row."
-        )
-        if all(cell.isdecimal() for cell in cells) and times[-1] <= [count]:
+        mend = f"If it is the frame, give {track.option('frame', name)}, and if not, None for it."
+        if not all(cell.isdecimal() for cell in cells) or times[-1] > [count]:
             mend = (
-                f"If it is the frame, give {track.option('frame', name)}, and if not, None for it."
+                "If it is the time, add a column named frame, with the time multiplied by the "
+                f"frame rate. If each row is the next frame, give {track.option('frame', None)} "
+                "and frame_offset=, the video frame of the first row."
             )
         raise InputError(
             f"{path} has {len(cells)} rows for {count} frames, and none of its columns is named "
@@ -132,25 +186,12 @@ def _settle_blank_rows(track: Track, path: Path, source: Source, offset: int | N
     """A row of bare separators is spacing or a frame with no position: the count tells which."""
     if track.is_blank is None or not track.is_blank.any():
         return track
-    filled = np.flatnonzero(~track.is_blank)
-    if len(filled) != source.count and offset is None and len(track.points) == source.count:
-        return track
-    if len(filled) != source.count and offset is None and filled[-1] + 1 == source.count:
-        return track.take(slice(source.count))
-    if len(filled) != source.count and offset is not None and np.ptp(filled) >= len(filled):
+    filled, count = np.flatnonzero(~track.is_blank), source.count
+    if len(filled) != count and offset is None and count in (len(track.points), filled[-1] + 1):
+        return track.take(slice(count))
+    if len(filled) != count and offset is not None and np.ptp(filled) >= len(filled):
         raise InputError(
             f"{path} has blank rows among its {len(filled)} others, which may or may not stand "
             "for frames. Delete them, or fill them with nan."
         )
     return replace(track.take(filled), is_blank=None)
-
-
-def _find_images(track: Track, path: Path, source: Source) -> np.ndarray:
-    places = {Path(name).stem: place for place, name in enumerate(source.names)}
-    for image in track.images:
-        if Path(image).stem not in places:
-            raise InputError(
-                f"{path} labels {image!r}, which isn't in {source.path}. To go by the numbers in "
-                "the images' names instead, give frame_offset=0."
-            )
-    return np.array([places[Path(image).stem] for image in track.images])
