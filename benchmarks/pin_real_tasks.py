@@ -46,7 +46,7 @@ def manifest(folder: Path) -> dict[str, Any]:
     for first_frame in sorted({frame for frames in FIRST_FRAMES.values() for frame in frames}):
         options = check_options(frame_stride="auto", first_frame=first_frame)
         for clip, tasks in Dataset(folder, options).clips:
-            split = _split_of(clip.name)
+            split = _split_of(str(clip.name))
             if not split or first_frame not in FIRST_FRAMES[split]:
                 continue
             for task in tasks:
@@ -54,7 +54,7 @@ def manifest(folder: Path) -> dict[str, Any]:
                 difficulty = measure(task.targets, task.region_size, width, height)
                 if difficulty.can_be_followed and difficulty.planning_matters:
                     empty = {"object": clip.reading.selected, "tasks": []}
-                    rows = splits[split].setdefault(clip.name, empty)["tasks"]
+                    rows = splits[split].setdefault(str(clip.name), empty)["tasks"]
                     first, second = task.frame_numbers[:2].tolist()
                     if not any(row[:3] == [first, second - first, stages] for row in rows):
                         rows.append([first, second - first, stages, task.region_size])

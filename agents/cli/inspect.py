@@ -60,7 +60,7 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
     from agents.cli.pictures import save_task_sheet
     from dragonfly_env.footage.jumps import step_lengths
     from dragonfly_env.footage.pairing import LabeledClip, choose_stride
-    from dragonfly_env.footage.tracks.track import listing
+    from dragonfly_env.footage.tracks.cells import listing
 
     sheet = _sheet_path(out, video, [video, track])
     clip = LabeledClip(video, track, check_options(**options))

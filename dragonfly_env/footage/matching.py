@@ -134,7 +134,7 @@ def _number_rows(
         frames = np.array([places.get(Path(image).stem, -1) for image in track.images])
         if frames.min() < 0:
             raise InputError(
-                f"{path} labels {track.images[frames.argmin()]!r}, which isn't in {source.path}. "
+                f"{path} labels {track.images[int(frames.argmin())]!r}, which isn't in {source.path}. "
                 "To go by the numbers in the images' names instead, give frame_offset=0."
             )
     first, last = int(frames.min()), int(frames.max())

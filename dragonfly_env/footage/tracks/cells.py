@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -113,6 +114,12 @@ def foreign_unit(cell: str) -> str:
     # Before another word, "in" is no inch.
     units = [word for word in words if word in LENGTH_UNITS and (word != "in" or word == words[-1])]
     return units[-1] if units else ""
+
+
+def listing(names: Sequence[str], most: int = 60) -> str:
+    """Names for a message, and only the first of very many."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:80]) for name in names[:most]) + more
 
 
 class Columns(NamedTuple):

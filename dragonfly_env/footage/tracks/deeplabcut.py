@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.cells import is_number, plain_name
+from dragonfly_env.footage.tracks.cells import is_number, listing, plain_name
 from dragonfly_env.footage.tracks.file import MAX_BYTES, MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.track import Objects, Track, listing, object_name
+from dragonfly_env.footage.tracks.track import Objects, Track, object_name
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 
@@ -131,7 +131,7 @@ def _unpack(arrays: dict[str, Any], attributes: Any) -> tuple[Labels, Index, lis
 
     if "table" in arrays:
         rows, kinds = read("table"), arrays["table"].attrs
-        names = [name for name in rows.dtype.names if name.startswith("values_block")]
+        names = [name for name in rows.dtype.names or () if name.startswith("values_block")]
         labels = [label for name in names for label in _tuples(kinds[f"{name}_kind"])]
         index = _texts(rows["index"]) if rows["index"].dtype.kind == "S" else rows["index"]
         return labels, index, [rows[name] for name in names]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
+from dragonfly_env.footage.tracks.cells import listing
 from dragonfly_env.footage.tracks.table import Table
-from dragonfly_env.footage.tracks.track import listing
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 

@@ -15,7 +15,7 @@ from dragonfly_env.footage.tracks import cells
 from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.headings import Headings, Position, is_true_if_seen
 from dragonfly_env.footage.tracks.table import MOST_COLUMNS_SHOWN, Row, Table
-from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, group_rows, listing
+from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, group_rows, object_name
 from dragonfly_env.utils.errors import InputError
 
 Roles = dict[str, str | int | None]
@@ -26,7 +26,7 @@ _GEOMETRY = frozenset(" ".join(_SHAPES).split())
 _ROLES = {*_GEOMETRY, "frame", "id", "confidence", "visible", "hidden"}
 _ALIASES = {"width": "w", "height": "h", "x1": "x", "y1": "y"}
 _EXAMPLE = "columns={'frame': 0, 'x': 'east', 'y': 'north'}"
-# How many rows, of the earliest frames, decide which columns tell objects apart.
+# How many rows, of the busiest frames, decide which columns tell objects apart.
 _ROWS_JUDGED = 20_000
 # ImageJ calls a frame a slice.
 _COUNTS_FROM_1 = re.compile(r"slice|\b(1|one)\W?(based|indexed)|from 1\b", re.IGNORECASE)
@@ -91,7 +91,7 @@ def read_table(file: TrackFile, roles: Roles) -> Objects:
     objects: Objects = {}
     for (owner, rows), part in product(groups.items(), parts):
         kind = OnRequest if part in layout.others else partial
-        objects["/".join(filter(None, [owner, part]))] = kind(layout.track, part, rows)
+        objects[object_name(owner, part)] = kind(layout.track, part, rows)
     return objects
 
 
@@ -131,10 +131,9 @@ class _Layout:
         owners = self._ids if "id" in self._roles else self._find_owners()
         if not owners:
             return {"": np.arange(len(self._columns.lines))}
-        names = zip(*map(self._columns.ids, owners), strict=True)
-        rows = group_rows(["/".join(filter(None, ids)) for ids in names])
-        found = {name: np.array(own)[~self._columns.is_blank[own]] for name, own in rows.items()}
-        return {name: own for name, own in found.items() if len(own)}
+        names = [object_name(*ids) for ids in zip(*map(self._columns.ids, owners), strict=True)]
+        rows = np.flatnonzero(~self._columns.is_blank)
+        return {name: rows[own] for name, own in group_rows([names[i] for i in rows]).items()}
 
     def track(self, part: str, rows: np.ndarray) -> Track:
         """One owner's `rows` of one position."""
@@ -184,7 +183,7 @@ class _Layout:
             return None, None
         frames, *others = map(self._columns.frames, self._frame_places)
         if any((other != frames).any() for other in others):
-            names = listing([self._name(place) for place in self._frame_places])
+            names = cells.listing([self._name(place) for place in self._frame_places])
             problem = f"the header must name the frame at most once, and {names} differ"
             raise self._table.refusal(problem, self._header)
         if not (starts and (frames < cells.truths(self._columns.cells[starts[0]])).any()):
@@ -204,11 +203,11 @@ class _Layout:
             # An `id` that never repeats numbers the rows.
             return [place for place in places if len(set(ids(place))) < len(columns.lines)]
 
-        if len(set(moments)) == len(moments):
+        if len(busy := Counter(moments)) == len(moments):
             return repeating(self._ids) or repeating(self._role("id", headings.likely_owners))[:1]
         points = columns.numbers(*self._first.point)
         rows = np.flatnonzero(~np.isnan(points).any(axis=1)).tolist()
-        rows = sorted(rows, key=moments.__getitem__)[:_ROWS_JUDGED]
+        rows = sorted(rows, key=lambda row: (-busy[moments[row]], moments[row]))[:_ROWS_JUDGED]
 
         def count(*places: int) -> int:
             return len({tuple(ids(place)[row] for place in places) for row in rows})
@@ -227,7 +226,7 @@ class _Layout:
         # Beside a `track` that tells rows apart, an `id` that cuts it up counts detections.
         tracks = [place for place in named if headings.names[place] != "id"]
         is_whole = any(not headings.names[i].startswith(("bodypart", "keypoint")) for i in tracks)
-        if is_whole and fits(tracks, len(rows), 1 / 2):
+        if is_whole and fits(tracks, count(*named) - 1, 1 / 2):
             return tracks
         if not rows or fits(named, len(rows) - 1, 1 / 2):
             return named
@@ -307,7 +306,7 @@ class _Layout:
                 f"x1,y1,x2,y2 in {path} move apart, so they may be two objects. Pick one with "
                 f"select=1 or select=2. If they are one box, give columns={self._roles | roles}."
             )
-        also = f"{path} also has x and y columns for {listing(names)}. select= picks those."
+        also = f"{path} also has x and y columns for {cells.listing(names)}. select= picks those."
         if any(map(str.isdigit, names)):
             advice = f"For the pair with no number, give columns={self._roles | roles}."
             raise InputError(f"{also} {advice}{self._table.advice(self._header)}")

@@ -14,7 +14,7 @@ import numpy as np
 from dragonfly_env.footage.tracks import bare, cells, cvat, deeplabcut, matlab, tools
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.layout import check_roles, read_table
-from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, listing
+from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track
 from dragonfly_env.utils.errors import InputError, one_of
 from dragonfly_env.utils.files import ending_with, existing_path
 
@@ -136,7 +136,7 @@ def _pick(path: Path, names: list[str], objects: Objects, select: str | int | No
     if not names:
         raise InputError(f"{path} holds no tracked object")
     if select is None and len(names) > 1:
-        advice = f"Pick one with select=: {listing(names)}."
+        advice = f"Pick one with select=: {cells.listing(names)}."
         raise InputError(f"{path} holds {len(names):,} objects. {advice}")
     matches = names if select is None else _matches(names, select) or _matches([*objects], select)
     if len(matches) == 1:
@@ -145,7 +145,7 @@ def _pick(path: Path, names: list[str], objects: Objects, select: str | int | No
         raise InputError(f"{path} holds one object, with no name. Leave select= out.")
     raise InputError(
         f"select={select!r} fits {len(matches) or 'none'} of the objects in {path}. "
-        f"Pick one of {listing(matches or list(filter(None, objects)))}."
+        f"Pick one of {cells.listing(matches or list(filter(None, objects)))}."
     )
 
 

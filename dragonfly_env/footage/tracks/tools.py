@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.footage.tracks.cells import PIXEL_UNITS, foreign_unit, is_missing
+from dragonfly_env.footage.tracks.cells import PIXEL_UNITS, foreign_unit, is_missing, listing
 from dragonfly_env.footage.tracks.file import EXPORT, MAX_BYTES, MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.headings import Headings, is_true_if_seen
-from dragonfly_env.footage.tracks.track import Objects, Track, group_rows, listing, object_name
+from dragonfly_env.footage.tracks.track import Objects, Track, group_rows, object_name
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 

@@ -154,9 +154,3 @@ def group_rows(owners: Sequence[str]) -> dict[str, list[int]]:
 def object_name(*parts: str) -> str:
     """Such as `mouse1/snout`. `select=` takes the whole, or any part that only one object has."""
     return "/".join(part for part in parts if part)
-
-
-def listing(names: Sequence[str], most: int = 60) -> str:
-    """Names for a message, and only the first of very many."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:80]) for name in names[:most]) + more
