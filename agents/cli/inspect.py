@@ -102,9 +102,8 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
 
 def _inspect_folder(folder: Path, tracks: Any, stages: int, out: Path, given: TaskOptions) -> Path:
     from agents.cli.pictures import save_clips_sheet
-    from dragonfly_env.footage.dataset import Dataset
+    from dragonfly_env.footage.dataset import Dataset, find_clips
     from dragonfly_env.footage.episodes import measure
-    from dragonfly_env.footage.folders import find_clips
 
     found = find_clips(folder, tracks)
     inputs = [path for own in found for path in (own.video, *own.tracks) if path]

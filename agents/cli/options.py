@@ -3,7 +3,7 @@
 For example:
 
     @with_task_options
-    def command(video: Video, track: Track, *, task_options: TaskOptions) -> None:
+    def command(video: Video, track: OptionalTrack, *, task_options: TaskOptions) -> None:
         task = load_task(video, track, **task_options)
 """
 
@@ -46,7 +46,6 @@ def _scale(text: str) -> Any:
 _VIDEO = _flag("PATH", "A video file, a folder of images, a TIFF stack or a .npy array.")
 _TRACK = _flag("PATH", "The target's positions, as your annotation tool exported them.")
 Video = Annotated[Path, _VIDEO]
-Track = Annotated[Path, _TRACK]
 OptionalVideo = Annotated[Path | None, _VIDEO]
 OptionalTrack = Annotated[Path | None, _TRACK]
 

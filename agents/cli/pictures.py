@@ -111,12 +111,9 @@ def _save_sheet(tiles: list[np.ndarray], columns: int, path: Path) -> None:
     for index, tile in enumerate(tiles):
         top, left = index // columns * height + _BORDER, index % columns * width + _BORDER
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile[..., ::-1]
-    is_encoded, content = cv2.imencode(path.suffix, sheet)
-    if not is_encoded:
-        raise WriteError(path, "OpenCV can't encode the picture")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    write_bytes(path, content.tobytes())
+    write_bytes(path, cv2.imencode(path.suffix, sheet)[1].tobytes())
 
 
 def _fit(picture: np.ndarray, side: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """`dragonfly-track plan`: the five-control tracker's path through a clip, as a table and videos."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -83,8 +82,7 @@ def plan(
         show("Cost", f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages.")
         greedy = f"greedy costs {result.greedy_cost:.0f}"
         show("", f"The optimum is {result.optimal_cost:.0f}, and {greedy}.")
-        for warning in _warnings(task, result.positions):
-            show("Warning", warning)
+        _warn_of_surprises(task, result.positions)
         wanted = [file for file in files[1:] if videos in ("both", file.stem)]
         with replace_together(out) as staged:
             _write_table(staged / "path.csv", clip.source, task, result)
@@ -106,21 +104,20 @@ def _check_free(files: list[Path], overwrite: bool) -> None:
         check_replaceable(file)
 
 
-def _warnings(task: Task, path: np.ndarray) -> Iterator[str]:
-    """What would surprise someone who expects the square to hold the target."""
+def _warn_of_surprises(task: Task, path: np.ndarray) -> None:
+    """Say what would surprise someone who expects the square to hold the target."""
     within = task.targets - (path - task.region_size // 2)
     outside = ((within < 0) | (within >= task.region_size)).any(axis=1).mean()
     if outside >= _OFTEN_OUTSIDE:
-        yield (
-            f"The target is outside the square in {outside:.0%} of the frames. The square moves "
-            f"only in jumps of {task.region_size} pixels, one a frame, and stays inside the "
-            "picture. Try another --region-size or a smaller --frame-stride."
-        )
+        cause = f"The square only jumps, by {task.region_size} pixels, and stays in the picture."
+        mend = "Try another --region-size or a smaller --frame-stride."
+        show("Warning", f"The target is outside the square in {outside:.0%} of the frames.")
+        show("", f"{cause} {mend}")
     if (path == path[0]).all():
         cause = f"its only moves are jumps of {task.region_size} pixels"
         if len(task.lattice) == 1:
             cause = "no second position fits in the picture"
-        yield f"The square never moves: {cause}. Try a smaller --region-size."
+        show("Warning", f"The square never moves: {cause}. Try a smaller --region-size.")
 
 
 def _write_table(file: Path, source: Any, task: Task, result: Result) -> None:

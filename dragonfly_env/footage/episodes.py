@@ -3,9 +3,8 @@
 Every cost here is a whole number, so the choice is the same on any machine.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,9 +36,8 @@ def cut(clip: LabeledClip, stages: int) -> list[Task]:
     options, motion, size = clip.options, clip.motion, _target_size(clip)
     is_cut = motion.breaks(options, size / 2)
     breaks = np.flatnonzero(is_cut | (np.diff(motion.frames) > clip.max_gap + 1)) + 1
-    is_junk = np.zeros(len(motion.frames), bool)
-    for is_marked, _ in motion.junk(flags=False)[:1] if is_cut.any() else ():
-        is_junk = is_marked
+    junk = motion.junk(flags=False) if is_cut.any() else []
+    is_junk = junk[0][0] if junk else np.zeros(len(motion.frames), bool)
     places, runs = motion.frames - clip.frames[0], np.split(np.arange(len(is_junk)), breaks)
     pieces = [range(places[run[0]], places[run[-1]] + 1) for run in runs if not is_junk[run].all()]
     if max(map(len, pieces), default=1) == 1:
@@ -73,8 +71,7 @@ def cut(clip: LabeledClip, stages: int) -> list[Task]:
     return [clip.task(frames, region_size, *notes) for frames in kept]
 
 
-@dataclass(frozen=True)
-class Difficulty:
+class Difficulty(NamedTuple):
     """The total costs of three planners on one episode.
 
     Attributes:
@@ -152,8 +149,7 @@ def _target_size(clip: LabeledClip) -> int:
     return round(np.median(sides)) if len(sides) else choose_region_size(None, *clip.size)[0]
 
 
-@dataclass(frozen=True)
-class _Flight:
+class _Flight(NamedTuple):
     """A target's `points`, the `pieces` of them that hold no break, and the frame's `size`."""
 
     points: np.ndarray
@@ -176,22 +172,19 @@ class _Flight:
             episodes += [piece[first:stop] for first, stop in pairwise(edges)]
         return [episode for episode in episodes if len(episode) >= fewest]
 
-    def choose(self, stride: int | None, region_size: int | None) -> tuple[int, int]:
+    def choose(self, stride: int | None, region_size: int | None) -> tuple[int, ...]:
         """The stride and the region size with the best score. One that is given is kept."""
         if stride and region_size:
             return stride, region_size
         facts = (self.pieces, self.stages, self.target_size, self.size, stride, region_size)
         key = f"episodes-{_RULE_VERSION}-{digest(self.points, repr(facts))}"
-        if (best := disk_cache.get(key)) is None:
-            regions = {region_size: 1} if region_size else self._regions(stride or 1)
-            scores = {
-                (each, region): weight * self._score(each, region)
-                for region, weight in regions.items()
-                for each in ([stride] if stride else self._strides(region))
-            }
-            best = np.array(max(scores, key=scores.__getitem__))
-            disk_cache.put(key, best)
-        return int(best[0]), int(best[1])
+        return tuple(disk_cache.fetch(key, lambda: self._best(stride, region_size)).tolist())
+
+    def _best(self, stride: int | None, region_size: int | None) -> tuple[int, int]:
+        regions = {region_size: 1} if region_size else self._regions(stride or 1)
+        strides = {side: [stride] if stride else self._strides(side) for side in regions}
+        pairs = [(each, side) for side in regions for each in strides[side]]
+        return max(pairs, key=lambda pair: regions[pair[1]] * self._score(*pair))
 
     def _score(self, stride: int, region_size: int) -> float:
         """The frames that the episodes span, weighted by how good a task each episode is."""
@@ -218,17 +211,11 @@ class _Flight:
 
     def _strides(self, region_size: int) -> list[int]:
         """The largest few strides at which the target seldom moves over 1.5 regions a stage."""
-        slow = takewhile(lambda stride: self._ladder[stride] <= 1.5 * region_size, self._ladder)
-        return [1, *slow][::-1][:_STRIDES_TRIED]
-
-    @cached_property
-    def _ladder(self) -> dict[int, float]:
-        """The `_long_step` at strides 2, 3, … 8, 10, 12, 15 and on, while enough stages remain."""
-        steps, stride = {}, 2
-        while stride <= max(map(len, self.pieces)) // _FEWEST_STAGES:
-            steps[stride] = self._long_step(stride)
-            stride += max(1, stride // 4)
-        return steps
+        strides, stride, most = [1], 2, max(map(len, self.pieces)) // _FEWEST_STAGES
+        while stride <= most and self._long_step(stride) <= 1.5 * region_size:
+            strides.append(stride)
+            stride += max(1, stride // 4)  # 2, 3, … 8, 10, 12, 15 and on.
+        return strides[::-1][:_STRIDES_TRIED]
 
     def _long_step(self, stride: int) -> float:
         """The length that 90% of the target's steps stay within."""

@@ -38,9 +38,8 @@ def real_tasks(folder: Path, split: str) -> list[Task]:
     for name, entry in progress(_manifest()[split].items(), f"Reading the clips of {split}"):
         video, labels = f"{name}.mp4", f"{name}_LABELS.mat"
         _check(folder, [video, labels])
-        clip = LabeledClip(
-            folder / video, folder / labels, check_options(select=entry["object"]), name
-        )
+        options = check_options(select=entry["object"])
+        clip = LabeledClip(folder / video, folder / labels, options, name)
         for first_frame, stride, stages, region_size in entry["tasks"]:
             frames = range(first_frame, first_frame + stride * stages, stride)
             tasks.append(clip.task(frames, region_size))

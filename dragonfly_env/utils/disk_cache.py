@@ -4,11 +4,12 @@ import io
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import InputError, real_number
@@ -97,6 +98,12 @@ class DiskCache:
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path, sync=False) as file:
                 file.write(_checksum(key, content) + content)
+
+    def fetch(self, key: str, make: Callable[[], ArrayLike]) -> np.ndarray:
+        """Return the array under `key`, which `make` makes if it isn't there."""
+        if (array := self.get(key)) is None:
+            self.put(key, array := np.asarray(make()))
+        return array
 
     def clear(self) -> None:
         """Delete every entry. Other files in the folder are left alone."""

@@ -13,10 +13,9 @@ from dragonfly_env.frames import Footage
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import existing_path
 from dragonfly_env.utils.hashing import digest
-from dragonfly_env.video.images import SUFFIXES, Images, list_images
+from dragonfly_env.video.images import SUFFIXES, ArrayFile, Images, TiffStack, list_images
 from dragonfly_env.video.movie import Movie
 from dragonfly_env.video.source import Frames, Source, Stamp, stamp
-from dragonfly_env.video.stacks import ArrayFile, TiffStack
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -83,12 +82,6 @@ def open_video(path: str | os.PathLike[str]) -> Clip:
     except OSError as error:
         raise InputError(f"{error.filename} can't be read: {error.strerror}") from error
     return Clip(source, range(source.count))
-
-
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """A photograph, or a video's first frame: uint8 `(H, W, 3)` in RGB."""
-    [image] = open_video(existing_path("image", path)).source.read([0], color=True)
-    return image
 
 
 @lru_cache(maxsize=64)

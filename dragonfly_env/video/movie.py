@@ -23,8 +23,8 @@ _GRAY_16_BITS = int.from_bytes(b"Y1\x00\x10", "little")
 # 16-bit gray and RGB with the high byte first, as in a MOV file. OpenCV keeps only that byte.
 _BIG_ENDIAN = [int.from_bytes(tag, "little") for tag in (b"\x10\x001Y", b"0RGB")]
 
-# The disk cache keeps the attributes that `_measure` sets. Raise this if their meaning changes.
-_SURVEY_VERSION = 2
+# Part of the disk cache's key. Raise it with any change to what `_measure` returns.
+_SURVEY_VERSION = 3
 _FRAMES_CHECKED = 4
 _MOST_FRAMES_RETRIED = 300
 
@@ -38,6 +38,8 @@ _VIDEO_CHUNK = re.compile(rb"\d\dd[bc]")
 _MOST_UNEVEN = 0.05
 # A decoder holds back at most this many frames to reorder them.
 _REORDER_DEPTH = 16
+_NO_INDEX = "has no index that can be read, as if it was cut short. Copy or export it again."
+_NO_VIDEO = "is not a video that OpenCV can decode, nor a TIFF stack or a .npy array."
 _MIRRORED = (
     "The video is mirrored as its metadata asks, which is how a player shows it. Some tracking "
     "tools ignore that, so check the track with `dragonfly-track inspect`."
@@ -54,14 +56,8 @@ class Movie(Source):
         self._is_mirrored = a * d < b * c
         decoder = f"OpenCV {cv2.__version__}{'' if _has_ffmpeg() else ' without FFmpeg'}"
         key = f"video survey {_SURVEY_VERSION}, {decoder}, {self.digest}"
-        if (stored := disk_cache.get(key)) is None:
-            known = set(vars(self))
-            self._measure()
-            facts = {name: value for name, value in vars(self).items() if name not in known}
-            disk_cache.put(key, np.frombuffer(json.dumps(facts).encode(), np.uint8))
-        else:
-            for name, value in json.loads(stored.tobytes()).items():
-                setattr(self, name, tuple(value) if isinstance(value, list) else value)
+        for name, value in json.loads(disk_cache.fetch(key, self._measure).item()).items():
+            setattr(self, name, tuple(value) if isinstance(value, list) else value)
         if self._is_mirrored:
             self.notes += (_MIRRORED,)
         if self._decodes_packets or self._is_mirrored:
@@ -90,7 +86,9 @@ class Movie(Source):
                     )
                 yield frame
 
-    def _measure(self) -> None:
+    def _measure(self) -> bytes:
+        """Set the attributes that take decoding to find, and return them as JSON."""
+        known = set(vars(self))
         with self._capture() as capture:
             self._promised, fps = map(capture.get, (cv2.CAP_PROP_FRAME_COUNT, cv2.CAP_PROP_FPS))
             is_big_endian = capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) in _BIG_ENDIAN
@@ -108,6 +106,7 @@ class Movie(Source):
         self.fps = fps if 0 < fps < float("inf") else None
         self._decodes_packets = is_big_endian and _has_ffmpeg() and self._needs_low_bytes()
         self.survey_pixels()
+        return json.dumps({name: vars(self)[name] for name in vars(self).keys() - known}).encode()
 
     def _skim(self) -> tuple[float, ...]:
         """The times of a large video's packets, if they stand for its frames one to one.
@@ -171,7 +170,8 @@ class Movie(Source):
             capture = cv2.VideoCapture(name, backend, settings)
         try:
             if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
-                raise InputError(f"{self.path} {self._why_unreadable()}")
+                is_mp4 = np.fromfile(self.path, np.uint8, 8)[4:].tobytes() == b"ftyp"
+                raise InputError(f"{self.path} {_NO_INDEX if is_mp4 else _NO_VIDEO}")
             # OpenCV takes a mirror for a turn, and would turn a packet as if it were a picture.
             is_turned = _has_ffmpeg() and not (packets or self._is_mirrored)
             capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(is_turned))
@@ -180,13 +180,6 @@ class Movie(Source):
             yield capture
         finally:
             capture.release()
-
-    def _why_unreadable(self) -> str:
-        with self.path.open("rb") as stream:
-            if stream.read(8)[4:] == b"ftyp":
-                return "has no index that can be read, as if it was cut short. Export it again."
-        kinds = "a video file, a folder of images, a TIFF stack or a .npy array"
-        return f"is not a video that OpenCV can decode. Give {kinds}."
 
 
 @contextmanager

@@ -70,10 +70,10 @@ class Source(ABC):
     def decode(self, numbers: Iterable[int]) -> Frames:
         """Yield the frames with these ascending numbers: gray, RGB or RGBA, of any type."""
 
-    def read(self, numbers: Sequence[int], *, color: bool) -> Frames:
+    def read(self, numbers: Iterable[int], *, color: bool) -> Frames:
         """Yield the frames with these ascending numbers as uint8, gray or RGB."""
         self._check_unchanged()
-        for frame in self._checked(numbers):
+        for frame in map(_without_alpha, self.decode(numbers)):
             if frame.dtype != np.uint8:
                 low, high = self.levels
                 shifted = np.nan_to_num(frame.astype(float)).clip(low, high) - low
@@ -92,7 +92,6 @@ class Source(ABC):
                 f"of shape {first.shape}"
             )
         self.height, self.width = first.shape[:2]
-        self._first = _layout(first)
         if first.dtype == np.uint8:
             self.levels = (0, 255)
         elif self.count * self.height * self.width > LARGE_PIXELS:
@@ -105,7 +104,7 @@ class Source(ABC):
     def levels(self) -> tuple[float, float]:
         """The stored values that become 0 and 255: one scale that fits all frames."""
         low, high, darkest, brightest = 0.0, 0.0, np.inf, -np.inf
-        for frame in self._checked(range(self.count)):
+        for frame in map(_without_alpha, self.decode(range(self.count))):
             values = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
             low, high = min(low, values.min().item()), max(high, values.max().item())
             # A median takes out the hot and the dead pixels.
@@ -135,19 +134,6 @@ class Source(ABC):
             "file was cut short, its last frame may be damaged."
         )
 
-    def _checked(self, numbers: Sequence[int]) -> Frames:
-        """The decoded frames without their alpha. One that differs from the first is refused."""
-        for number, frame in zip(numbers, self.decode(numbers), strict=True):
-            if (layout := _layout(frame)) != self._first:
-                name = self.names[number] if self.names else f"frame {number}"
-                raise InputError(
-                    f"in {self.path}, {name} is {layout}, and the first frame is {self._first}. "
-                    "All frames must be alike."
-                )
-            if frame.ndim == 3:
-                frame = frame[..., 0] if frame.shape[2] < 3 else frame[..., :3]
-            yield frame
-
     def _hash(self) -> tuple[str, tuple[int, ...]]:
         state, checksums = hashlib.sha256(), []
         for file in self.files:
@@ -172,5 +158,5 @@ class Source(ABC):
         self._stamps = stamps
 
 
-def _layout(frame: np.ndarray) -> str:
-    return f"{frame.shape[1]}×{frame.shape[0]} {frame.dtype}"
+def _without_alpha(frame: np.ndarray) -> np.ndarray:
+    return frame if frame.ndim == 2 else frame[..., 0] if frame.shape[2] < 3 else frame[..., :3]

@@ -83,3 +83,22 @@ def test_tracks_must_be_a_folder(write, tmp_path):
         load_tasks(tmp_path, tracks=tmp_path / "a.txt")
     with pytest.raises(InputError, match=r"tracks .*anno doesn't exist"):
         load_tasks(tmp_path, tracks=tmp_path / "anno")
+
+
+def test_a_folder_of_videos_is_no_sequence_whatever_its_name_or_its_pictures(write, tmp_path):
+    write("train/img", "train.txt", 20)
+    for name, y in (("train/a", 21), ("color/b", 22)):
+        write(None, f"{name}.txt", y)
+        codec = cv2.VideoWriter.fourcc(*"FFV1")
+        video = cv2.VideoWriter(tmp_path / f"{name}.avi", codec, 30, (80, 60))
+        for _ in range(12):
+            video.write(np.full((60, 80, 3), y, np.uint8))
+        video.release()
+    with pytest.warns(FootageWarning, match=r"train\.txt: it is a track"):
+        assert found(load_tasks(tmp_path, frame_stride=1)) == ["color/b", "train/a"]
+
+
+def test_a_sequence_with_a_folder_of_images_may_have_its_track_beside_it(write, tmp_path):
+    write("bee/img", "bee.txt", 20)
+    write("bee/depth", "bee/depth.txt", 30)
+    assert found(load_tasks(tmp_path, strict=True, frame_stride=1)) == ["bee"]

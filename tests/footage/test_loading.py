@@ -115,6 +115,8 @@ def test_labels_on_every_kept_frame_leave_no_gap(load):
 def test_min_confidence_drops_doubtful_points(load):
     text = "x,y,score\n20,50,0.9\n190,5,0.1\n40,50,\n"
     assert load(text, 3, min_confidence=0.5, max_gap=1).targets[1].tolist() == [30, 50]
+    with pytest.raises(InputError, match=r"no position.*min_confidence 2 were dropped: 2"):
+        load(text.replace("40,50,", ",,"), 3, min_confidence=2)
     with pytest.raises(InputError, match="no confidences"):
         load(flight(3), 3, min_confidence=0.5)
 

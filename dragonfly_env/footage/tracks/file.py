@@ -44,7 +44,7 @@ _JSON = re.compile(
 # A track is nearly all digits, which is too little to tell a hundred code pages apart by.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 # Python's warning filters are global, so two threads must not change them at once.
-_FILTERS_LOCK = threading.Lock()
+FILTERS_LOCK = threading.Lock()
 
 
 class TrackFile:
@@ -134,7 +134,7 @@ class TrackFile:
         import openpyxl
 
         # Given a stream, openpyxl doesn't judge by the suffix. It warns of styles that it drops.
-        with self.path.open("rb") as stream, _FILTERS_LOCK, warnings.catch_warnings():
+        with self.path.open("rb") as stream, FILTERS_LOCK, warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
             sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
             for sheet in sheets:

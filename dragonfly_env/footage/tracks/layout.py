@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, combinations, pairwise, product
@@ -30,6 +31,7 @@ _EXAMPLE = "columns={'frame': 0, 'x': 'east', 'y': 'north'}"
 _ROWS_JUDGED = 20_000
 # ImageJ calls a frame a slice.
 _COUNTS_FROM_1 = re.compile(r"slice|\b(1|one)\W?(based|indexed)|from 1\b", re.IGNORECASE)
+_TWO_OBJECTS = "If x1,y1,x2,y2 are two objects, pick one with select=1 or select=2"
 _KINOVEA = (
     "is Kinovea's text export, which is in centimeters unless it was saved in pixels. Give scale=, "
     "the number of pixels in one unit (1 for pixels), y_axis= ('up' is usual) and origin=, the "
@@ -45,15 +47,11 @@ def check_roles(columns: Any) -> Roles:
     roles: Roles = {}
     for key, column in given.items():
         role = _ALIASES.get(name := str(key).strip().casefold(), name)
-        if role not in _ROLES or role in roles:
-            raise InputError(
-                f"columns has {'a second' if role in roles else 'no'} role {key!r}. The roles are "
-                f"{', '.join(sorted(_ROLES))}, as in {_EXAMPLE}"
-            )
         is_place = isinstance(column, int | np.integer) and type(column) is not bool and column >= 0
-        if not (is_place or column is None or isinstance(column, str)):
+        if role not in _ROLES or role in roles or not (is_place or isinstance(column, str | None)):
             raise InputError(
-                f"columns gives {column!r} for {role}. Give a name or a number from 0: {_EXAMPLE}"
+                f"columns can't have {key!r}: {column!r}. Give each role once, with a name or a "
+                f"number from 0: {_EXAMPLE}. The roles are {', '.join(sorted(_ROLES))}."
             )
         roles[role] = int(column) if is_place else column
     shape = {role for role in _GEOMETRY if roles.get(role) is not None}
@@ -67,20 +65,13 @@ def check_roles(columns: Any) -> Roles:
 
 def _parse(text: str) -> Any:
     text = text.strip().removeprefix("columns=")
-    if text.startswith("{"):
-        try:
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if text.startswith("{"):
             return ast.literal_eval(text)
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return None
-    # A comma parts two roles only before the next `role=`, so a name may hold one.
-    pairs = [item.partition("=") for item in re.split(r"[,;]\s*(?=\w+\s*=)", text)]
-    found = {role: cell.strip() for role, equals, cell in pairs if equals}
-    if len(found) < len(pairs):
-        return None
-    return {
-        role: int(cell) if re.fullmatch(r"\d{1,9}", cell) else None if cell == "None" else cell
-        for role, cell in found.items()
-    }
+        # A comma parts two roles only before the next `role=`, so a name may hold one.
+        pairs = [map(str.strip, own.split("=", 1)) for own in re.split(r"[,;](?=\s*\w+\s*=)", text)]
+        return {role: int(c) if c.isdecimal() else None if c == "None" else c for role, c in pairs}
+    return None
 
 
 def read_table(file: TrackFile, roles: Roles) -> Objects:
@@ -147,12 +138,13 @@ class _Layout:
 
     def _find_column(self, column: str | int | None) -> list[int]:
         """The place of the column with this name or number, or no place for None."""
-        header = self._header
-        found = _named(header, column) if isinstance(column, str) else [column or 0]
-        if column is None or (len(found) == 1 and found[0] < len(header.cells)):
-            return [] if column is None else found
+        if column is None:
+            return []
+        found = _named(self._header, column) if isinstance(column, str) else [column]
+        if len(found) == 1 and found[0] < len(self._header.cells):
+            return found
         count = f"{len(found)} columns named" if len(found) > 1 else "no column"
-        raise InputError(f"{self._table.path} has {count} {column!r}.{self._table.advice(header)}")
+        raise self._table.refusal(f"it has {count} {column!r}", self._header)
 
     def _find_positions(self) -> list[dict[str, Position]]:
         names, (positions, others) = self._headings.names, self._headings.positions()
@@ -166,9 +158,9 @@ class _Layout:
 
         if point := given("x", "y", "cx", "cy"):
             known = [own for own in (positions | others).values() if own.point == point]
-            flags = (known[-1] if known else self._headings.position_at(point))[1:3]
-            own = Position(point, *flags, given("w", "h"), given("x2", "y2"), bool(given("cx")))
-            return [{"": with_flags(own)}, {}]
+            own = known[-1] if known else self._headings.position_at(point)
+            own = own._replace(size=given("w", "h"), far_corner=given("x2", "y2"))
+            return [{"": with_flags(own._replace(is_center=bool(given("cx"))))}, {}]
         if not positions:
             raise self._table.refusal("no columns are named x and y", self._header)
         for own in positions.values():
@@ -261,12 +253,9 @@ class _Layout:
         if position.far_corner:
             values[:, 2:] -= values[:, :2]
             if (is_inverted := (values[:, 2:] < 0).any(axis=1) & ~is_absent).any():
-                raise InputError(
-                    f"{table.path}, line {columns.lines[int(is_inverted.argmax())]}: the box's "
-                    "second corner lies left of or above its first. If these are two objects, "
-                    "pick one by its columns, or for x1,y1,x2,y2 with select=1 or select=2."
-                    + table.advice(self._header)
-                )
+                line = columns.lines[int(is_inverted.argmax())]
+                problem = f"line {line}: the box's second corner lies left of or above its first"
+                raise table.refusal(f"{problem}. {_TWO_OBJECTS}", self._header)
         elif position.size and position.is_center:
             values[:, :2] -= values[:, 2:] / 2
         frames = self._frames
@@ -302,10 +291,8 @@ class _Layout:
         names = [name for name in self.others if name not in corners]
         roles = dict(zip(("x", "y", "x2", "y2"), [*box.point, *box.far_corner], strict=False))
         if len(corners) == 2 and _corners_move_apart(track):
-            raise InputError(
-                f"x1,y1,x2,y2 in {path} move apart, so they may be two objects. Pick one with "
-                f"select=1 or select=2. If they are one box, give columns={self._roles | roles}."
-            )
+            advice = f"{_TWO_OBJECTS}. If they are one box, give columns={self._roles | roles}."
+            raise InputError(f"the corners in {path} move apart, so may be two objects. {advice}")
         also = f"{path} also has x and y columns for {cells.listing(names)}. select= picks those."
         if any(map(str.isdigit, names)):
             advice = f"For the pair with no number, give columns={self._roles | roles}."

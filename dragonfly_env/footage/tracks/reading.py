@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dragonfly_env.footage.tracks import bare, cells, cvat, deeplabcut, matlab, tools
+from dragonfly_env.footage.tracks import bare, cells, labelers, trackers
 from dragonfly_env.footage.tracks.file import TrackFile
 from dragonfly_env.footage.tracks.layout import check_roles, read_table
 from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track
@@ -19,14 +19,14 @@ from dragonfly_env.utils.errors import InputError, one_of
 from dragonfly_env.utils.files import ending_with, existing_path
 
 FORMATS: dict[str, tuple[str, Callable[[TrackFile], Objects | None]]] = {
-    "cvat": ("CVAT for video", cvat.read),
-    "antiuav": ("Anti-UAV JSON", tools.read_antiuav),
-    "matlab": ("MATLAB Video Labeler", matlab.read),
-    "deeplabcut": ("DeepLabCut", deeplabcut.read),
-    "dltdv": ("DLTdv", tools.read_dltdv),
-    "imagej": ("ImageJ Manual Tracking", tools.read_imagej),
-    "sleap": ("SLEAP", tools.read_sleap),
-    "trackmate": ("TrackMate", tools.read_trackmate),
+    "cvat": ("CVAT for video", labelers.read_cvat),
+    "antiuav": ("Anti-UAV JSON", labelers.read_antiuav),
+    "matlab": ("MATLAB Video Labeler", labelers.read_matlab),
+    "deeplabcut": ("DeepLabCut", trackers.read_deeplabcut),
+    "dltdv": ("DLTdv", trackers.read_dltdv),
+    "imagej": ("ImageJ Manual Tracking", trackers.read_imagej),
+    "sleap": ("SLEAP", trackers.read_sleap),
+    "trackmate": ("TrackMate", trackers.read_trackmate),
     "table": ("table", lambda file: read_table(file, {}) if file.table.usual_header else None),
     "mot": ("MOTChallenge", bare.read_mot),
     "vot": ("VOT", bare.read_vot),

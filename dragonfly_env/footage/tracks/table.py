@@ -107,11 +107,9 @@ class Table:
         above = [row for row in self.head if rows and row.line < rows[0].line][-1:]
         shown = [*([header] if header and header.filled else above), *rows[:3]]
         shown += [max(shown + rows, key=lambda row: len(row.filled))] if rows else []
-        found = zip_longest(*{row.line: row.cells for row in shown}.values(), fillvalue="")
-        columns = [
-            [str(number), *(repr(cell.strip())[1:-1][:24] for cell in cells)]
-            for number, cells in enumerate(islice(found, MOST_COLUMNS_SHOWN))
-        ]
+        texts = {row.line: [repr(cell.strip())[1:-1][:24] for cell in row.cells] for row in shown}
+        found = islice(zip_longest(*texts.values(), fillvalue=""), MOST_COLUMNS_SHOWN)
+        columns = [[str(number), *cells] for number, cells in enumerate(found)]
         padded = [[cell.ljust(max(map(len, cells))) for cell in cells] for cells in columns]
         lines = ["  ".join(["", *cells]).rstrip() for cells in zip(*padded, strict=True)]
         return "\n".join(["", "Its first rows, under their column numbers:", *lines, _HOW_TO])

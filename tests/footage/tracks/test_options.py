@@ -257,7 +257,7 @@ def test_a_format_overrules_a_doubt(load):
     ("options", "message"),
     [
         ({"columns": {"x": "east"}}, "a position is one of"),
-        ({"columns": {"z": 1}}, "no role 'z'"),
+        ({"columns": {"z": 1}}, "can't have 'z'.*The roles are"),
         ({"columns": {"x": -1, "y": 1}}, "a number from 0"),
         ({"columns": ["x", "y"]}, "columns can't be"),
         ({"columns": "x,y"}, "columns can't be"),

@@ -9,7 +9,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from dragonfly_env import InputError
-from dragonfly_env.video import open_video, read_image
+from dragonfly_env.video import open_video
 from dragonfly_env.video.movie import Movie
 
 
@@ -179,7 +179,7 @@ def test_an_image_of_another_size_is_named(rgb, tmp_path):
 def test_a_photograph_is_one_frame(rgb, tmp_path):
     path = write_images(tmp_path, rgb[:1]) / "frame 1.png"
     assert open_video(path).shape == (1, 48, 64)
-    assert_array_equal(read_image(path), rgb[0])
+    assert_array_equal(open_video(path).load(color=True), rgb[:1])
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.txt", "a.png", "a.tif", "a.npy"])
