@@ -43,16 +43,16 @@ def read_cvat(file: TrackFile) -> Objects:
             raise ValueError("it declares a document type, whose entities could expand endlessly")
         root = fromstring(text)
         tasks = root.findall("meta//task")
-        videos = _cvat_videos(tasks if len(tasks) > 1 else [root])
+        videos = _cvat_videos(tasks if len(tasks) > 1 else [root])  # One video needs no id or name.
         for track in root.findall("track"):
-            video = videos[track.attrib["task_id"]] if len(videos) > 1 else min(videos.values())
             owner = object_name(track.get("id", ""), track.get("label", ""))
             for part, frame, shape in _cvat_shapes(track):
-                name = object_name(owner, part, video[0] if len(videos) > 1 else "")
                 try:
+                    video = videos[track.attrib["task_id"] if len(tasks) > 1 else ""]
+                    name = object_name(owner, part, video[0])
                     found.setdefault((name, video), []).append((int(frame), *_bounds(shape)))
                 except (KeyError, ValueError) as error:
-                    place = f"the <{shape.tag}> of track {name!r} at frame {frame!r}"
+                    place = f"the <{shape.tag}> of track {owner!r} at frame {frame!r}"
                     raise ValueError(f"{place} has a missing or bad value: {error}") from error
         tracks = {key: np.array(rows, float) for key, rows in found.items()}
     if not tracks:

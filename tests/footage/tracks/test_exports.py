@@ -202,6 +202,11 @@ def test_each_point_of_a_cvat_skeleton_is_an_object(load, save):
         load(cvat(boxes(0, 'id="0"'), SKELETON), 2)
 
 
+def test_a_cvat_shape_with_a_bad_value_is_named(save):
+    with pytest.raises(InputError, match="<box> of track '4/fly' at frame '0' has a missing"):
+        read_track(save(cvat(boxes(0, 'id="4" label="fly"').replace("xtl", "left"))))
+
+
 def test_a_cvat_mask_stands_for_its_box(save):
     mask = '<mask frame="0" rle="0, 200" left="20" top="35" width="20" height="10"/>'
     assert read_track(save(cvat(f"<track>{mask}</track>"))).track.points.tolist() == POINTS[:1]
