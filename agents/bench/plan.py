@@ -14,7 +14,6 @@ from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs import TrackEnv, core_of
 from dragonfly_env.features import NoiseSource, Observer, observer_of
-from dragonfly_env.footage.sharing import check_unseen
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import flag, whole_number
 
@@ -219,6 +218,8 @@ def _check_tasks(train: Any, test: Any) -> None:
             raise InputError(f"{named.name} is the same task as {seen[named.task]}: {fault}")
         seen[named.task] = named.name
     if test:
+        from dragonfly_env.footage.sharing import check_unseen  # It brings OpenCV.
+
         check_unseen([named.task for named in train], [named.task for named in test])
 
 
