@@ -170,10 +170,12 @@ def test_an_input_is_never_replaced(clip, capsys, arguments):
     ]
     for file in files:
         shutil.copy("track.txt", file)
+    SparseCode(np.eye(25)).save(files[-1])
+    before = [file.read_bytes() for file in files]
     with pytest.raises(SystemExit, match="2"):
         main([*arguments.split(), "--out", "out"])
     assert "Give another --out" in capsys.readouterr().err
-    assert {file.read_text() for file in files} == {Path("track.txt").read_text()}
+    assert [file.read_bytes() for file in files] == before
 
 
 def test_a_tilde_is_the_home_folder(bench, clip, tmp_path, monkeypatch, no_report):

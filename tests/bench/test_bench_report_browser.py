@@ -67,7 +67,7 @@ def test_a_reader_finds_who_is_best_and_where_each_learner_went_wrong(browser, f
     Select(find("#split")).select_by_visible_text("wild-test")
     own = episodes.query("agent == '_mine:Leftward' and split == 'wild-test'")
     worst = own.loc[own["score"].idxmin()]
-    link = find(".split:not([hidden]) tr:nth-child(8) a")
+    link = find(".split:not([hidden]) tr:nth-child(9) a")
     assert link.text == worst["task"]
     link.click()
     assert Select(find("#task")).first_selected_option.text == worst["task"]

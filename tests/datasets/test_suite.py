@@ -93,7 +93,7 @@ def test_it_is_lazy_and_read_only(monkeypatch):
         suite["train"] = []
     with pytest.raises(KeyError, match="data="):
         suite["real-test"]
-    with pytest.raises(InputError, match="'visual-v2', not 'visual-v9'"):
+    with pytest.raises(InputError, match="'visual-v2', 'live-v1', not 'visual-v9'"):
         load_suite("visual-v9")
 
 
