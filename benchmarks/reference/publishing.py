@@ -60,10 +60,11 @@ def published_table(suite: Suite) -> str:
     for _, own in ranked[ranked["kind"] == "split"].groupby("label", sort=False):
         row = own.iloc[0]
         is_usual = row["representation"] in ("none", suite.representation)
-        notes = [f"on {row['representation']}" * (not is_usual), row["variant"]]
+        notes = [f"sees {row['representation']}" * (not is_usual), row["variant"]]
+        notes.append(f"trained on {row['trained_on']}" * bool(row["trained_on"]))
         notes.append("told the state" * bool(row["told_state"]))
         name = ", ".join(filter(None, [f"`{row['agent'].rpartition(':')[2]}`", *notes]))
-        line = {"agent": name, "trained on": row["trained_on"]}
+        line = {"agent": name}
         line |= {
             suite.splits[each.split].look: tables.cell(each.score) for each in own.itertuples()
         }
