@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def write_plots(results: Results, colors: dict[str, str], folder: Path) -> dict[
 
     plots = {}
     for against in ("steps", "seconds", "train-size"):
-        figure = Figure(figsize=(9, max(4.2, 0.2 * len(colors) + 0.5)), layout="constrained")
+        figure = Figure(figsize=(9, max(4.2, 0.3 * len(colors) + 0.5)), layout="constrained")
         axes = figure.add_subplot()
         if against == "train-size":
             plot_train_sizes(axes, results, colors)
@@ -168,4 +169,4 @@ def _label(axes: Any, x: str, y: str, names: Any) -> None:
     legend = axes.legend(axes.lines, "-" * len(axes.lines), loc="upper left", bbox_to_anchor=(1, 1))
     # Given to `legend`, a leading underscore would hide a name, and dollar signs would be math.
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name if len(name) <= 56 else f"…{name[-55:]}", parse_math=False, fontsize=9)
+        text.set(text=textwrap.fill(name, 56, max_lines=3), parse_math=False, fontsize=9)
