@@ -12,12 +12,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import typer
 
 from agents.cli import main
+from agents.cli.app import app
 from dragonfly_env import Task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ON_BENCHMARKS = "results", "paper", "ecosystem"  # Their flags are other programs'.
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 # Examples run as they are typed, except that long ones are cut down, and nothing is downloaded.
@@ -52,8 +55,9 @@ def examples(page):
             found.append((True, text))
         elif language in ("sh", ""):
             lines = text.replace("\\\n", "").splitlines()
-            # `.ci/run` runs the installs, and tests/bench a scheduler of its own.
-            commands = r"(dragonfly-track|cp|python -m benchmarks)\b(?!.*--scheduler)"
+            commands = (
+                r"(dragonfly-track|cp|python -m benchmarks)\b"  # `.ci/run` runs the installs.
+            )
             found += [(False, line) for line in lines if re.match(commands, line)]
     return found
 
@@ -127,6 +131,15 @@ def test_a_pages_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_manual_names_every_flag_and_no_other():
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for command in commands for each in command.params for flag in each.opts}
+    manual = "".join(page.read_text("utf-8") for page in PAGES if page.stem not in ON_BENCHMARKS)
+    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", manual))
+    assert named - flags == {"--nthreads", "--memory-limit"}  # Dask's
+    assert {flag for flag in flags - named if re.match("--(?!test-)", flag)} == set()
 
 
 def test_the_readme_lists_every_page():
