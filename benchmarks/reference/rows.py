@@ -39,4 +39,12 @@ _VISUAL_V2 = (
     *(Row(_DETECT_AND_PLAN, "scene", on, hand_made=True) for on in ("plain", "real")),
 )
 
-ROWS = {"visual-v2": _VISUAL_V2, "live-v1": ()}
+_LIVE_V1 = (
+    Row("ppo-cnn", "scene", "blank"),
+    *(
+        Row("examples.ppo:PPO", "scene", on, options={"velocities": True})
+        for on in ("plain", "wild")
+    ),
+)
+
+ROWS = {"visual-v2": _VISUAL_V2, "live-v1": _LIVE_V1}

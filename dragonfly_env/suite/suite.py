@@ -224,5 +224,4 @@ class LiveSuite(Suite):
         meaning="the mean of J / (J + regret), where J is the Bayes-optimal expected cost, from 0 "
         "to 1, and higher is better",
     )
-    budgets = _frozen(env_steps=1_000_000, labeled_states=1_000_000)
-    look_budgets = _frozen(blank=400_000)
+    look_budgets = _frozen(blank=200_000)
