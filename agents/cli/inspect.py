@@ -1,18 +1,15 @@
 """`dragonfly-track inspect`: what was read from a video and its track, or from a folder of them."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import gymnasium as gym
 import numpy as np
 import typer
 
-from agents import Greedy, evaluate
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.cli.terminal import show
 from agents.outputs import protect_inputs
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Task
 from dragonfly_env.footage.loading import check_options
 from dragonfly_env.utils.files import check_replaceable, user_path
 
@@ -59,7 +56,7 @@ def inspect(
 def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> Path:
     from agents.cli.pictures import save_task_sheet
     from dragonfly_env.footage.jumps import step_lengths
-    from dragonfly_env.footage.pairing import LabeledClip, choose_stride
+    from dragonfly_env.footage.pairing import LabeledClip
     from dragonfly_env.footage.tracks.cells import listing
 
     sheet = _sheet_path(out, video, [video, track])
@@ -82,18 +79,10 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
     steps = step_lengths(task.targets) / task.region_size
     median, high, most = np.percentile(steps, [50, 90, 100])
     show("Speed", f"median {median:.2f} regions a step, 90th percentile {high:.2f}, top {most:.2f}")
-    if (auto := choose_stride(clip.points, task.region_size)) != stride:
-        show("", f"--frame-stride auto would pick {auto}.")
     if (clip.points <= (width / 2, height / 2)).all():
         advice = "If it was made on a smaller copy of the video, give --scale."
         show("Extent", f"The track never leaves the top left quarter. {advice}")
-    try:
-        env = gym.make("DragonflyTrack-v0", task=task)
-        result = evaluate(Greedy(env), env)
-        costs = f"costs {result.cost:.0f} px² against the optimal {result.optimal_cost:.0f}"
-        show("Greedy", f"{costs}: planning saves {result.regret / max(result.cost, 1):.1%}")
-    except (InputError, MemoryError) as error:
-        show("Greedy", f"can't be compared with the optimum: {error}")
+    show("Greedy", _greedy_cost([task]))
     for note in task.notes:
         show("Note", note)
     save_task_sheet(task, clip.source, clip.options.downscale, sheet)
@@ -103,38 +92,22 @@ def _inspect_clip(video: Path, track: Path, out: Path, options: TaskOptions) -> 
 def _inspect_folder(folder: Path, tracks: Any, stages: int, out: Path, given: TaskOptions) -> Path:
     from agents.cli.pictures import save_clips_sheet
     from dragonfly_env.footage.dataset import Dataset, find_clips
-    from dragonfly_env.footage.episodes import measure
 
     found = find_clips(folder, tracks)
     inputs = [path for own in found for path in (own.video, *own.tracks) if path]
     sheet = _sheet_path(out, user_path("folder", folder), inputs)
     options = check_options(**{"frame_stride": "auto"} | given)
-    dataset, solved = Dataset(folder, options, stages, tracks), []
+    dataset = Dataset(folder, options, stages, tracks)
     for index, (clip, tasks) in enumerate(dataset.clips):
-        small = [task for task in tasks if len(task.targets) * len(task.lattice) <= _MOST_VALUES]
-        measured = [measure(task.targets, task.region_size, *clip.size) for task in small]
-        own = [difficulty for difficulty in measured if difficulty.optimal]
-        solved += own
         first, second = tasks[0].frame_numbers[:2]
-        parts = [f"{_count(len(tasks), 'task')} of {_span([len(t.targets) for t in tasks])} stages"]
-        parts += [f"stride {second - first}", f"region {tasks[0].region_size} px"]
-        if own:
-            ratios = _span([each.greedy / each.optimal for each in own], ".2f")
-            parts.append(f"greedy costs {ratios} times the optimum")
+        parts = [f"tasks {len(tasks)}", f"stride {second - first}"]
+        parts += [f"region {tasks[0].region_size} px", f"greedy {_greedy_cost(tasks)}"]
         if (count := len(clip.reading.objects)) > 1:
             parts.append(f"follows {clip.reading.selected!r} of {count} objects")
         show("" if index else "Clips", f"{clip.name}: {', '.join(parts)}")
-    show("Folder", str(dataset.folder))
     show("Format", "; ".join(dict.fromkeys(clip.reading.format for clip, _ in dataset.clips)))
-    clips = _count(len({clip.source.path for clip, _ in dataset.clips}), "clip")
     total = sum(len(task.targets) for task in dataset.tasks)
-    show("Tasks", f"{_count(len(dataset.tasks), 'task')} from {clips}, with {total:,} stages")
-    if solved:
-        median = np.median([own.greedy / own.optimal for own in solved])
-        hard = f"{sum(own.planning_matters for own in solved)} of {_count(len(solved), 'task')}"
-        show("Greedy", f"costs a median of {median:.2f} times the optimum, and over 1.2 on {hard}")
-        followed = sum(own.can_be_followed for own in solved)
-        show("Lookahead", f"stays near the target, within 1.1 times the optimum, on {followed}")
+    show("Tasks", f"{len(dataset.tasks):,}, with {total:,} stages in all")
     for line in dataset.summary().splitlines():
         show("", line)
     save_clips_sheet([tasks[0] for _, tasks in dataset.clips], sheet)
@@ -156,9 +129,12 @@ def _sheet_path(out: Path, subject: Path, inputs: list[Path]) -> Path:
     return sheet
 
 
-def _span(values: Sequence[float], spec: str = "") -> str:
-    return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
+def _greedy_cost(tasks: list[Task]) -> str:
+    """How greedy play compares with the optimum, over all of these tasks."""
+    from dragonfly_env.footage.episodes import measure
 
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    if any(len(task.targets) * len(task.lattice) > _MOST_VALUES for task in tasks):
+        return "isn't compared with the optimum on so large a task"
+    found = [measure(own.targets, own.region_size, *own.footage.shape[:0:-1]) for own in tasks]
+    greedy, optimal = sum(own.greedy for own in found), sum(own.optimal for own in found)
+    return f"costs {greedy:.0f} px², and planning saves {(greedy - optimal) / (greedy or 1):.1%}"

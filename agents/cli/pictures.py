@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from dragonfly_env import InputError, Task
-from dragonfly_env.envs.render import TARGET_COLOR, TRACKER_COLORS, TRAIL_LENGTH, Color, draw_stage
+from dragonfly_env.envs.render import TARGET_COLOR, TRAIL_LENGTH, draw_stage
 from dragonfly_env.utils.files import WriteError, write_bytes, writing
 from dragonfly_env.utils.progress import progress
 from dragonfly_env.video import Clip
@@ -19,6 +19,7 @@ from dragonfly_env.video.source import Source
 
 _TILES, _MOST_CLIPS = 12, 240
 _TILE_SIDE, _SMALL_TILE_SIDE, _BORDER = 480, 256, 2
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 _LONGEST_SIDE = 1280
 _SHORTEST_SIDE = 6  # A smaller picture makes a file that no player opens.
 _RATE_IF_UNKNOWN = 10.0
@@ -50,8 +51,8 @@ def save_clips_sheet(tasks: list[Task], path: Path) -> None:
     _save_sheet(tiles, math.ceil(math.sqrt(len(tiles))), path)
 
 
-def write_videos(task: Task, paths: Mapping[str, np.ndarray], files: list[Path]) -> None:
-    """Write `path.webm`, with each named path's square, or `region.webm`, which the first sees.
+def write_videos(task: Task, paths: list[np.ndarray], files: list[Path]) -> None:
+    """Write `path.webm`, with each path's square, or `region.webm`, which the first sees.
 
     They are VP8 in WebM: the one format that both OpenCV and browsers know.
     """
@@ -61,10 +62,9 @@ def write_videos(task: Task, paths: Mapping[str, np.ndarray], files: list[Path])
     writers: dict[Path, cv2.VideoWriter] = {}
     try:
         for stage, frame in enumerate(progress(task.footage.stream(color=True), "Drawing", stages)):
-            so_far = {name: path[: stage + 1] for name, path in paths.items()}
+            so_far = [path[: stage + 1] for path in paths]
             for file in files:
-                view = _paths_view if file.stem == "path" else _region_view
-                picture = _even_bgr(view(task, frame, so_far))
+                picture = _even_bgr(_view(file.stem, task, frame, so_far))
                 if file not in writers:
                     writers[file] = _open(file, rate, picture.shape[1::-1])
                 writers[file].write(picture)
@@ -72,21 +72,15 @@ def write_videos(task: Task, paths: Mapping[str, np.ndarray], files: list[Path])
         for writer in writers.values():
             writer.release()
     for file in files:
-        _check_whole(file, stages)
+        _check_whole(file)
 
 
-def _paths_view(task: Task, frame: np.ndarray, paths: Mapping[str, np.ndarray]) -> np.ndarray:
-    trails = list(paths.values())
-    picture = draw_stage(frame, task.lattice, task.targets[: len(trails[0])], trails)
-    picture = _fit(picture, min(_LONGEST_SIDE, max(picture.shape[:2])))
-    for row, (name, color) in enumerate(zip(paths, TRACKER_COLORS, strict=False)):
-        _label(picture, name, row, color)
-    return picture
-
-
-def _region_view(task: Task, frame: np.ndarray, paths: Mapping[str, np.ndarray]) -> np.ndarray:
-    left, top = next(iter(paths.values()))[-1] - task.region_size // 2
-    return frame[top : top + task.region_size, left : left + task.region_size]
+def _view(kind: str, task: Task, frame: np.ndarray, paths: list[np.ndarray]) -> np.ndarray:
+    if kind == "region":
+        left, top = paths[0][-1] - task.region_size // 2
+        return frame[top : top + task.region_size, left : left + task.region_size]
+    picture = draw_stage(frame, task.lattice, task.targets[: len(paths[0])], paths)
+    return _fit(picture, min(_LONGEST_SIDE, max(picture.shape[:2])))
 
 
 def _tile(task: Task, frame: np.ndarray, trail: np.ndarray, side: int, label: str) -> np.ndarray:
@@ -100,7 +94,9 @@ def _tile(task: Task, frame: np.ndarray, trail: np.ndarray, side: int, label: st
         # It goes in a lower corner, on the side that the target isn't.
         left = 0 if target[0] > frame.shape[1] / 2 else tile.shape[1] - side
         tile[-side:, left : left + side] = close_up
-    _label(tile, label)
+    (width, _), _ = cv2.getTextSize(label, _FONT, 0.5, 1)
+    tile[:22, : width + 12] //= 4
+    cv2.putText(tile, label, (6, 16), _FONT, 0.5, (255, 255, 255), 1, cv2.LINE_AA)
     return tile
 
 
@@ -124,25 +120,12 @@ def _fit(picture: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
 
 
-def _label(picture: np.ndarray, text: str, row: int = 0, color: Color = (255, 255, 255)) -> None:
-    """Write `text` on a dark patch in the top left corner, on line `row`."""
-    font, size, top = cv2.FONT_HERSHEY_SIMPLEX, 0.5, 22 * row
-    (width, _), _ = cv2.getTextSize(text, font, size, 1)
-    picture[top : top + 22, : width + 12] //= 4
-    cv2.putText(picture, text, (6, top + 16), font, size, color, 1, cv2.LINE_AA)
-
-
-def _check_whole(file: Path, frames: int) -> None:
-    """OpenCV reports no failed write, so the video is read back."""
-    with _no_stderr(), opencv_name(file) as name:
-        capture, found = cv2.VideoCapture(name, cv2.CAP_FFMPEG), 0
-        while capture.grab():
-            found += 1
-        capture.release()
+def _check_whole(file: Path) -> None:
+    """OpenCV reports no failed write. But FFmpeg stops at one, and never fills in the length."""
     with writing(file), file.open("rb") as stream:
         before, tag, after = stream.read(256).partition(_SEGMENT_TAG)
         length = len(before + tag) + 7 + int.from_bytes(after[:7], "big")
-        if found != frames or file.stat().st_size != length:
+        if file.stat().st_size != length:
             raise WriteError(file, "only a part of it was saved. Is the disk full?")
 
 

@@ -27,7 +27,6 @@ _OUT = typer.Option(metavar="DIR", help="The folder to write to.")
 _DEPTH = typer.Option(min=1, help="How many future targets the lookahead agent knows.")
 _FEATURES = typer.Option(help="The features that neuro-dp sees.")
 _VIDEOS = typer.Option(metavar="both|path|region|none", help="Which of the videos to write.")
-_OFTEN_OUTSIDE = 0.2
 
 
 @with_task_options
@@ -58,7 +57,6 @@ def plan(
     out = user_path("--out", out)
     files = [out / name for name in ("path.csv", "path.webm", "region.webm")]
     protect_inputs(files, [video, track, *files_named_by([representation])])
-    _check_free(files, overwrite)
     name = agent if ":" in agent else agent.lower().replace("_", "-")
     # Only the path is wanted here, and the direct solver is the quick way to it.
     entry = find_agent("neuro-dp-direct" if name == "neuro-dp" else name)
@@ -74,7 +72,10 @@ def plan(
         show("Note", note)
 
     with lock_folder(out):
-        _check_free(files, overwrite)  # Another plan may have finished meanwhile.
+        for file in files:
+            if file.exists() and not overwrite:
+                raise InputError(f"{file} exists. Give another --out, or --overwrite.")
+            check_replaceable(file)
         env = features(gym.make("DragonflyTrack-v0", task=task, preview=features.preview or 1))
         planner = entry.create(env, preview=depth)
         as_policy(planner, env).learn(0, lambda steps: None)
@@ -82,42 +83,21 @@ def plan(
         show("Cost", f"{result.cost:.0f} px² by {name} over {len(task.targets)} stages.")
         greedy = f"greedy costs {result.greedy_cost:.0f}"
         show("", f"The optimum is {result.optimal_cost:.0f}, and {greedy}.")
-        _warn_of_surprises(task, result.positions)
+        within = task.targets - (result.positions - task.region_size // 2)
+        inside = ((within >= 0) & (within < task.region_size)).all(axis=1).mean()
+        show("Square", f"{task.region_size} px. It holds the target in {inside:.0%} of the frames.")
         wanted = [file for file in files[1:] if videos in ("both", file.stem)]
         with replace_together(out) as staged:
             _write_table(staged / "path.csv", clip.source, task, result)
             if wanted:
                 env = gym.make("DragonflyTrack-v0", task=task)
-                paths = {name: result.positions, "greedy": evaluate(Greedy(env), env).positions}
+                paths = [result.positions, evaluate(Greedy(env), env).positions]
                 write_videos(task, paths, [staged / file.name for file in wanted])
     for file in files:
         if file in (files[0], *wanted):
             show("Saved", str(file))
         elif file.exists():
             show("Note", f"{file} is from an earlier plan.")
-
-
-def _check_free(files: list[Path], overwrite: bool) -> None:
-    for file in files:
-        if file.exists() and not overwrite:
-            raise InputError(f"{file} exists. Give another --out, or --overwrite to replace it.")
-        check_replaceable(file)
-
-
-def _warn_of_surprises(task: Task, path: np.ndarray) -> None:
-    """Say what would surprise someone who expects the square to hold the target."""
-    within = task.targets - (path - task.region_size // 2)
-    outside = ((within < 0) | (within >= task.region_size)).any(axis=1).mean()
-    if outside >= _OFTEN_OUTSIDE:
-        cause = f"The square only jumps, by {task.region_size} pixels, and stays in the picture."
-        mend = "Try another --region-size or a smaller --frame-stride."
-        show("Warning", f"The target is outside the square in {outside:.0%} of the frames.")
-        show("", f"{cause} {mend}")
-    if (path == path[0]).all():
-        cause = f"its only moves are jumps of {task.region_size} pixels"
-        if len(task.lattice) == 1:
-            cause = "no second position fits in the picture"
-        show("Warning", f"The square never moves: {cause}. Try a smaller --region-size.")
 
 
 def _write_table(file: Path, source: Any, task: Task, result: Result) -> None:

@@ -6,8 +6,11 @@ from itertools import product
 from pathlib import Path
 
 import cv2
+import gymnasium as gym
 import numpy as np
 import pytest
+
+from agents import Greedy, evaluate
 
 
 def close_ups_on_the_ball(path):
@@ -36,6 +39,13 @@ def test_it_reports_what_was_read(command, ball):
         assert re.search(fact, out), fact
 
 
+def test_greedys_cost_is_the_envs(command, ball):
+    env = gym.make("DragonflyTrack-v0", video="ball.npy", track="ball.csv", region_size=15)
+    result = evaluate(Greedy(env), env)
+    told = f"costs {result.cost:.0f} px², and planning saves {result.regret / result.cost:.1%}"
+    assert told in command("inspect", *ball)[1]
+
+
 def test_the_contact_sheet_shows_a_flipped_axis(command, ball):
     command("inspect", *ball)
     command("inspect", *ball, "--y-axis", "up", "--out", "sheets/flipped.png")
@@ -61,9 +71,9 @@ def test_it_summarizes_a_folder(command, clips, flag):
     status, out, err = command("inspect", *flag, "clips", *options)
     assert (status, err) == (0, "")
     for fact in (
-        "a: 2 tasks of 12 stages, stride 1, region 15 px, greedy costs",
-        r"b\\x1b\[2J: 2 tasks",
-        "4 tasks from 2 clips, with 48 stages",
+        "a: tasks 2, stride 1, region 15 px, greedy costs",
+        r"b\\x1b\[2J: tasks 2",
+        "Tasks +4, with 48 stages",
         "a copy: a copy of a, so it was left out",
         "Skipped 1 of the 4 clips.*\n +c: no track file",
     ):
@@ -79,7 +89,7 @@ def test_a_folders_tracks_may_be_kept_apart(command, ball):
         shutil.copy(name, folder)
     status, out, _ = command("inspect", "videos", "--tracks", "labels", "--frame-stride", 1)
     assert status == 0
-    assert "1 task from 1 clip, with 24 stages" in out
+    assert "1, with 24 stages" in out
     assert "--tracks is for a folder" in command("inspect", *ball, "--tracks", "labels")[2]
 
 

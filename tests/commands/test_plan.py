@@ -165,17 +165,15 @@ def test_the_track_is_never_overwritten_however_it_is_spelled(command, ball, tmp
     assert "one of the inputs" in err
 
 
-def test_it_warns_of_a_square_that_misses_the_target_or_never_moves(command, ball):
+def test_it_says_how_often_the_square_holds_the_target(command, ball):
     def output(points, size):
         np.savetxt("t.csv", np.repeat(points, 12, axis=0), "%d", ",")
         flags = ["--track=t.csv", f"--region-size={size}", "--videos=none", "--overwrite"]
         return command("plan", *ball, *flags, "--out=a", "--allow-jumps")[1]
 
-    assert "Warning" not in output([(30, 30), (50, 30)], 20)
+    assert "holds the target in 100% of" in output([(30, 30), (50, 30)], 20)
     # The square can't reach past x = 140, where the target spends half of the clip.
-    assert "outside the square in 50% of" in output([(120, 60), (155, 60)], 40)
-    assert "never moves: its only moves" in output([(30, 30), (35, 30)], 20)
-    assert "never moves: no second position" in output([(80, 60), (90, 60)], 100)
+    assert "holds the target in 50% of" in output([(120, 60), (155, 60)], 40)
 
 
 def test_a_missing_track_is_told_what_works(command):
