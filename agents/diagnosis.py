@@ -12,16 +12,11 @@ from agents.planner import scenarios_at
 from agents.policy import Answers, as_policy
 from agents.values import solve, survey
 from dragonfly_env import InputError, q_values
-from dragonfly_env.suite import Suite
 from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.progress import progress
 
 # True Q-values that are this close differ only by rounding.
 _are_tied = partial(np.isclose, rtol=1e-9, atol=1e-9)
-
-# By discount, bounds on the least RMS error against the optimal values that any function of the
-# game's scene can have on unseen built-in flights. They are from `benchmarks/value_floor.py`.
-_FLOORS = {0.7: "0.001–0.004", 0.9: "0.012–0.023", 0.99: "0.043–0.060"}
 
 
 @dataclass(frozen=True)
@@ -29,8 +24,6 @@ class Diagnosis:
     """What `diagnose` found. Values and errors are in reward units, and print as a table.
 
     The learner's *estimate* of a state's value is its highest Q-value, or its critic's output.
-    On the game's drawn validation and test splits, at a discount of 0.7, 0.9 or 0.99, the table
-    also gives the *floor*: the RMS error that is left because no scene shows the whole flight.
 
     Attributes:
         bias: the mean of the estimate minus the true value of the learner's own policy. A positive
@@ -60,7 +53,6 @@ class Diagnosis:
     churn: float | None
     value_churn: float | None
     _conditions: str = field(repr=False)
-    _floor: str | None = field(repr=False)
     _policies: dict[tuple[int, str], np.ndarray] = field(repr=False, compare=False)
 
     def as_dict(self) -> dict[str, float]:
@@ -82,8 +74,6 @@ class Diagnosis:
         for name, style, *figures in rows:
             if cells := [f"{each:{style}}".rjust(12) for each in figures if each is not None]:
                 lines.append(f"{name:16}{''.join(cells)}")
-        if self._floor:
-            lines.insert(4, f"{'  its floor':28}{self._floor:>12}")
         return "\n".join(lines)
 
 
@@ -154,18 +144,7 @@ def diagnose(
     figures["policy_value"], figures["optimal_value"] = np.mean(starts, axis=0).tolist()
     figures["_conditions"] = f"tasks: {len(starts)}, discount: {discount:g}, weights: {weights}"
     figures["_policies"] = policies
-    if weights == "occupancy" and _is_unseen_game(env):
-        figures["_floor"] = _FLOORS.get(discount)
     return Diagnosis(**figures)
-
-
-def _is_unseen_game(env: gym.Env) -> bool:
-    """Whether `env` is the game with its usual options, on drawn flights that aren't trained on."""
-    if not (spec := env.spec) or spec.id != Suite.env_id:
-        return False
-    split = Suite.splits.get(spec.kwargs.get("split", ""))
-    is_usual = spec.kwargs.keys() <= {"split", "render_mode"}
-    return is_usual and split is not None and split.role != "train"
 
 
 def _measure(said: Answers, own: np.ndarray, best: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """The protocol: fit readouts on a few labeled frames, and play unseen tasks on what they say."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
@@ -200,12 +200,12 @@ def _score(name: str, encoder: Encoder, labels: _Labels, test: list[Task]) -> En
     identity = digest(_VERSION, encoder(labels.frames[labels.draws[0, :2]]), labels.shape)
     labeled = [(task.key, task.footage.renderer, stage) for task, stage in labels.labeled]
     key = digest("readouts", identity, labeled, labels.draws, labels.counts)
-    weights = _stored(key, partial(labels.fit, encoder, f"Fitting {name!r}"))
+    weights = disk_cache.fetch(key, partial(labels.fit, encoder, f"Fitting {name!r}"))
 
     rows, examples, true_cells, clusters = [], [], [], dict[str | int, int]()
     for index, task in enumerate(progress(test, f"Scoring {name!r}")):
         key = digest("readout maps", identity, weights, task.footage.key, task.footage.renderer)
-        maps, env = _stored(key, partial(read_out, task)), _game(task)
+        maps, env = disk_cache.fetch(key, partial(read_out, task)), _game(task)
         if index < EXAMPLES:
             frame = _frames(task, labels.shape)[0]
             examples.append((frame.copy(), _places(task)[0], maps[-1, 0, 0].copy()))
@@ -295,14 +295,7 @@ def _frames(task: Task, shape: Shape) -> np.ndarray:
         return np.stack(frames)
 
     key = digest("RGB frames", task.footage.key, task.footage.renderer, shape)
-    return np.moveaxis(_stored(key, shrunk), -1, 1)
-
-
-def _stored(key: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-    """The array in the disk cache, which `make` makes if it isn't there."""
-    if (array := disk_cache.get(key)) is None:
-        disk_cache.put(key, array := make())
-    return array
+    return np.moveaxis(disk_cache.fetch(key, shrunk), -1, 1)
 
 
 def _places(task: Task) -> np.ndarray:

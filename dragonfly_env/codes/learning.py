@@ -28,32 +28,28 @@ def learn_dictionary(
     batches: int = 300,
     batch_size: int = 512,
     start: str | ArrayLike = "random",
-    update: str = "block",
     seed: int = 0,
     progress: bool = True,
 ) -> SparseCode:
     """Learn a dictionary G from tiles x, by minimizing `Σ ‖Ga − x‖² + penalty·‖a‖₁`.
 
     The minimum is over both the coefficients a and the atoms, whose norm is at most 1. Each
-    mini-batch is encoded, and then the atoms are updated.
+    mini-batch is encoded, and then the atoms take one pass of block-coordinate steps.
 
     Args:
         tiles: `(n, tile_size²)`, centered, as `sample_tiles` gives them.
         start: `"random"` atoms, `"gabor"` atoms, or a dictionary to go on from.
-        update: `"block"` takes one pass of block-coordinate steps. `"dual"` solves the update
-            exactly by its Lagrange dual, which is slower.
         progress: whether to show a bar on a terminal.
 
     Returns:
         A `SparseCode` with the learned atoms and this penalty.
     """
-    from dragonfly_env.codes.solvers import UPDATES, Lasso
+    from dragonfly_env.codes.solvers import Lasso, block_coordinate_pass
 
     tiles = finite_array("tiles", tiles, "n", "pixels")
     penalty = real_number("penalty", penalty, above_minimum=True)
     steps = range(1, whole_number("batches", batches, 1) + 1)
     batch_size = whole_number("batch_size", batch_size, 1)
-    update_atoms = UPDATES[one_of("update", update, UPDATES)]
     rng = np.random.default_rng(whole_number("seed", seed))
     rows = _first_atoms(start, whole_number("atoms", atoms, 1, MAX_ATOMS), tiles.shape[1], seed)
     # A fainter tile has the zero code under any dictionary, and teaches nothing.
@@ -82,7 +78,7 @@ def learn_dictionary(
             worst = np.argsort(-lengths, kind="stable")[: min(len(dead), np.count_nonzero(lengths))]
             rows[dead[: len(worst)]] = residuals[worst] / lengths[worst, None]
             gram[dead], gram[:, dead], moments[dead] = 0, 0, 0
-        update_atoms(rows, gram, moments)
+        block_coordinate_pass(rows, gram, moments)
     return SparseCode(rows.T, penalty=penalty)
 
 

@@ -55,39 +55,24 @@ def threshold(dictionary: np.ndarray, **_: Any) -> Solver:
 
 
 def feature_sign(dictionary: np.ndarray, penalty: float, **_: Any) -> Solver:
-    """Minimize `‖Ga − x‖² + penalty·‖a‖₁` exactly, by Lee, Battle, Raina and Ng's search.
+    """Minimize `‖Ga − x‖² + penalty·‖a‖₁` exactly, by a search over the coefficients' signs.
 
-    With the coefficients' signs guessed the problem is quadratic. The search solves that, walks
-    toward the solution as long as it pays, and corrects the guess.
+    The residual is the point nearest x to which no atom responds by over half the penalty. Lawson
+    and Hanson's active-set method finds such a point, and its multipliers are the code's two parts.
     """
-    tau = penalty / 2
+    from scipy.optimize import nnls
 
-    def walk(atoms: np.ndarray, x: np.ndarray, start: np.ndarray, signs: np.ndarray) -> np.ndarray:
-        gram = atoms.T @ atoms
-        # With more active atoms than pixels, the ridge sends the walk along their null space.
-        gram[np.diag_indices_from(gram)] *= 1 + 1e-12
-        goal = np.linalg.solve(gram, atoms.T @ x - tau * signs)
-        crossing = np.flatnonzero(start * goal < 0)
-        shares = np.append(start[crossing] / (start - goal)[crossing], 1.0)
-        stops = start + shares[:, None] * (goal - start)
-        stops[np.arange(len(crossing)), crossing] = 0
-        costs = ((stops @ atoms.T - x) ** 2).sum(axis=1) + penalty * np.abs(stops).sum(axis=1)
-        return stops[costs.argmin()]
+    signed = np.hstack([dictionary, -dictionary])
+    goal = np.append(np.zeros(len(signed)), 1)
 
     def search(x: np.ndarray, out: np.ndarray) -> None:
-        code = np.zeros(len(out))
-        slack = 1e-7 * tau + 1e-9 * np.linalg.norm(x)
-        for _ in range(100 * len(x)):
-            signs = np.sign(code)
-            slopes = (x - dictionary @ code) @ dictionary
-            if (np.abs(slopes - tau * signs)[signs != 0] <= slack).all():
-                newcomer = np.abs(slopes * (signs == 0)).argmax()
-                if signs[newcomer] or abs(slopes[newcomer]) <= tau + slack:
-                    return
-                signs[newcomer] = np.sign(slopes[newcomer])
-            active = np.flatnonzero(signs)
-            code[active] = out[active] = walk(dictionary[:, active], x, code[active], signs[active])
-        raise InputError(_NOT_CONVERGED)
+        length = np.linalg.norm(x) or 1
+        excess = (x @ signed - penalty / 2) / length
+        try:
+            weights, _ = nnls(np.vstack([signed, excess]), goal, maxiter=MAX_ROUNDS)
+        except RuntimeError as error:
+            raise InputError(_NOT_CONVERGED) from error
+        out[:] = np.subtract(*np.split(weights, 2)) * length / (1 - excess @ weights)
 
     return partial(_each_tile, search)
 
@@ -176,32 +161,3 @@ def block_coordinate_pass(rows: np.ndarray, gram: np.ndarray, moments: np.ndarra
                 divisor = max(gram[j, j], np.sqrt(squared))
                 for i in range(pixels):
                     rows[j, i] = best[i] / divisor
-
-
-def lagrange_dual(rows: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> None:
-    """Solve for all atoms at once: `rows = (gram + Λ)⁻¹·moments`, at the dual's best Λ ≥ 0."""
-    from scipy.optimize import minimize
-
-    used = np.flatnonzero(gram.diagonal() > 0)
-    if not len(used):
-        return
-    unit = float(gram.diagonal().mean())
-    a, b = gram[np.ix_(used, used)].astype(float) / unit, moments[used].astype(float) / unit
-    # Each multiplier is sought in units that even out the dual's curvature.
-    scales = np.sqrt(a.diagonal())
-
-    def atoms_at(multipliers: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(a + np.diag(multipliers * scales), b)
-
-    def negative_dual(multipliers: np.ndarray) -> tuple[float, np.ndarray]:
-        atoms = atoms_at(multipliers)
-        return np.vdot(atoms, b) + multipliers @ scales, (1 - (atoms**2).sum(axis=1)) * scales
-
-    bounds = [(1e-6 * scale, None) for scale in scales]  # Above zero, as `gram` may be singular.
-    stops = {"ftol": 1e-13, "gtol": 1e-6}
-    result = minimize(negative_dual, 0.1 * scales, jac=True, bounds=bounds, options=stops)
-    atoms = atoms_at(result.x)
-    rows[used] = atoms / np.linalg.norm(atoms, axis=1, keepdims=True).clip(1)
-
-
-UPDATES = {"block": block_coordinate_pass, "dual": lagrange_dual}

@@ -3,7 +3,7 @@ import pytest
 
 from dragonfly_env import InputError
 from dragonfly_env.codes import GaborCode, learn_dictionary, sample_tiles, whiten
-from dragonfly_env.codes.solvers import block_coordinate_pass, lagrange_dual
+from dragonfly_env.codes.solvers import block_coordinate_pass
 
 
 @pytest.fixture
@@ -35,22 +35,23 @@ def test_block_pass_is_its_plain_statement(update_problem):
     np.testing.assert_allclose(rows, expected, atol=1e-5)
 
 
-def test_block_steps_and_the_lagrange_dual_agree(update_problem):
+def test_block_steps_reach_the_constrained_optimum(update_problem):
     rows, gram, moments = update_problem
-    by_dual = rows.copy()
-    lagrange_dual(by_dual, gram, moments)
     for _ in range(100):
         block_coordinate_pass(rows, gram, moments)
-    np.testing.assert_allclose(by_dual, rows, atol=1e-4)
+    # The optimality conditions: only an atom of length 1 is pulled, and straight outward.
+    pulls = (moments - gram @ rows) / gram.diagonal()[:, None]
+    multipliers = (pulls * rows).sum(axis=1).clip(0) * (np.linalg.norm(rows, axis=1) > 0.999)
+    np.testing.assert_allclose(pulls, multipliers[:, None] * rows, atol=1e-4)
     lengths = np.linalg.norm(rows, axis=1)
     assert lengths.min() < 0.9
     assert lengths.max() == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("update", "start"), [("block", "random"), ("dual", "gabor")])
-def test_planted_atoms_are_recovered(update, start, mixtures):
+@pytest.mark.parametrize("start", ["random", "gabor"])
+def test_planted_atoms_are_recovered(start, mixtures):
     atoms, tiles = mixtures
-    code = learn_dictionary(tiles, 24, penalty=0.2, batches=100, update=update, start=start)
+    code = learn_dictionary(tiles, 24, penalty=0.2, batches=100, start=start)
     assert (np.abs(atoms.T @ code.dictionary).max(axis=1) > 0.98).sum() >= 22
     assert np.linalg.norm(code.dictionary, axis=0).max() < 1 + 1e-5
 
@@ -96,7 +97,6 @@ def test_whitened_photographs_teach_localized_oriented_band_pass_atoms(pictures,
         (np.ones((5, 3)), {}, "square tiles"),
         (np.ones((5, 4)), {"start": "dct"}, "start must be one of"),
         (np.ones((5, 4)), {"start": np.eye(4)}, r"shape \(4, 2\)"),
-        (np.ones((5, 4)), {"update": "sgd"}, "update must be one of"),
     ],
 )
 def test_bad_input_is_refused(tiles, options, message):

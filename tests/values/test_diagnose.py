@@ -83,20 +83,6 @@ def test_the_bias_is_that_of_played_episodes_of_unequal_lengths(make_env):
 
 
 @pytest.mark.slow
-def test_the_floor_is_shown_only_where_it_was_measured():
-    def shows_floor(options, **keywords):
-        env = gym.make("DragonflyTrackGame-v0", **options)
-        return "floor" in str(diagnose(env, always(STAY), task_indices=[0], **keywords))
-
-    unseen = {"split": "blank-validation"}
-    assert shows_floor(unseen, discount=0.9)
-    assert not shows_floor(unseen, discount=0.8)
-    assert not shows_floor(unseen, discount=0.9, weights="uniform")
-    assert not shows_floor({**unseen, "preview": 2}, discount=0.9)
-    assert not shows_floor({"task": 0, "clutter": 0}, discount=0.9)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [DQN, QRDQN])
 def test_a_q_learner_gives_its_network_its_discount_and_its_scale(make_env, algorithm):
     env = make_env()
