@@ -52,7 +52,7 @@ def manifest(folder: Path) -> dict[str, Any]:
             for task in tasks:
                 stages, height, width = task.footage.shape
                 difficulty = measure(task.targets, task.region_size, width, height)
-                if difficulty.can_be_followed and difficulty.planning_matters:
+                if difficulty.can_be_followed and 5 * difficulty.greedy > 6 * difficulty.optimal:
                     empty = {"object": clip.reading.selected, "tasks": []}
                     rows = splits[split].setdefault(str(clip.name), empty)["tasks"]
                     first, second = task.frame_numbers[:2].tolist()

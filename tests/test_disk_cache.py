@@ -32,7 +32,7 @@ def test_the_least_recently_used_entries_go_at_the_bound(folder, monkeypatch):
         disk_cache.put(str(number), np.zeros(10_000, np.uint8))
         os.utime(disk_cache._path(str(number)), (number, number))
         assert disk_cache.get("0") is not None
-        assert disk_cache.nbytes <= 100_000
+        assert sum(file.stat().st_size for file in disk_cache.folder.glob("*/*")) <= 100_000
     assert "39" in disk_cache
     assert "1" not in disk_cache
 
@@ -41,7 +41,7 @@ def test_clearing_spares_other_files(folder):
     (folder / "notes.txt").write_text("mine")
     disk_cache.put("a", np.ones(3))
     disk_cache.clear()
-    assert disk_cache.nbytes == 0
+    assert sum(file.stat().st_size for file in disk_cache.folder.glob("*/*")) == 0
     assert (folder / "notes.txt").read_text() == "mine"
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dragonfly_env.models import Lattice, TrackingModel
 from dragonfly_env.models.chain import Motion, fly
+from dragonfly_env.models.tracking import Difficulty, Lattice
 
 FRAME_SHAPE = (30, 720, 1280)
 """The frames, height and width of every built-in task."""
@@ -74,20 +74,8 @@ def candidate_flights(index: int, difficulty: str) -> Iterator[np.ndarray]:
 def greedy_ratio(flight: np.ndarray) -> float:
     """Greedy play's cost on a flight, over the optimum."""
     lattice = Lattice.through(flight[0], region_size=REGION_SIZE, width=_WIDTH, height=_HEIGHT)
-    model = TrackingModel(lattice, flight)
-    # Every task pays for this when it is made, so all stages' costs come from one call.
-    offsets = model.positions - flight[:, np.newaxis]
-    costs = model.distance(offsets[..., 0], offsets[..., 1])
-    successors = model.successors[:, model.tie_order, 0].T.copy()
-    state, greedy_cost = model.start, costs[0, model.start]
-    for stage_costs in costs[1:]:
-        choices = successors[:, state]
-        state = choices[stage_costs[choices].argmin()]
-        greedy_cost += stage_costs[state]
-    values = costs[-1]
-    for stage_costs in costs[-2::-1]:
-        values = stage_costs + np.minimum.reduce(values[successors])
-    return float(greedy_cost / values[model.start])
+    found = Difficulty(lattice, flight)
+    return found.greedy / found.optimal
 
 
 class _Flier:

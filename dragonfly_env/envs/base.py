@@ -140,13 +140,9 @@ class ModelEnv(gym.Env[np.ndarray, Any]):
         # Other libraries pass options of their own, so only what looks like a typo is refused.
         known = ["task_index", "stage", "random_start", *self.scenario.start_options]
         for name in options.keys() - known:
-            if name in ("position", "offset", "last_move"):
-                raise InputError(
-                    f"this env's reset has no option {name!r}. It takes {', '.join(known)}."
-                )
-            for option in known:
-                if _is_typo(str(name), option):
-                    raise InputError(f"reset has no option {name!r}. Did you mean {option!r}?")
+            is_other_envs = name in ("position", "offset", "last_move")
+            if is_other_envs or any(_is_typo(str(name), option) for option in known):
+                raise InputError(f"reset has no option {name!r}. It takes {', '.join(known)}.")
 
 
 def _is_typo(name: str, option: str) -> bool:

@@ -1,7 +1,6 @@
 """Pictures of a task: the frame, the lattice, the trackers' squares, the target and the trails."""
 
 import logging
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -92,23 +91,19 @@ class Window:
     """A window that opens when it is first given a picture. A copy starts with no window."""
 
     _image: Any = None
-    _shown_at = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Window, ()
 
     def show(self, picture: np.ndarray, fps: float) -> None:
-        """Show `picture`, and wait as long as is needed to play at `fps` frames a second."""
+        """Show `picture`, and wait for one frame at `fps` frames a second."""
         from matplotlib import pyplot
 
         if self._image is None or self._image.get_array().shape != picture.shape:
             self.close()
-            inches = np.array(picture.shape[1::-1]) * min(1, 1280 / max(picture.shape)) / 100
-            figure = pyplot.figure(figsize=tuple(inches), dpi=100)
-            self._image = figure.add_axes((0, 0, 1, 1)).imshow(picture)
-            self._image.axes.set_axis_off()
-            if figure.canvas.required_interactive_framework and figure.canvas.manager:
-                figure.canvas.manager.set_window_title("Dragonfly")
+            figure = pyplot.figure(figsize=(9.6, 5.4))
+            self._image = figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[]).imshow(picture)
+            if figure.canvas.required_interactive_framework:
                 figure.show()
             else:
                 logging.getLogger(__name__).warning(
@@ -119,9 +114,7 @@ class Window:
         canvas = self._image.figure.canvas
         if canvas.required_interactive_framework:
             canvas.draw()
-            canvas.flush_events()
-            time.sleep(max(0.0, self._shown_at + 1 / fps - time.monotonic()))
-            self._shown_at = time.monotonic()
+            canvas.start_event_loop(1 / fps)
 
     def close(self) -> None:
         """Close the window, if it is open."""

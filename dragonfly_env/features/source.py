@@ -175,18 +175,14 @@ class EncodedSource(FeatureSource):
         cache_bytes: int = GIB,
     ) -> None:
         self.pictures, self.span, self.shows_future = pictures, pictures.span, pictures.shows_future
-        self._noun = "scene" if self.shows_future else "region"
         if not callable(encoder) or isinstance(encoder, type):
-            raise InputError(
-                f"encoder must be a function of {self._noun}s, or an instance to call, "
-                f"not {encoder!r}"
-            )
+            raise InputError(f"encoder must be a function, or an instance to call, not {encoder!r}")
         self.encoder = encoder
         self.cache = LRUCache[np.ndarray](whole_number("cache_bytes", cache_bytes))
         self._batch_size = whole_number("batch_size", batch_size, 1)
         self._bounds = _check_bounds(bounds)
         shape = pictures.space.shape
-        self._shape = shape[:2] if self._noun == "region" and shape[2] == 1 else shape
+        self._shape = shape[:2] if not self.shows_future and shape[2] == 1 else shape
         noise = np.random.default_rng(0).random((min(2, batch_size), *self._shape), np.float32)
         self._response = self._encode(noise)[0].copy()
         self.space = gym.spaces.Box(*self._bounds, self._response.shape, np.float32)
@@ -207,13 +203,11 @@ class EncodedSource(FeatureSource):
     def one(self, scenario: Scenario, stage: int, state: int) -> np.ndarray:
         version = getattr(self.encoder, "version", None)
         if (features := self.cache.get((frame_key(scenario, stage), state, version))) is None:
-            return self._gather([(scenario, stage, state)], version)[0]
+            return self.gather([(scenario, stage, state)])[0]
         return features.copy()
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
-        return self._gather(places, getattr(self.encoder, "version", None))
-
-    def _gather(self, places: Sequence[Place], version: Hashable) -> np.ndarray:
+        version = getattr(self.encoder, "version", None)
         features = np.empty((len(places), *self.space.shape), np.float32)
         missing: dict[Any, list[int]] = {}
         for row, (scenario, stage, state) in enumerate(places):
@@ -233,15 +227,15 @@ class EncodedSource(FeatureSource):
         return features
 
     def _encode(self, pictures: np.ndarray, size: int | None = None) -> np.ndarray:
-        features, name = np.asarray(self.encoder(pictures), np.float32), self._noun
+        features = np.asarray(self.encoder(pictures), np.float32)
         if features.ndim != 2 or len(features) != len(pictures) or not features.size:
             raise InputError(
-                f"encoder must map {name}s of shape {pictures.shape} to features of shape "
+                f"encoder must map pictures of shape {pictures.shape} to features of shape "
                 f"({len(pictures)}, p), not {features.shape}"
             )
         if size is not None and features.shape[1] != size:
             raise InputError(
-                f"encoder gave {size} features for each {name}, and later {features.shape[1]}. "
+                f"encoder gave {size} features for each picture, and later {features.shape[1]}. "
                 "The number must not change."
             )
         least, most = features.min(), features.max()

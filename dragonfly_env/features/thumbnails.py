@@ -4,7 +4,6 @@ The scene is cut from these, so no frame is ever kept at full size.
 """
 
 import importlib
-import logging
 import math
 import os
 from collections import defaultdict, deque
@@ -108,8 +107,6 @@ class Thumbnails:
             _passes[(*place, number + 1)] = making
             for oldest in list(_passes)[:-_PASSES_KEPT]:
                 _passes.pop(oldest, None)
-        if self.key(number) not in disk_cache:
-            _advise_more_room()
         return frames
 
     def _keep(self, number: int, frames: np.ndarray) -> np.ndarray:
@@ -179,14 +176,6 @@ def _make(batch: Sequence[Thumbnails]) -> Iterator[tuple[Thumbnails, int, np.nda
 def kernels() -> Any:
     """Return the module of kernels, which is imported at first use since Numba is slow to load."""
     return importlib.import_module("dragonfly_env.features.kernels")
-
-
-@cache
-def _advise_more_room() -> None:
-    logging.getLogger(__name__).warning(
-        "A task's scenes fit in neither the memory cache nor the disk cache, so each episode reads "
-        "its video again. Raise DRAGONFLY_CACHE_GIB, or dragonfly_env.scene_cache.max_bytes."
-    )
 
 
 @cache

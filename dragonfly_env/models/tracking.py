@@ -28,6 +28,11 @@ _METHODS = ("cost", "distance", "backup", "expect")
 _MAX_LOSE_AT = 1e6
 MAX_POINTS = 2_000_000
 
+# The standard observations show this many stages ahead.
+_PREVIEW = 5
+# A scene shows four regions to each side, so a target within three is well inside it.
+_FARTHEST = 3
+
 # Below this many values, NumPy is done long before Numba has loaded.
 _WORTH_COMPILING = 20_000
 
@@ -203,6 +208,52 @@ class TrackingModel(Model):
             self.slip,
             float(discount),
         )
+
+
+class Difficulty:
+    """What three planners make of one episode, whose `targets` are `(stages, 2)` whole pixels.
+
+    Attributes:
+        optimal: the total cost of exact dynamic programming.
+        greedy: the total cost of planning one stage ahead.
+    """
+
+    def __init__(self, lattice: Lattice, targets: np.ndarray) -> None:
+        self._model = model = TrackingModel(lattice, targets)
+        # Every built-in task pays for this when it is made, so all costs come from one call.
+        self._offsets = offsets = model.positions - targets[:, np.newaxis]
+        self._costs = costs = model.distance(offsets[..., 0], offsets[..., 1])
+        # The actions are in the order of ties, so `argmin` breaks them as every planner does.
+        self._successors = model.successors[:, model.tie_order, 0].T.copy()
+        values = costs[-1]
+        for stage_costs in costs[-2::-1]:
+            values = stage_costs + np.minimum.reduce(values[self._successors])
+        self.optimal = float(values[model.start])
+        self.greedy = float(costs[self._play(costs)].sum())
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether the lookahead planner is within 10% of the optimum, with the target in view."""
+        cost, farthest = self.lookahead()
+        return 10 * cost <= 11 * self.optimal and farthest <= _FARTHEST
+
+    def lookahead(self) -> tuple[float, float]:
+        """The cost of planning five stages ahead, and its most regions from the target, x or y."""
+        # After each round, `ahead[k]` is the least cost of one more stage from stage k on.
+        ahead = self._costs.copy()
+        for _ in range(_PREVIEW - 1):
+            ahead[:-1] = self._costs[:-1] + ahead[1:, self._successors].min(axis=1)
+        path = self._play(ahead)
+        farthest = np.abs(self._offsets[path]).max() / self._model.lattice.spacing
+        return float(self._costs[path].sum()), float(farthest)
+
+    def _play(self, values: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        """The stages and the states of the policy that always moves to the least of `values`."""
+        states = [self._model.start]
+        for next_values in values[1:]:
+            choices = self._successors[:, states[-1]]
+            states.append(choices[next_values[choices].argmin()])
+        return np.arange(len(states)), states
 
 
 def _check_controls(controls: Any) -> np.ndarray:

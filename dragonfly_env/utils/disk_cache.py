@@ -57,11 +57,6 @@ class DiskCache:
                 f"DRAGONFLY_CACHE_GIB must be a number of at least 0, not {text!r}"
             ) from None
 
-    @property
-    def nbytes(self) -> int:
-        """The size of all entries."""
-        return sum(status.st_size for _, status in self._files())
-
     def __contains__(self, key: str) -> bool:
         return os.access(self._path(key), os.R_OK)
 

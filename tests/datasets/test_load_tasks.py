@@ -53,7 +53,7 @@ def test_the_quick_measure_agrees_with_the_planners(seed):
     targets = rng.integers(0, 90, 2) + 5 * rng.integers(-3, 4, (14, 2)).cumsum(axis=0)
     task = Task(np.zeros((14, 90, 120), np.uint8), targets, region_size=10)
     quick = measure(task.targets, 10, 120, 90)
-    assert (quick.optimal, quick.lookahead, quick.greedy) == costs(task)
+    assert (quick.optimal, quick.lookahead()[0], quick.greedy) == costs(task)
 
 
 def test_no_episode_crosses_a_cut_or_a_long_gap(add_clip):

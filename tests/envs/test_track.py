@@ -215,7 +215,7 @@ def test_bad_options_are_named(options, message):
         ({"stage": 2}, "from 0 to 1"),
         ({"position": (16, 5)}, "x runs from 5 to 35"),
         ({"offset": (0, 1)}, "no option 'offset'"),
-        ({"task": 0}, "Did you mean 'task_index'"),
+        ({"task": 0}, "It takes task_index"),
     ],
 )
 def test_bad_reset_options_are_named(options, message):
@@ -248,7 +248,7 @@ def test_an_unknown_keyword_is_also_pythons_usual_type_error(env_id):
 def test_reset_refuses_typos_and_lets_other_libraries_options_pass(make_env):
     env = make_env()
     for name in ("Stage", "stgae", "stages", "state", "task-index", "postion", "randomStart"):
-        with pytest.raises(InputError, match="Did you mean"):
+        with pytest.raises(InputError, match="has no option"):
             env.reset(options={name: 1})
     for name in ("target", "message", "usage", "storage", "rotation", "random_seed", "", 7):
         assert env.reset(options={name: 1})[1]["stage"] == 0

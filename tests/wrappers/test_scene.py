@@ -220,7 +220,7 @@ def test_a_video_in_chunks_gives_the_same_and_no_whole_frame_is_kept(
 
 @pytest.mark.parametrize("num_envs", [1, 3])
 def test_with_no_room_in_either_cache_an_episode_costs_one_pass(
-    video_tasks, empty_caches, monkeypatch, caplog, num_envs
+    video_tasks, empty_caches, monkeypatch, num_envs
 ):
     def play():
         envs = gym.make_vec(SCENE, num_envs, task=video_tasks[0], size=16, preview=1)
@@ -233,13 +233,11 @@ def test_with_no_room_in_either_cache_an_episode_costs_one_pass(
     monkeypatch.setenv("DRAGONFLY_CACHE_GIB", "0")
     expected, shrunk, stream = play(), [], thumbnails._make
     scene_cache.clear()
-    thumbnails._advise_more_room.cache_clear()
     monkeypatch.setattr(thumbnails, "_CHUNK_BYTES", 300)
     monkeypatch.setattr(scene_cache, "max_bytes", 1400 * num_envs)
     monkeypatch.setattr(thumbnails, "_make", lambda b: (shrunk.append(0) or f for f in stream(b)))
     assert np.array_equal(play(), expected)
     assert 20 <= len(shrunk) <= 20 * num_envs
-    assert caplog.text.count("DRAGONFLY_CACHE_GIB") == 1
 
 
 def test_a_source_that_wraps_the_scene_is_followed(make_task):
@@ -301,7 +299,7 @@ def test_workers_prepare_every_task(make_task, empty_caches, monkeypatch):
         ({"past": -1}, "past"),
         ({"size": 1024, "preview": 100}, "limit"),
         ({"size": 1024, "span": 0.1}, "enlarge"),
-        ({"encoder": lambda scenes: scenes}, "must map scenes"),
+        ({"encoder": lambda scenes: scenes}, "must map pictures"),
         ({"encoder": lambda scenes: scenes[:, 0, 0], "channels_last": True}, "gives a vector"),
         ({"channels_last": "yes"}, "channels_last"),
     ],
