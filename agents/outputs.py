@@ -1,16 +1,26 @@
 """A command's output files, which never destroy its inputs and are replaced as one set."""
 
+import codecs
+import csv
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.files import WriteError, check_replaceable, user_path, writing
+from dragonfly_env.utils.files import (
+    WriteError,
+    atomic_write,
+    check_replaceable,
+    user_path,
+    writing,
+)
 
 _SCRATCH = ".outputs.partial"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _held_locks: set[tuple[int, Path]] = set()
 
 
@@ -146,3 +156,20 @@ def _would_be_frame(output: Path, folder: Path) -> bool:
     return _is_same(output.parent, folder) or (
         output.exists() and any(_is_same(output, file) for file in folder.iterdir())
     )
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write the whole file or none of it. Text that looks like a formula gets a leading quote."""
+    with atomic_write(path) as file:
+        # A file's name may hold bytes that are not text.
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer.writerow(map(_as_cell, columns))
+        writer.writerows([_as_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _as_cell(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value

@@ -10,11 +10,11 @@ import threading
 import time
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from multiprocessing import connection, resource_tracker
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,137 +31,147 @@ from dragonfly_env.frames import Footage
 _POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 30
 _MOST_STAND_INS = 1000
-_PROCESS_DIED = Failure("its process died: it crashed, or memory ran out")
-_WORKERS_DIED = Failure(
-    "2 workers died while running it: it crashed, or memory ran out. Dask gives a worker only its "
-    "threads' share of the memory, about 1 GB on a machine with many cores. Start the workers with "
-    "more, as in --memory-limit 4GB."
-)
 
-_Ended = Generator[tuple[Run, Outcome], None, None]
+# In a worker process, its end of the pipe to the command.
+_to_command: list[Any] = []
 
 
 def outcomes(
     runs: Sequence[Run], jobs: int, scheduler: str | None, tell: Callable[[News], Any], saves: bool
-) -> _Ended:
+) -> Generator[tuple[Run, Outcome], None, None]:
     """Yield each run as it ends. A worker has one run at a time, so its death costs only that."""
-    if runs and scheduler is not None:
-        return _on_cluster(deque(runs), scheduler, tell, saves)
-    if jobs > 1:
-        return _in_processes(deque(runs), jobs, tell, saves)
-    return ((run, execute(run, tell, saves)) for run in runs)
-
-
-def _in_processes(waiting: deque[Run], jobs: int, tell: Any, saves: bool) -> _Ended:
-    """Each process has a pipe. It sends None when it is ready, and then news and an outcome."""
-    own = {name for run in waiting for name in run.own_code.values()}
-    context, processes = multiprocessing.get_context("spawn"), {}
-    idle, busy = list[Any](), dict[Any, Run]()
-    try:
+    if not runs or (jobs == 1 and scheduler is None):
+        yield from ((run, execute(run, tell, saves)) for run in runs)
+        return
+    waiting, deaths, busy = deque(runs), Counter[str](), dict[Any, tuple[Run, Future]]()
+    workers = _Processes(runs, jobs) if scheduler is None else _Cluster(runs, scheduler)
+    with closing(workers):
         while waiting or busy:
-            while waiting and len(busy) < jobs:
-                if not idle:
-                    pipe, its_end = context.Pipe()
-                    processes[pipe] = context.Process(target=_serve, args=(its_end, own, saves))
-                    with its_end:
-                        _start(processes[pipe])
-                    idle.append(pipe)
-                busy[idle.pop()] = waiting.popleft()
+            for worker in [each for each in workers.alive() if each not in busy][: len(waiting)]:
+                run = waiting.popleft()
+                busy[worker] = run, workers.submit(worker, run, saves)
             # Without POSIX signals, Ctrl-C takes effect only once a wait has ended.
-            ready: Any = connection.wait(busy, _POLL_SECONDS)
-            for pipe in ready:
-                try:
-                    if (message := pipe.recv()) is None:
-                        pipe.send(replace(busy[pipe], protocol=None))
-                except (EOFError, OSError):
-                    message = _PROCESS_DIED
-                if isinstance(message, News):
-                    tell(message)
-                elif message:
-                    idle += [pipe] * (message is not _PROCESS_DIED)
-                    yield busy.pop(pipe), message
-    finally:
-        for pipe, process in processes.items():
-            pipe.close()  # An idle process then ends in good order.
-            if pipe in busy:
-                process.kill()
-        for process in filter(lambda process: process.pid, processes.values()):
-            process.join()
-
-
-def _start(process: Any) -> None:
-    """It inherits a block on Ctrl-C, and so prints no traceback if that comes early."""
-    with ExitStack() as undo:
-        if hasattr(signal, "pthread_sigmask"):
-            resource_tracker.ensure_running()  # Starting this would lift the block.
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        process.start()
-
-
-def _serve(pipe: Any, own: Collection[str], saves: bool) -> None:
-    """Do the runs that come through the pipe, and end when the command does, even by `kill -9`."""
-
-    def follow(command: Any) -> None:
-        command.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow, args=[multiprocessing.parent_process()], daemon=True).start()
-    for name in own:  # The user may edit it before its runs come up. They report any error.
-        with suppress(Exception):
-            import_object(name.partition(":")[0])
-    with suppress(EOFError, OSError):
-        while True:
-            pipe.send(None)
-            pipe.send(execute(pipe.recv(), pipe.send, saves))
-
-
-def _on_cluster(waiting: deque[Run], address: str, tell: Any, saves: bool) -> _Ended:
-    """Dask blames a worker's death on every task there, so each run names one worker."""
-    try:
-        import distributed
-    except ImportError as error:
-        raise InputError("a scheduler needs: pip install 'dragonfly-env[cluster]'") from error
-    code, deaths, stand_ins = _pack_code(waiting), Counter[str](), list[Any]()
-    busy: dict[str, tuple[Run, Any]] = {}
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, distributed.TimeoutError) as error:
-        raise InputError(
-            f"no Dask scheduler answers at {address} ({error}). Give the address that "
-            "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
-        ) from error
-    with closing(client):
-        news = distributed.Queue(client=client)
-        while waiting or busy:
-            for worker in [each for each in client.nthreads() if each not in busy][: len(waiting)]:
-                run, executor = waiting.popleft(), client.get_executor(workers=[worker], pure=False)
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "Sending large graph")
-                    job = _execute_parcels, _pack_run(run), code, news.put, saves
-                    busy[worker] = run, executor.submit(*job)
-            # An adaptive cluster grows only for tasks that wait, so post some that no worker takes.
-            del stand_ins[len(waiting) :]
-            while len(stand_ins) < min(len(waiting), _MOST_STAND_INS):
-                stand_ins.append(client.submit(int, resources={"stand-in": 1}, pure=False))
             wait([future for _, future in busy.values()], _POLL_SECONDS, FIRST_COMPLETED)
             time.sleep(0 if busy else _POLL_SECONDS)
-            alive = client.nthreads()
+            alive = workers.alive()
             ended = [w for w, (_, future) in busy.items() if future.done() or w not in alive]
-            for each in news.get(batch=True):
-                tell(News(*each))
+            for news in workers.poll(len(waiting)):
+                tell(News(*news))
             for run, future in map(busy.pop, ended):
-                if future.cancel():  # It isn't done, so its worker has died.
+                if future.cancel() or isinstance(fault := future.exception(), BrokenExecutor):
                     deaths[run.key] += 1
-                    if deaths[run.key] < 2:
+                    if deaths[run.key] < workers.tries:
                         waiting.append(run)
                     else:
-                        yield run, _WORKERS_DIED
-                elif fault := future.exception():
+                        yield run, Failure(workers.died)
+                elif fault:
                     yield run, Failure(f"its worker couldn't run it: {fault!r}")
                 else:
                     yield run, future.result()
+
+
+class _Processes:
+    """Workers on this machine. Each is a pool of its own, since a crash breaks a whole pool."""
+
+    tries = 1
+    died = "its process died: it crashed, or memory ran out"
+
+    def __init__(self, runs: Sequence[Run], jobs: int) -> None:
+        self.alive = partial(range, jobs)
+        self._own = {name for run in runs for name in run.own_code.values()}
+        self._pipes = [multiprocessing.Pipe() for _ in range(min(jobs, len(runs)))]
+        self._latest: dict[int, tuple[ProcessPoolExecutor, Future]] = {}
+
+    def submit(self, worker: int, run: Run, saves: bool) -> Future:
+        job = execute, replace(run, protocol=None), _tell_command, saves
+        with suppress(KeyError, BrokenExecutor):  # It has no process yet, or that has died.
+            pool, _ = self._latest[worker]
+            self._latest[worker] = pool, pool.submit(*job)
+            return self._latest[worker][1]
+        context = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(1, context, _follow, (self._pipes[worker][1], self._own))
+        with ExitStack() as undo:
+            # A process inherits this block, and so prints no traceback if Ctrl-C comes early.
+            if hasattr(signal, "pthread_sigmask"):
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+            self._latest[worker] = pool, pool.submit(*job)
+        return self._latest[worker][1]
+
+    def poll(self, waiting: int) -> Iterator[News]:
+        """What the workers have told since the last call."""
+        for pipe, _ in self._pipes:
+            while pipe.poll():
+                yield pipe.recv()
+
+    def close(self) -> None:
+        """An idle process ends in good order, and a busy one as soon as its pipe is closed."""
+        for worker, (pool, future) in self._latest.items():
+            if not future.done():
+                self._pipes[worker][0].close()
+            pool.shutdown()
+
+
+def _follow(pipe: Any, own: Collection[str]) -> None:
+    """Have this worker end when the command does, be it by Ctrl-C or by `kill -9`."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            pipe.recv()
+        os._exit(1)
+
+    _to_command.append(pipe)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+    for name in own:  # The user may edit it before its runs come up. They report any error.
+        with suppress(Exception):
+            import_object(name.partition(":")[0])
+
+
+def _tell_command(news: News) -> None:
+    _to_command[0].send(news)
+
+
+class _Cluster:
+    """Dask's workers. It blames a worker's death on every task there, so each run names one."""
+
+    tries = 2
+    died = (
+        "2 workers died while running it: it crashed, or memory ran out. Dask gives a worker "
+        "only its threads' share of the memory, about 1 GB on a machine with many cores. Start the "
+        "workers with more, as in --memory-limit 4GB."
+    )
+
+    def __init__(self, runs: Sequence[Run], address: str) -> None:
+        try:
+            from distributed import Client, Queue, TimeoutError
+        except ImportError as error:
+            raise InputError("a scheduler needs: pip install 'dragonfly-env[cluster]'") from error
+        self._code, self._stand_ins = _pack_code(runs), list[Any]()
+        try:
+            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TimeoutError) as error:
+            raise InputError(
+                f"no Dask scheduler answers at {address} ({error}). Give the address that "
+                "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
+            ) from error
+        self._news = Queue(client=self._client)
+        self.alive, self.close = self._client.nthreads, self._client.close
+
+    def submit(self, worker: Any, run: Run, saves: bool) -> Future:
+        executor = self._client.get_executor(workers=[worker], pure=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            parcels = _pack_run(run), self._code
+            return executor.submit(_execute_parcels, *parcels, self._news.put, saves)
+
+    def poll(self, waiting: int) -> Iterator[News]:
+        """What the workers have told since the last call."""
+        # An adaptive cluster grows only for tasks that wait, so post some that no worker takes.
+        del self._stand_ins[waiting:]
+        while len(self._stand_ins) < min(waiting, _MOST_STAND_INS):
+            self._stand_ins.append(self._client.submit(int, resources={"stand-in": 1}, pure=False))
+        return self._news.get(batch=True)
 
 
 def _execute_parcels(run: bytes, code: bytes, tell: Any, saves: bool) -> Outcome:

@@ -30,8 +30,8 @@ from agents.bench.run import MEASURES, Run
 from agents.bench.scores import play_baseline
 from agents.bench.tasks import NamedTask
 from agents.bootstrap import Estimate, summarize
+from agents.outputs import write_csv
 from agents.representations import REPRESENTATIONS, Sight
-from agents.spreadsheet import write_csv
 from dragonfly_env import InputError
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import PixelSource, SceneSource, observer_of

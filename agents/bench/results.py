@@ -138,8 +138,7 @@ class Results:
         planned, rows = Counter(map(label_of, self.runs)), dict[str, list[tuple[Run, Record]]]()
         for run, record in self.finished:
             rows.setdefault(label_of(run), []).append((run, record))
-        drawers = _drawers(self.finished)
-        return {name: list(_notes(own, planned[name], drawers)) for name, own in rows.items()}
+        return {name: list(_notes(own, planned[name])) for name, own in rows.items()}
 
     def _played(self) -> list[tuple[Record, int, dict[str, Any]]]:
         """Each episode's record, its place there, and the columns that say whose it is.
@@ -228,18 +227,7 @@ def _overspent(run: Run, record: Record) -> str:
     return f"It took {taken:,} env steps, and the budget is {budget:,}." * is_over
 
 
-def _drawers(finished: list[tuple[Run, Record]]) -> list[str]:
-    """A run's key leaves out OpenCV's version, though drawn frames differ slightly with it."""
-    drawn = (record for run, record in finished if run.reads_drawn_frames)
-    return sorted({str(record.versions.get("opencv")) for record in drawn})
-
-
-def _notes(row: list[tuple[Run, Record]], planned: int, drawers: list[str]) -> Iterator[str]:
-    if len(drawers) > 1 and (own := _drawers(row)):
-        yield (
-            f"This table mixes frames drawn by OpenCV {' and '.join(drawers)}, whose pixels may "
-            f"differ. This row's were drawn by {' and '.join(own)}."
-        )
+def _notes(row: list[tuple[Run, Record]], planned: int) -> Iterator[str]:
     yield from [note for pair in row if (note := _overspent(*pair))][:1]
     if len(row) < planned:
         yield f"Only {len(row)} of its {planned} runs are counted."

@@ -112,16 +112,6 @@ class Run:
         """The memory that those frames take."""
         return sum(math.prod(own.shape) for own in self.footage) * (3 if self.color else 1)
 
-    @property
-    def reads_drawn_frames(self) -> bool:
-        """Whether it looks at frames that OpenCV draws, whose pixels vary with its version."""
-        return self.reads_frames and any(
-            named.task.footage.renderer
-            if isinstance(named, NamedTask)
-            else "image" not in self.env.options
-            for named in (*self.train, *self.test)
-        )
-
     def option(self, name: str) -> Any:
         """An option of the observation, such as `append`, whether a wrapper or the env has it."""
         return self.settings.get(name) or self.env.options.get(name)

@@ -16,7 +16,6 @@ from functools import cache
 from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -87,6 +86,9 @@ def execute(
                 run.representation if run.representation in REPRESENTATIONS else "state",
                 run.settings["append"],
             )
+            if run.own_code:  # It may import torch in any method, which is too late to seed it.
+                with suppress(ImportError):
+                    importlib.import_module("torch")
             prepare_scenes([run], workers=1)
             with isolated(run.seed), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", ConvergenceWarning)
@@ -313,11 +315,12 @@ def isolated(seed: int) -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         np.random.seed(seed)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
-            _isolate_torch(torch, seed, undo)
-        else:
-            hook = _after_import("torch", lambda torch: _isolate_torch(torch, seed, undo))
-            sys.meta_path.insert(0, hook)
-            undo.callback(sys.meta_path.remove, hook)
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+            undo.callback(torch.set_rng_state, torch.get_rng_state())
+            if torch.cuda.is_initialized():  # Asking for the state would start CUDA.
+                undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+            torch.manual_seed(seed)  # It seeds every GPU too, now or when CUDA starts.
         yield
 
 
@@ -332,30 +335,3 @@ def _frames_in_memory(run: Run) -> Iterator[None]:
         yield
     finally:
         frame_cache.max_bytes = bound
-
-
-def _isolate_torch(torch: Any, seed: int, undo: ExitStack) -> None:
-    undo.callback(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(1)
-    undo.callback(torch.set_rng_state, torch.get_rng_state())
-    if torch.cuda.is_initialized():  # Asking for the state would start CUDA.
-        undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
-    torch.manual_seed(seed)  # It seeds every GPU too, now or when CUDA starts.
-
-
-def _after_import(name: str, then: Callable[[Any], Any]) -> Any:
-    """A finder for the head of `sys.meta_path` that calls `then` on a module once it is imported.
-
-    An agent may import torch in any of its methods. Importing it for every run would cost seconds.
-    """
-
-    def find_spec(asked: str, *place: Any) -> Any:
-        later = sys.meta_path[sys.meta_path.index(finder) + 1 :] if asked == name else []
-        spec: Any = next(filter(None, (each.find_spec(asked, *place) for each in later)), None)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), then(module))
-        return spec
-
-    finder = SimpleNamespace(find_spec=find_spec)
-    return finder

@@ -12,10 +12,9 @@ from agents.bench.registry import AGENTS, find_agent
 from agents.cli.flags import files_named_by
 from agents.cli.options import OptionalTrack, TaskOptions, Video, with_task_options
 from agents.cli.terminal import show
-from agents.outputs import lock_folder, protect_inputs, replace_together
+from agents.outputs import lock_folder, protect_inputs, replace_together, write_csv
 from agents.policy import as_policy
 from agents.representations import find_representation
-from agents.spreadsheet import write_csv
 from dragonfly_env import Action, InputError, Task
 from dragonfly_env.footage.loading import check_options
 from dragonfly_env.utils.errors import one_of

@@ -13,13 +13,12 @@ from agents.bench.tables import render
 from agents.cli.flags import files_named_by, folder_tasks, parse_names, parse_numbers, refuse
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
 from agents.cli.terminal import printable, show
-from agents.outputs import protect_inputs, replace_together
+from agents.outputs import protect_inputs, replace_together, write_csv
 from agents.probe import Sample, measure, rank_encoders, split_by_clip
 from agents.probe.encoders import FRAME_CODES
 from agents.probe.measuring import measurable, pictures_as_tasks
 from agents.probe.ranking import SIZE, can_be_won, in_turns, shuffled_clips
 from agents.representations import FITTED_CODES, FIXED_CODES
-from agents.spreadsheet import write_csv
 from dragonfly_env import InputError, Task, load_suite, load_task
 from dragonfly_env.utils.errors import one_of
 from dragonfly_env.utils.files import user_path

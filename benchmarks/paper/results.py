@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agents.spreadsheet import write_csv
+from agents.outputs import write_csv
 
 
 @dataclass(frozen=True)

@@ -199,19 +199,6 @@ def test_a_record_of_many_tasks(named, write_module, clip):
     assert last == (learner.scores[0]["regret"] + learner.scores[2]["regret"]) / 2
 
 
-def test_a_table_that_mixes_versions_of_opencv_says_so(named):
-    options = {"agents": ["greedy", "neuro-dp"], "representations": ["pixels", "noise"]}
-    (planned,) = sweep(named(0), agents=["greedy"])
-    (record,) = Benchmark([planned]).run().records.values()
-    for tasks, expected in [(builtin_tasks([0, 1]), ["pixels"]), (named(0, 1), [])]:
-        results = Benchmark(sweep(tasks, **options)).results
-        for number, run in enumerate(results.runs):
-            versions = {"opencv": "4.10.0" if number % 2 else "5.1.0"}
-            results.records[run.key] = type(record)(record.scores, record.curves, [], versions)
-        noted = [name for name, own in results.notes().items() if "4.10.0 and 5.1.0" in str(own)]
-        assert noted == [f"neuro-dp on {name}" for name in expected]
-
-
 def test_a_folder_of_clips_gives_test_tasks(bench, clip, read_rows, no_report):
     Path("clips").mkdir()
     np.save("clips/a.npy", 255 - np.load("clip.npy"))
