@@ -185,7 +185,7 @@ def _rank(rank: Any, pools: Any, train_size: int, test_size: int, folder: Path |
 def _measure(names: list[str], sample: Sample, source: str, saved: Any, folder: _Folder) -> None:
     from agents.probe import page
 
-    side, count = sample.tasks[0].region_size, len(sample.pictures)
+    side, count = sample.tasks[0].region_size, len({place[:2] for place in sample.places})
     frames = f"{count} frame{'s' * (count > 1)} of {printable(source)}"
     subject = f"{len(sample.places)} regions of {side}×{side} from {frames}"
     show("Sample", subject)

@@ -22,7 +22,7 @@ from dragonfly_env.wrappers import PixelObservation
 RIDGES = np.logspace(-6, 4, 21)
 """The penalties to choose from, in units of the features' mean `‖v‖²`."""
 _MAX_PICTURES, _MAX_REGIONS, _MAX_STATES = 16, 5000, 500
-_MAX_COLUMNS = 1000  # Measures of pairs and histograms look at so many features, drawn at random.
+_MAX_COLUMNS = 1000  # The correlation is among so many features, drawn at random.
 _HELD_OUT = 5  # One state in so many is held out.
 
 
@@ -31,7 +31,6 @@ class Sample:
 
     Attributes:
         has_track: False when the tasks only hold pictures, and their targets mean nothing.
-        pictures: the gray frames that the regions come from.
         places: each region's scenario, stage and state, in the order of the frames.
     """
 
@@ -48,8 +47,6 @@ class Sample:
             for stage in range(len(task.targets) if has_track else 1)
         ]
         frames = [frames[index] for index in _spread(len(frames))]
-        self.pictures = [scenario.frame(stage) for scenario, stage in frames]
-
         starts = np.cumsum([0, *(len(scenario.centers) for scenario, _ in frames)])
         rng = np.random.default_rng(seed)
         drawn = np.sort(rng.choice(starts[-1], min(regions, starts[-1]), replace=False))
@@ -92,14 +89,10 @@ class Measurement:
 
     Attributes:
         values: the columns of `probe.csv`, with NaN where one is undefined.
-        singular_values: of the design matrix, largest first.
-        neighbors: `(2, samples)`, standardized responses of features that lie side by side.
         code: the representation's dictionary and options, if it is a `SparseCode`.
     """
 
     values: dict[str, float]
-    singular_values: np.ndarray
-    neighbors: np.ndarray
     code: SparseCode | None
 
 
@@ -144,17 +137,7 @@ def measure(sample: Sample, name: str) -> Measurement:
     }
     if sample.has_track:
         values["value_error"] = _value_error(sample, source)
-    return Measurement(
-        values,
-        statistics.singular_values(features),
-        np.stack([_standardized(features[:, columns]) for columns in (chosen - 1, chosen)]),
-        encoder if isinstance(encoder, SparseCode) else None,
-    )
-
-
-def _standardized(features: np.ndarray) -> np.ndarray:
-    spreads = features.std(axis=0, dtype=float)
-    return ((features - features.mean(axis=0)) / np.where(spreads > 0, spreads, np.inf)).ravel()
+    return Measurement(values, encoder if isinstance(encoder, SparseCode) else None)
 
 
 def _reconstruction(encoder: Any, regions: np.ndarray, features: np.ndarray) -> float:

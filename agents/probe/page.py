@@ -1,23 +1,21 @@
 """The results as tables of text, and as one HTML file that holds its pictures."""
 
-import base64
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from agents.bench.plots import data_url
 from agents.probe.encoders import TWIN
 from agents.probe.measuring import Measurement
 from agents.probe.ranking import DRAWS, EXAMPLES, EncoderScore
-from dragonfly_env.codes import SparseCode, statistics, whiten
+from dragonfly_env.codes import SparseCode
 from dragonfly_env.utils.files import write_bytes
 
 LEGEND = (
@@ -35,7 +33,7 @@ _MEASURES = {
     "regions_per_second": ("regions/s", ",.0f"),
     "value_error": ("value error", ".2f"),
 }
-_MAX_ATOMS, _MAX_SIDE = 256, 512
+_MAX_ATOMS = 256
 _MARKERS = "osD^v"
 
 
@@ -69,16 +67,16 @@ def sizes_of(score: EncoderScore, times: str) -> dict[str, str]:
 def write_page(path: Path, template: str, **parts: Any) -> None:
     """Fill `encoders.html` or `representations.html`, which call this module's functions."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True)
-    tools = table_of_measures, table_of_scores, curves, examples, spectra, portrait, data_url
+    tools = table_of_measures, table_of_scores, curves, examples, atoms, source_of
     pages.globals |= {tool.__name__: tool for tool in tools}
     write_bytes(path, pages.get_template(template).render(legend=LEGEND, **parts).encode())
 
 
-def data_url(figure: Figure, kind: str = "png") -> str:
+def source_of(figure: Figure, kind: str = "png") -> str:
     """The figure as the `src` of an image."""
     picture = io.BytesIO()
     figure.savefig(picture, format=kind, dpi=130)
-    return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return data_url(f"image/{kind}", picture.getvalue())
 
 
 def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
@@ -98,12 +96,8 @@ def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
         axes.set(title=split, xlabel="labeled frames", ylabel="score", xscale="log", ylim=(0, 1))
         axes.set_xticks(curve.index, map(str, curve.index))
         axes.minorticks_off()
-    return _with_legend(figure, lines, title="dashed: random weights")
-
-
-def _with_legend(figure: Figure, lines: Mapping[str, Any], **options: Any) -> Figure:
-    entries = lines.values(), [name[-40:] for name in lines]
-    legend = figure.legend(*entries, loc="outside right center", frameon=False, **options)
+    labels, title = [name[-40:] for name in lines], "dashed: random weights"
+    legend = figure.legend(lines.values(), labels, loc="outside right center", title=title)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
@@ -125,66 +119,13 @@ def examples(score: EncoderScore) -> Figure:
     return figure
 
 
-def _atom_sheet(code: SparseCode) -> np.ndarray:
-    """The first atoms on a grid, each scaled to ±1, with NaN between them."""
-    atoms, side = code.dictionary[:, :_MAX_ATOMS].T, code.tile_size
-    across = math.ceil(math.sqrt(len(atoms)))
-    cells = (atoms / np.abs(atoms).max(axis=1, keepdims=True)).reshape(-1, side, side)
-    cells = np.pad(cells, [(0, -len(atoms) % across), (0, 1), (0, 1)], constant_values=np.nan)
-    return np.vstack([np.hstack(row) for row in cells.reshape(-1, across, side + 1, side + 1)])
-
-
-def spectra(pictures: Sequence[np.ndarray], measurements: Mapping[str, Measurement]) -> Figure:
-    """The footage's power spectrum, and each representation's singular values."""
-    figure = Figure((12, 4), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    _draw_power(left, pictures)
-    lines = {}
-    for index, (name, measurement) in enumerate(measurements.items()):
-        values, style = measurement.singular_values.clip(1e-4), "-" if index < 10 else "--"
-        [lines[name]] = right.semilogy(np.arange(1, len(values) + 1), values, style)
-    right.axhline(0.1, color="gray", linestyle=":")
-    right.set(title="Singular values (capacity counts those above the dots)", xlabel="rank")
-    return _with_legend(figure, lines)
-
-
-def _draw_power(axes: Axes, pictures: Sequence[np.ndarray]) -> None:
-    axes.set(title="Power spectrum of the footage", xlabel="cycles a pixel")
-    side = min(_MAX_SIDE, *(min(picture.shape) for picture in pictures))
-    shifted = (p[(p.shape[0] - side) // 2 :, (p.shape[1] - side) // 2 :] for p in pictures)
-    middles = np.stack([picture[:side, :side] for picture in shifted])
-    if side < 16 or not np.ptp(middles, axis=(1, 2)).any():
-        axes.text(0.5, 0.5, "too small or too flat to have one", ha="center")
-        return
-    for label, images in (("frames", middles), ("whitened", whiten(middles))):
-        slope = statistics.spectrum_slope(images)
-        axes.loglog(*statistics.radial_spectrum(images), label=f"{label}: slope {slope:.1f}")
-    axes.legend(frameon=False)
-
-
-def portrait(measurement: Measurement) -> Figure:
-    """A representation's responses, their joint and conditional histograms, and its atoms."""
+def atoms(code: SparseCode) -> Figure:
+    """The first atoms on a grid, each scaled to ±1."""
+    shown, side = code.dictionary[:, :_MAX_ATOMS].T, code.tile_size
+    across = math.ceil(2 * math.sqrt(len(shown)))
+    cells = (shown / np.abs(shown).max(axis=1, keepdims=True)).reshape(-1, side, side)
+    cells = np.pad(cells, [(0, -len(shown) % across), (0, 1), (0, 1)], constant_values=np.nan)
+    sheet = np.vstack([np.hstack(row) for row in cells.reshape(-1, across, side + 1, side + 1)])
     figure = Figure((12, 3.3), layout="constrained")
-    single, joint, conditional, atoms = figure.subplots(1, 4)
-    first, second = measurement.neighbors
-
-    counts, edges = np.histogram(first, 81, (-8, 8))
-    single.stairs(counts / (len(first) * np.diff(edges)), edges, fill=True)
-    gaussian = np.exp(-(edges**2) / 2) / math.sqrt(2 * math.pi)
-    single.semilogy(edges, gaussian, color="black", linestyle=":")
-    single.set(title="Responses, beside a Gaussian", xlabel="standard deviations", ylim=(1e-5, 10))
-
-    together, edges = statistics.joint_histogram(first, second)
-    given, _ = statistics.conditional_histogram(first, second)
-    for axes, title, shares, least in (
-        (joint, "Joint histogram", together, 1e-6),
-        (conditional, "Conditional histogram", given, 1e-3),
-    ):
-        axes.pcolormesh(edges, edges, shares.clip(least), norm=LogNorm(least, 1), cmap="magma")
-        axes.set(title=title, xlabel="a feature", ylabel="the next", aspect="equal")
-
-    atoms.set_axis_off()
-    if measurement.code is not None:
-        atoms.imshow(_atom_sheet(measurement.code), "gray", clim=(-1, 1), interpolation="nearest")
-        atoms.set_title("Atoms")
+    figure.add_subplot(frame_on=False, xticks=[], yticks=[]).imshow(sheet, "gray", clim=(-1, 1))
     return figure

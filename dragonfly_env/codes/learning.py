@@ -94,18 +94,14 @@ def _first_atoms(start: str | ArrayLike, atoms: int, pixels: int, seed: int) -> 
     return np.ascontiguousarray((columns / np.linalg.norm(columns, axis=0)).T, np.float32)
 
 
-def pca_whitening(
-    tiles: ArrayLike, *, components: int | None = None, noise: float = 0.0
-) -> SparseCode:
+def pca_whitening(tiles: ArrayLike, *, noise: float = 0.0) -> SparseCode:
     """Fit a linear code that makes centered `tiles` uncorrelated, with unit mean square.
 
-    Its atoms are the principal axes, strongest first, and there are at most `components` of them.
-    `noise` is a variance that is added along each axis, so that the faintest aren't amplified
-    without bound.
+    Its atoms are the principal axes, strongest first. `noise` is a variance that is added along
+    each axis, so that the faintest aren't amplified without bound.
     """
     axes, spreads = _principal_axes(tiles, noise)
-    kept = slice(None if components is None else whole_number("components", components, 1))
-    return SparseCode((axes * spreads)[:, kept], method="least_squares")
+    return SparseCode(axes * spreads, method="least_squares")
 
 
 def zca_whitening(tiles: ArrayLike, *, noise: float = 0.0) -> SparseCode:

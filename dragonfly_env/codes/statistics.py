@@ -9,22 +9,6 @@ from numpy.typing import ArrayLike
 from dragonfly_env.codes.tiles import finite_array, gray_levels
 from dragonfly_env.utils.errors import InputError, real_number, whole_number
 
-__all__ = [
-    "activity_ratio",
-    "condition_number",
-    "conditional_histogram",
-    "entropy",
-    "joint_histogram",
-    "kurtosis",
-    "mean_correlation",
-    "memory_capacity",
-    "radial_spectrum",
-    "singular_values",
-    "skewness",
-    "sparseness",
-    "spectrum_slope",
-]
-
 
 def _values(name: str, values: ArrayLike, *shape: str | int) -> np.ndarray:
     array = finite_array(name, values, *shape, dtype=float)
@@ -54,15 +38,13 @@ def radial_spectrum(images: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return kept / side, means[kept] / (len(stack) * (window**2).sum())
 
 
-def spectrum_slope(images: ArrayLike, *, band: tuple[float, float] = (0.02, 0.25)) -> float:
-    """The exponent of a power law that is fitted to the power spectrum within `band`.
+def spectrum_slope(images: ArrayLike) -> float:
+    """The exponent of a power law that is fitted to the power from 0.02 to 0.25 cycles a pixel.
 
     It is near −2 for natural images, and NaN for a flat image.
     """
     frequencies, power = radial_spectrum(images)
-    inside = (band[0] <= frequencies) & (frequencies <= band[1])
-    if inside.sum() < 2:
-        raise InputError(f"band={band} holds fewer than two of the images' frequencies: widen it")
+    inside = (frequencies >= 0.02) & (frequencies <= 0.25)
     if not power[inside].all():
         return np.nan
     return float(np.polyfit(np.log(frequencies[inside]), np.log(power[inside]), 1)[0])

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 from dragonfly_env import InputError
-from dragonfly_env.codes import centered_tiles, pca_whitening, sample_tiles, whiten, zca_whitening
+from dragonfly_env.codes import (
+    SparseCode,
+    centered_tiles,
+    pca_whitening,
+    sample_tiles,
+    whiten,
+    zca_whitening,
+)
 
 
 def test_tiles_come_in_row_order_padded_by_reflection():
@@ -50,10 +57,10 @@ def test_the_worst_frame_whitens_to_within_one_and_a_flat_one_to_zero():
     assert not whiten(np.full((7, 9), 0.3)).any()
 
 
-def test_pca_decorrelates_and_keeps_the_strongest_axes(tiles):
+def test_pca_decorrelates_and_puts_the_strongest_axes_first(tiles):
     codes = pca_whitening(tiles).encode(tiles)
     np.testing.assert_allclose(codes.T @ codes / len(tiles), np.eye(99), atol=1e-3)
-    code = pca_whitening(tiles, components=10)
+    code = SparseCode(pca_whitening(tiles).dictionary[:, :10], method="least_squares")
     error = ((code.decode(code.encode(tiles)) - tiles) ** 2).sum()
     assert error == pytest.approx((np.linalg.svd(tiles, compute_uv=False)[10:] ** 2).sum(), 1e-4)
 

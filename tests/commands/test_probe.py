@@ -50,7 +50,7 @@ def test_photographs_of_any_size_need_no_track(command, photographs, tmp_path):
     assert "value_error" not in rows["PCA"]
     assert SparseCode.load(tmp_path / "out" / "pca.npz").atoms == 99
     page = (tmp_path / "out" / "probe.html").read_text(encoding="utf-8")
-    assert page.count("data:image/png") == 4
+    assert page.count("data:image/png") == 2
     assert "&lt;b&gt;photos" in page
     assert "The atoms are" in page
 
