@@ -14,7 +14,7 @@ import numpy as np
 
 from dragonfly_env import InputError
 from dragonfly_env.envs import ModelEnv
-from dragonfly_env.envs.stack import names_of, stack_of
+from dragonfly_env.envs.stack import Stack, names_of
 
 # A function may hold an agent that holds a list of networks. A longer list is a table or a buffer.
 _DEPTH, _MOST_ITEMS = 3, 64
@@ -119,7 +119,7 @@ class TrainedModel:
             )
         envs = getattr(self._env, "unwrapped", None)
         if envs and not getattr(envs, "closed", False) and envs.has_attr("fingerprint"):
-            made_for, shown = envs.get_attr("fingerprint", 0)[0], stack_of(env).observer.source
+            made_for, shown = envs.get_attr("fingerprint", 0)[0], Stack(env).observer.source
             if made_for != shown.fingerprint:
                 raise InputError(
                     f"this {name} was made for the observation '{made_for}', and the env shows "
@@ -189,7 +189,7 @@ def _reward_changers(envs: Any) -> str:
     """The wrappers in a `VecEnv`'s envs that may change rewards. Other processes tell less."""
     if not hasattr(envs, "remotes"):
         own = [env for env in getattr(envs, "envs", [])[:1] if isinstance(env.unwrapped, ModelEnv)]
-        return names_of([wrapper for env in own for wrapper in stack_of(env).value_changers])
+        return names_of([wrapper for env in own for wrapper in Stack(env).value_changers])
     kinds = () if envs.closed else (gym.RewardWrapper, gym.wrappers.NormalizeReward)
     return " and ".join(kind.__name__ for kind in kinds if envs.env_is_wrapped(kind, 0)[0])
 

@@ -148,7 +148,7 @@ def _is_same(first: Path, second: Path) -> bool:
 
 
 def _would_be_frame(output: Path, folder: Path) -> bool:
-    from dragonfly_env.video.images import SUFFIXES
+    from dragonfly_env.video.clip import SUFFIXES
 
     if output.suffix.lower() not in SUFFIXES:
         return False

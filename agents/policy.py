@@ -11,7 +11,7 @@ import numpy as np
 from agents.networks import evaluation_mode, trained_model
 from agents.planner import Planner
 from dragonfly_env import InputError
-from dragonfly_env.envs.stack import names_of, stack_of
+from dragonfly_env.envs.stack import Stack, names_of
 from dragonfly_env.scenario import Scenario
 
 _BATCH_SIZE = 256
@@ -105,7 +105,7 @@ class Policy:
     """
 
     def __init__(self, agent: Any, env: gym.Env, blind: bool) -> None:
-        self.agent, self.env, self.stack = agent, env, stack_of(env)
+        self.agent, self.env, self.stack = agent, env, Stack(env)
         self.depends_on_state_only = bool(getattr(agent, "depends_on_state_only", False))
         self.is_planner = isinstance(agent, Planner)
         self.model = trained_model(agent, env)

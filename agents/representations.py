@@ -17,8 +17,7 @@ from dragonfly_env import InputError, codes, wrappers
 from dragonfly_env.codes import GaborCode, MotionCode, MotionEnergy, SparseCode
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Encoder, observer_of
-from dragonfly_env.utils.cache import GIB
-from dragonfly_env.utils.hashing import digest
+from dragonfly_env.utils.cache import GIB, digest
 
 _SCENE_PREVIEW = 5
 _REGION_OPTIONS = "view", "color", "append"

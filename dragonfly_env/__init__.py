@@ -12,7 +12,7 @@ from dragonfly_env.presets import register_envs
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.suite import Suite, load_suite
 from dragonfly_env.task import Task
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import disk_cache
 from dragonfly_env.utils.errors import ConvergenceWarning, InputError
 
 __all__ = [

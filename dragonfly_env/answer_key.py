@@ -9,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs.stack import check_values, names_of, stack_of
-from dragonfly_env.utils.archive import save_archive
+from dragonfly_env.envs.stack import Stack, check_values, names_of
 from dragonfly_env.utils.errors import InputError, whole_number
+from dragonfly_env.utils.files import save_archive
 from dragonfly_env.vector import VectorTrackEnv
 
 _NEEDED = ("task_index", "stage", "state")
@@ -149,7 +149,7 @@ def labeled_states(
     where it goes, use `agents.diagnose`. A wrapper from another library that may change rewards,
     actions or observations is refused.
     """
-    stack = stack_of(env)
+    stack = Stack(env)
     core, observer = stack.core, stack.observer
     check_values(env)
     if stack.observation_changers:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dragonfly_env.utils.cache import GIB, LRUCache
+from dragonfly_env.utils.cache import GIB, LRUCache, digest
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.hashing import digest
 
 frame_cache = LRUCache[np.ndarray](2 * GIB, keep_newest=True)
 """The frames of the tasks that this process used last. Set `max_bytes` to change its bound."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs.stack import Stack
 from dragonfly_env.features import SceneSource
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.progress import progress
@@ -151,7 +151,7 @@ def make(env_id: str, *, discount: float = 1.0, **options: Any) -> tuple[Env, Pa
     if not options.pop("channels_last", True):
         raise InputError("the JAX env's channels are always last: transpose its observation")
     env = gym.make(env_id, **options)
-    stack = stack_of(env)
+    stack = Stack(env)
     discount = stack.core.model.check_discount(discount)
     scene = stack.observer.source
     scenarios: Any = stack.core.scenarios

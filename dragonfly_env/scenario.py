@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.models import Model
+from dragonfly_env.utils.cache import integer_key
 from dragonfly_env.utils.errors import InputError, flag, whole_number
-from dragonfly_env.utils.hashing import integer_key
 
 
 class Scenario(ABC):

@@ -11,8 +11,8 @@ from dragonfly_env.builtin.flights import DIFFICULTIES, REGION_SIZE, draw_flight
 from dragonfly_env.builtin.footage import DrawnFootage
 from dragonfly_env.frames import ArrayFootage, Footage
 from dragonfly_env.models import Lattice
+from dragonfly_env.utils.cache import integer_key
 from dragonfly_env.utils.errors import InputError, one_of, whole_number
-from dragonfly_env.utils.hashing import integer_key
 
 # Keeps coordinates exact in float32 observations, and sums of costs exact in float64.
 MAX_COORDINATE = 1_000_000

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from dragonfly_env.envs import ModelEnv, TrackEnv
 from dragonfly_env.envs.render import FrameCursor, draw_stage
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs.stack import Stack
 from dragonfly_env.features import StateSource
 from dragonfly_env.models.model import game_rewards
 from dragonfly_env.utils.errors import InputError, one_of, whole_number
@@ -49,7 +49,7 @@ class VectorTrackEnv(gym.vector.VectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
     ) -> None:
-        stack = stack_of(env)
+        stack = Stack(env)
         if not isinstance(core := stack.core, TrackEnv):
             raise InputError(f"the native vector env supports only DragonflyTrack, not {core}")
         has_own_methods = (type(core).step, type(core).reset) != (ModelEnv.step, ModelEnv.reset)

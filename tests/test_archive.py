@@ -3,7 +3,7 @@ import pytest
 
 from dragonfly_env import InputError
 from dragonfly_env.codes import SparseCode
-from dragonfly_env.utils.archive import load_archive, save_archive
+from dragonfly_env.utils.files import load_archive, save_archive
 
 
 class Trap:

@@ -14,7 +14,7 @@ from agents.bench.tasks import BenchTask, NamedTask
 from agents.representations import Sight
 from dragonfly_env.frames import Footage
 from dragonfly_env.suite import Suite
-from dragonfly_env.utils.hashing import digest
+from dragonfly_env.utils.cache import digest
 
 Measures = dict[str, Any]
 """The figures of one episode: a row of `agents.play`, and the `steps` taken to learn."""

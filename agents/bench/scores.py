@@ -21,7 +21,7 @@ from dragonfly_env import InputError, Task, load_suite
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import observer_of
 from dragonfly_env.suite import Suite
-from dragonfly_env.utils.hashing import digest
+from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.progress import progress
 
 Splits = dict[str, Sequence[NamedTask]]

@@ -17,8 +17,8 @@ from agents.outputs import lock_folder, replace_together
 from agents.representations import Sight
 from dragonfly_env import InputError
 from dragonfly_env.suite import Suite, ratio
+from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.files import write_bytes, writing
-from dragonfly_env.utils.hashing import digest
 
 FORMAT = "dragonfly benchmark"
 FORMAT_VERSION = 2

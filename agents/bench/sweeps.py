@@ -13,7 +13,7 @@ from agents.bench.tasks import BenchTask, EnvTask, NamedTask, in_order, scored_t
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs.stack import Stack
 from dragonfly_env.suite import SUITES, Suite
 from dragonfly_env.utils.errors import whole_number
 
@@ -79,7 +79,7 @@ def sweep(
         )
     own_options = options_by_agent(agents, options)
     asked = None if representations is None else tidy(representations, REPRESENTATIONS)
-    stack = stack_of(EnvDescription(env, env_options).make())
+    stack = Stack(EnvDescription(env, env_options).make())
     if stack.observer is not stack.core.observer:
         if asked not in (None, [ENV_OBSERVATION]) or view != 1 or color:
             raise InputError(

@@ -116,7 +116,7 @@ def _inspect_folder(folder: Path, tracks: Any, stages: int, out: Path, given: Ta
 
 def _sheet_path(out: Path, subject: Path, inputs: list[Path]) -> Path:
     """The file that `--out` means. It is refused before any work if it would harm an input."""
-    from dragonfly_env.video.images import IMAGE_FOLDERS
+    from dragonfly_env.video.clip import IMAGE_FOLDERS
 
     sheet = user_path("--out", out)
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):

@@ -17,12 +17,12 @@ import numpy as np
 from agents.neuro_dp.iteration import Network, StageFit
 from agents.planner import ValuePlanner, scenarios_at
 from dragonfly_env import ConvergenceWarning, InputError
-from dragonfly_env.envs.stack import names_of, stack_of
+from dragonfly_env.envs.stack import Stack, names_of
 from dragonfly_env.features import FeatureSource, Observer
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.archive import load_archive, save_archive
+from dragonfly_env.utils.cache import integer_key
 from dragonfly_env.utils.errors import flag, one_of, real_number, whole_number
-from dragonfly_env.utils.hashing import integer_key
+from dragonfly_env.utils.files import load_archive, save_archive
 
 _FORMAT, _VERSION = "neuro-DP agent", 1
 # A residual below this is rounding, whatever the tolerance asked for.
@@ -206,7 +206,7 @@ class NeuroDP(ValuePlanner):
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> "NeuroDP":
         """Load an agent for an env with the same features and rules. The env may have new tasks."""
-        saved, source = load_archive(path, _FORMAT, _VERSION), stack_of(env).observer.source
+        saved, source = load_archive(path, _FORMAT, _VERSION), Stack(env).observer.source
         # The first release identified an encoder in another way, under the same format version.
         with restoring(saved, env, source.fingerprint, source.legacy_fingerprint) as settings:
             agent, stages = cls(env, **settings), len(saved["weights"])
@@ -316,7 +316,7 @@ class Partitions:
 
 def observer_to_fit(agent: object, env: gym.Env) -> Observer:
     """Return the env's observer, and refuse any wrapper that the model and it don't follow."""
-    stack = stack_of(env)
+    stack = Stack(env)
     if changers := stack.observation_changers or stack.value_changers:
         raise InputError(
             f"{type(agent).__name__} learns from the model, in states that it never visits, so it "
@@ -329,7 +329,7 @@ def observer_to_fit(agent: object, env: gym.Env) -> Observer:
 @contextmanager
 def restoring(saved: Any, env: gym.Env, *features: str) -> Iterator[dict[str, Any]]:
     """Give a saved agent's settings, if it has the env's rules and one of these fingerprints."""
-    for name, known in {"features": features, "rules": [stack_of(env).core.scenario.rules]}.items():
+    for name, known in {"features": features, "rules": [Stack(env).core.scenario.rules]}.items():
         if str(saved[name]) not in known:
             raise InputError(
                 f"{saved.path} was trained with other {name} ({saved[name]}) than this env has "

@@ -19,8 +19,8 @@ from agents.neuro_dp.solvers import Inverse, inverse_of, upper_gram
 from agents.values import Evaluator
 from dragonfly_env.envs import core_of
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.archive import load_archive, save_archive
 from dragonfly_env.utils.errors import ConvergenceWarning, InputError, real_number, whole_number
+from dragonfly_env.utils.files import load_archive, save_archive
 from dragonfly_env.utils.progress import progress
 
 _FORMAT, _VERSION = "fitted-Q agent", 1

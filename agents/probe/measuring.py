@@ -60,7 +60,7 @@ def pictures_as_tasks(
 ) -> list[Task]:
     """Tasks for a `Sample` with no track, from a video or a folder of photographs of any sizes."""
     from dragonfly_env.video import Clip, open_video
-    from dragonfly_env.video.images import list_images
+    from dragonfly_env.video.clip import list_images
 
     side = whole_number("region_size", region_size, 1)
     scale = real_number("downscale", downscale, 1)

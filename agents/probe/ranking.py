@@ -20,9 +20,8 @@ from dragonfly_env import InputError, Task, load_suite
 from dragonfly_env.codes.image_models import Shape
 from dragonfly_env.envs import core_of
 from dragonfly_env.suite.suite import Suite, optimum_loses, share_of_optimum
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import digest, disk_cache
 from dragonfly_env.utils.errors import flag, one_of, whole_number
-from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress
 
 SIZE, DRAWS, EXAMPLES = 336, 3, 4

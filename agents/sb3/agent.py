@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from agents.hyperparameters import has_channels_first, import_classes, is_tile_map, settings_for
 from agents.sb3.tile_network import TileNetwork
 from dragonfly_env.envs import TrackEnv
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs.stack import Stack
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import ConvergenceWarning, InputError, one_of, whole_number
 from dragonfly_env.vector import VectorTrackEnv
@@ -174,7 +174,7 @@ class NativeVecEnv(DummyVecEnv):
     """
 
     def __init__(self, env: gym.Env, n_envs: int) -> None:
-        stack, mode = stack_of(env), AutoresetMode.SAME_STEP
+        stack, mode = Stack(env), AutoresetMode.SAME_STEP
         # A subclass may have a step() of its own, which the native vector env would never call.
         if type(stack.core) is TrackEnv and not stack.others and not stack.max_episode_steps:
             self._envs: Any = VectorTrackEnv(env, num_envs=n_envs, autoreset_mode=mode)

@@ -11,7 +11,7 @@ from agents import ExactDP, evaluate
 from dragonfly_env import InputError, Task
 from dragonfly_env.frames import Footage
 from dragonfly_env.models import Lattice, TrackingModel
-from dragonfly_env.utils.hashing import digest
+from dragonfly_env.utils.cache import digest
 
 STATES = 30
 """The paper's estimate of the states at a task's last stage (section 3.3)."""

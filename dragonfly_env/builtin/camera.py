@@ -15,10 +15,10 @@ from dragonfly_env.builtin import insects
 from dragonfly_env.builtin.flights import FRAME_SHAPE, REGION_SIZE
 from dragonfly_env.builtin.riverbank import Riverbank
 from dragonfly_env.frames import Footage
+from dragonfly_env.utils.cache import digest, integer_key
 from dragonfly_env.utils.files import existing_path
-from dragonfly_env.utils.hashing import digest, integer_key
 from dragonfly_env.video import Clip, open_video
-from dragonfly_env.video.images import SUFFIXES
+from dragonfly_env.video.clip import SUFFIXES
 
 _STAGES, _HEIGHT, _WIDTH = FRAME_SHAPE
 _VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}

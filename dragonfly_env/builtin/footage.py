@@ -8,8 +8,8 @@ import numpy as np
 
 from dragonfly_env.builtin.flights import FRAME_SHAPE
 from dragonfly_env.frames import Footage
+from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.errors import UnknownKeywordError, real_number, whole_number
-from dragonfly_env.utils.hashing import digest
 
 # Part of every key. Raise it with any change to the pixels, so that stored features go stale.
 _DRAWING_VERSION = 1

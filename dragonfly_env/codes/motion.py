@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 
 from dragonfly_env.codes.sparse_code import SparseCode
 from dragonfly_env.codes.tiles import finite_array, gray_levels, remove_means
+from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, whole_number
-from dragonfly_env.utils.hashing import digest
 
 __all__ = ["attend", "encode", "normalize", "pool", "rectify", "remove_shared"]
 

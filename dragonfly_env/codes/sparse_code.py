@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from dragonfly_env.codes.threads import map_chunks
 from dragonfly_env.codes.tiles import finite_array, gray_levels, remove_means, side_of, split_tiles
-from dragonfly_env.utils.archive import load_archive, save_archive
+from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.errors import InputError, flag, one_of, real_number, whole_number
-from dragonfly_env.utils.hashing import digest
+from dragonfly_env.utils.files import load_archive, save_archive
 
 METHODS = ("l1", "feature_sign", "cauchy", "omp", "threshold", "least_squares")
 """Each names a function of `solvers`."""

@@ -13,8 +13,8 @@ from dragonfly_env.envs.render import draw_stage
 from dragonfly_env.frames import frame_cache
 from dragonfly_env.models import Lattice, Model
 from dragonfly_env.scenario import Scenario
+from dragonfly_env.utils.cache import integer_key
 from dragonfly_env.utils.errors import InputError, one_of, real_number, whole_number
-from dragonfly_env.utils.hashing import integer_key
 
 MAX_SIZE = 300
 MOVES = {"R": (0, 1), "S": (0, 0), "D": (1, 1)}

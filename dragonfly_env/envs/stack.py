@@ -77,11 +77,6 @@ class Stack:
         self.mixes_channels = is_resized and has_channels_first
 
 
-def stack_of(env: gym.Env) -> Stack:
-    """Describe `env`, which is a Dragonfly env in any wrappers."""
-    return Stack(env)
-
-
 def names_of(wrappers: Sequence[Any]) -> str:
     """The wrappers' classes, for a message."""
     return " and ".join(type(wrapper).__name__ for wrapper in wrappers)

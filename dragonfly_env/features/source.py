@@ -9,9 +9,8 @@ import numpy as np
 
 from dragonfly_env.codes import whiten
 from dragonfly_env.scenario import Scenario
-from dragonfly_env.utils.cache import GIB, LRUCache
+from dragonfly_env.utils.cache import GIB, LRUCache, digest, integer_key
 from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number
-from dragonfly_env.utils.hashing import digest, integer_key
 
 Place = tuple[Scenario, int, int]
 """A scenario, a stage and a state."""

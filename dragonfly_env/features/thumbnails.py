@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.frames import Footage
-from dragonfly_env.utils.cache import GIB, LRUCache
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import GIB, LRUCache, digest, disk_cache
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.hashing import digest
 from dragonfly_env.utils.progress import progress
 
 scene_cache = LRUCache[np.ndarray](GIB // 2, keep_newest=True)

@@ -17,8 +17,8 @@ from dragonfly_env.task import Task
 from dragonfly_env.utils.errors import InputError, flag, whole_number
 from dragonfly_env.utils.files import existing_path, user_path
 from dragonfly_env.utils.progress import progress
-from dragonfly_env.video.images import IMAGE_FOLDERS
-from dragonfly_env.video.images import SUFFIXES as IMAGE_SUFFIXES
+from dragonfly_env.video.clip import IMAGE_FOLDERS
+from dragonfly_env.video.clip import SUFFIXES as IMAGE_SUFFIXES
 
 # When no clip is usable, the reasons are mostly the same one.
 _REASONS_IN_AN_ERROR = 5

@@ -12,9 +12,8 @@ from dragonfly_env.footage.jumps import describe_spans, step_lengths
 from dragonfly_env.footage.pairing import LabeledClip, choose_region_size
 from dragonfly_env.models.tracking import Difficulty, Lattice
 from dragonfly_env.task import Task
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import digest, disk_cache
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.hashing import digest
 
 # Part of the disk cache's key. Raise it with any change to what `_Flight.choose` returns.
 _RULE_VERSION = 2

@@ -10,9 +10,8 @@ import cv2
 import numpy as np
 
 from dragonfly_env.task import Task
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import digest, disk_cache
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.hashing import digest
 from dragonfly_env.video import Clip
 from dragonfly_env.video.source import Source
 

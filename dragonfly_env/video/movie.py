@@ -12,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import disk_cache
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.video import source
 from dragonfly_env.video.source import Frames, Source

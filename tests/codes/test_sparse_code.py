@@ -8,7 +8,7 @@ from scipy import stats
 from dragonfly_env import InputError
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles, sample_tiles, statistics
 from dragonfly_env.codes.sparse_code import METHODS, gabor_dictionary, gabor_sizes
-from dragonfly_env.utils.archive import save_archive
+from dragonfly_env.utils.files import save_archive
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from agents import Greedy, Lookahead, evaluate
 from dragonfly_env import InputError, Task, load_suite, load_task
 from dragonfly_env.suite import real
-from dragonfly_env.utils.hashing import digest
+from dragonfly_env.utils.cache import digest
 from examples.visual_v1 import VisualV1
 
 PINNED = {

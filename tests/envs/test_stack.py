@@ -2,7 +2,7 @@ import gymnasium as gym
 from gymnasium import wrappers
 from stable_baselines3.common.monitor import Monitor
 
-from dragonfly_env.envs.stack import stack_of
+from dragonfly_env.envs.stack import Stack
 from dragonfly_env.wrappers import PixelObservation, RegretInfo
 
 
@@ -14,7 +14,7 @@ class Inverted(PixelObservation):
 def test_plain_wrappers_change_nothing(make_env):
     pixels = PixelObservation(make_env(max_episode_steps=3))
     regret = RegretInfo(pixels)
-    stack = stack_of(wrappers.TimeLimit(regret, 4))
+    stack = Stack(wrappers.TimeLimit(regret, 4))
     assert (stack.core, stack.observer) == (pixels.unwrapped, pixels.observer)
     assert stack.observation_changers == stack.action_changers == ()
     assert (stack.others, stack.max_episode_steps) == ((regret,), 3)
@@ -22,18 +22,18 @@ def test_plain_wrappers_change_nothing(make_env):
 
 def test_changes_to_the_observation_count_only_above_the_observer(make_env):
     doubled = wrappers.TransformObservation(make_env(), lambda x: 2 * x, None)
-    assert stack_of(doubled).observation_changers == (doubled,)
-    assert stack_of(PixelObservation(doubled)).observation_changers == ()
+    assert Stack(doubled).observation_changers == (doubled,)
+    assert Stack(PixelObservation(doubled)).observation_changers == ()
     inverted = Inverted(make_env())
     stacked = wrappers.FrameStackObservation(inverted, 2)
-    assert stack_of(stacked).observation_changers == (stacked, inverted)
+    assert Stack(stacked).observation_changers == (stacked, inverted)
 
 
 def test_wrappers_that_may_change_actions_are_listed(make_env):
     mirrored = wrappers.TransformAction(make_env(), lambda action: 4 - action, None)
     sticky = wrappers.StickyAction(wrappers.ClipReward(mirrored, -1, 0), 0.5)
     skipping = wrappers.MaxAndSkipObservation(sticky, 2)
-    assert stack_of(skipping).action_changers == (skipping, sticky, mirrored)
+    assert Stack(skipping).action_changers == (skipping, sticky, mirrored)
 
 
 class Bonus(gym.Wrapper):
@@ -46,4 +46,4 @@ def test_wrappers_that_may_change_values_are_listed(make_env):
     clipped = wrappers.ClipReward(Monitor(make_env()), -1, 0)
     scaled = wrappers.NormalizeReward(wrappers.FrameStackObservation(clipped, 2))
     bonus = Bonus(wrappers.NormalizeObservation(scaled))
-    assert stack_of(wrappers.TimeLimit(bonus, 2)).value_changers == (bonus, scaled, clipped)
+    assert Stack(wrappers.TimeLimit(bonus, 2)).value_changers == (bonus, scaled, clipped)

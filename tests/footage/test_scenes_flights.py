@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import dijkstra
 
 from dragonfly_env import Task
 from dragonfly_env.builtin.flights import DIFFICULTIES, candidate_flights, greedy_ratio
+from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.errors import InputError
-from dragonfly_env.utils.hashing import digest
 
 BANDS = {"easy": (1.05, 1.3), "medium": (1.3, 2), "hard": (2, np.inf)}
 

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from dragonfly_env.footage.tracks.cells import Columns, rough_number
-from dragonfly_env.footage.tracks.file import TrackFile
-from dragonfly_env.footage.tracks.table import Row, Table
+from dragonfly_env.footage.tracks.file import Row, Table, TrackFile
 from dragonfly_env.footage.tracks.track import Objects, Track
 from dragonfly_env.utils.errors import InputError
 

@@ -16,7 +16,7 @@ import numpy as np
 from dragonfly_env.footage.tracks.cells import MAX_NUMBER, listing
 from dragonfly_env.footage.tracks.file import EXPORT, FILTERS_LOCK, MAX_BYTES, MAX_ROWS, TrackFile
 from dragonfly_env.footage.tracks.track import Objects, Track, object_name
-from dragonfly_env.utils.disk_cache import disk_cache
+from dragonfly_env.utils.cache import disk_cache
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
 

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.footage.tracks import cells
-from dragonfly_env.footage.tracks.file import MAX_ROWS, TrackFile
+from dragonfly_env.footage.tracks.file import MAX_ROWS, MOST_COLUMNS_SHOWN, Row, Table, TrackFile
 from dragonfly_env.footage.tracks.headings import Headings, Position, is_true_if_seen
-from dragonfly_env.footage.tracks.table import MOST_COLUMNS_SHOWN, Row, Table
 from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, group_rows, object_name
 from dragonfly_env.utils.errors import InputError
 
