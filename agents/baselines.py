@@ -1,17 +1,49 @@
-"""The baselines for learners: planners that know only what an observation shows, and chance."""
+"""The baselines for learners: the optimum, planners that look less far ahead, and chance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from agents.planner import Planner
+from agents.planner import Planner, ValuePlanner, scenarios_at
 from dragonfly_env.envs import core_of
 from dragonfly_env.envs.track import TrackScenario
 from dragonfly_env.models import LiveModel, Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import InputError, whole_number
+
+
+class ExactDP(ValuePlanner):
+    """The optimal policy, by exact dynamic programming (the paper's equation 4).
+
+    It uses backward induction, or value iteration if the horizon is infinite.
+
+    Each of the env's tasks is solved when it is first asked about, so `learn()` is optional.
+    """
+
+    def learn(self, task_indices: Sequence[int] | None = None) -> "ExactDP":
+        """Solve these tasks (by default, all) now, and return the agent."""
+        for scenario in scenarios_at(self._core, task_indices):
+            scenario.model.optimal_values(0, self.discount)
+        return self
+
+    def values(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        return scenario.model.optimal_values(stage, self.discount)[states]
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        return scenario.model.optimal_action_costs(stage, states, self.discount)
+
+
+class Greedy(Planner):
+    """Takes the action that makes the next stage cheapest in expectation, and looks no further."""
+
+    def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
+        model = scenario.model
+        if isinstance(model, LiveModel):
+            return model.lookahead_costs(stage, states, 1)
+        costs = model.cost(stage + 1, model.successors[states])
+        return model.expect(states, model.accumulate(stage + 1, costs))
 
 
 class Lookahead(Planner):

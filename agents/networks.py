@@ -24,12 +24,6 @@ _HOW_TO_LOAD = (
 )
 
 
-def trained_model(agent: Any, env: gym.Env) -> "TrainedModel | None":
-    """The Stable-Baselines3 or SBX model that `agent` is or, as `SB3Agent` does, holds."""
-    model = getattr(agent, "model", None) if hasattr(agent, "prepare") else agent
-    return TrainedModel(agent, model, env) if hasattr(model, "get_vec_normalize_env") else None
-
-
 class TrainedModel:
     """A model in the `VecEnv` wrappers that it trained in. One that doesn't suit `env` is refused.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
-from agents.networks import evaluation_mode, trained_model
+from agents.networks import TrainedModel, evaluation_mode
 from agents.planner import Planner
 from dragonfly_env import InputError
 from dragonfly_env.envs.stack import Stack, names_of
@@ -101,14 +101,16 @@ class Policy:
         depends_on_state_only: see `MarkovAgent`.
         is_planner: whether it is a `Planner`, which reads the state and no observation.
         is_told_state: whether it is given an `info` that tells the state.
-        model: the Stable-Baselines3 model that it is or holds, if any.
+        model: the Stable-Baselines3 or SBX model that it is or, as `SB3Agent` does, holds, if any.
     """
 
     def __init__(self, agent: Any, env: gym.Env, blind: bool) -> None:
         self.agent, self.env, self.stack = agent, env, Stack(env)
         self.depends_on_state_only = bool(getattr(agent, "depends_on_state_only", False))
         self.is_planner = isinstance(agent, Planner)
-        self.model = trained_model(agent, env)
+        held = getattr(agent, "model", None) if hasattr(agent, "prepare") else agent
+        is_trained_model = hasattr(held, "get_vec_normalize_env")
+        self.model = TrainedModel(agent, held, env) if is_trained_model else None
         self._has_act = callable(getattr(agent, "act", None))
         self._takes_info = self._has_act and _takes_info(agent.act)
         self._is_blind = blind and not self.is_planner

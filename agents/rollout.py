@@ -7,8 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.baselines import Lookahead, constant_velocity
-from agents.greedy import Greedy
+from agents.baselines import Greedy, Lookahead, constant_velocity
 from agents.planner import Planner, scenarios_at
 from agents.policy import Agent, Policy, as_policy
 from agents.values import Evaluator, remembered

@@ -70,7 +70,7 @@ def edges():
 
 @pytest.mark.slow
 def test_imports_run_one_way(edges):
-    assert ("agents.greedy", "agents.planner") in edges
+    assert ("agents.baselines", "agents.planner") in edges
     assert [edge for edge in edges if rank(edge[1]) > rank(edge[0])] == []
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
-from agents.diagnosis import Diagnosis, diagnose
+from agents.values import Diagnosis, diagnose
 from dragonfly_env.utils.errors import InputError, whole_number
 
 
