@@ -10,7 +10,7 @@ from joblib import cpu_count
 from benchmarks.speed.pictures import clip_frames, photographs
 from benchmarks.speed.timing import Row, Settings, alternate
 from dragonfly_env.codes import GaborCode, SparseCode, sample_tiles
-from dragonfly_env.codes.lasso import Lasso
+from dragonfly_env.codes.solvers import Lasso
 
 Encode = Callable[[np.ndarray], np.ndarray]
 

@@ -7,9 +7,14 @@ plain arrays, and needs no env.
 
 from dragonfly_env.codes import motion, statistics
 from dragonfly_env.codes.image_encoder import ImageEncoder
-from dragonfly_env.codes.learning import learn_dictionary, pca_whitening, zca_whitening
 from dragonfly_env.codes.motion import MotionCode, MotionEnergy
-from dragonfly_env.codes.sparse_code import GaborCode, SparseCode
+from dragonfly_env.codes.sparse_code import (
+    GaborCode,
+    SparseCode,
+    learn_dictionary,
+    pca_whitening,
+    zca_whitening,
+)
 from dragonfly_env.codes.tiles import centered_tiles, sample_tiles, whiten
 
 __all__ = [

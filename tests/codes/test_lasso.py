@@ -4,7 +4,7 @@ import pytest
 from sklearn.linear_model import lars_path
 
 from dragonfly_env import InputError
-from dragonfly_env.codes import GaborCode, SparseCode, lasso, learn_dictionary, sample_tiles
+from dragonfly_env.codes import GaborCode, SparseCode, learn_dictionary, sample_tiles, solvers
 from dragonfly_env.codes.simd import multiply_sparse, pack, pad_columns, product
 from dragonfly_env.codes.tiles import remove_means
 from dragonfly_env.video import open_video
@@ -83,16 +83,16 @@ def test_solvers_agree_with_the_quadratic_program(
 
 def test_kernel_takes_the_steps_of_plain_admm(tiles):
     atoms, tau, x = GaborCode(2.25).dictionary, 0.005, tiles[0].astype(float)
-    rho, z, u = lasso.FIRST_STEP * tau / np.linalg.norm(x), np.zeros(225), np.zeros(225)
-    for alpha, growth in zip(*lasso.OVERCOMPLETE_SCHEDULE, strict=True):
+    rho, z, u = solvers.FIRST_STEP * tau / np.linalg.norm(x), np.zeros(225), np.zeros(225)
+    for alpha, growth in zip(*solvers.OVERCOMPLETE_SCHEDULE, strict=True):
         rho, u = rho * growth, u / growth
         a = np.linalg.solve(atoms.T @ atoms + rho * np.eye(225), atoms.T @ x + rho * (z - u))
         w = alpha * a + (1 - alpha) * z + u
         u = w.clip(-tau / rho, tau / rho)
         z = w - u
     out = np.zeros((1, 225), np.float32)
-    rounds = len(lasso.OVERCOMPLETE_SCHEDULE[0])
-    assert lasso.Lasso(atoms, 2 * tau, 0.0, rounds).solve(tiles[:1], out) == rounds
+    rounds = len(solvers.OVERCOMPLETE_SCHEDULE[0])
+    assert solvers.Lasso(atoms, 2 * tau, 0.0, rounds).solve(tiles[:1], out) == rounds
     np.testing.assert_allclose(out[0], z, atol=1e-4 * np.abs(z).max())
 
 

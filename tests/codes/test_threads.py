@@ -54,7 +54,7 @@ import sys
 from dragonfly_env.codes import GaborCode
 print(sorted({"numba", "scipy", "rich", "joblib"} & set(sys.modules)))
 GaborCode().encode([[0.5] * 100])
-from dragonfly_env.codes.lasso import _solve
+from dragonfly_env.codes.solvers import _solve
 print(len(_solve.stats.cache_hits), len(_solve.stats.cache_misses))
 """
     assert run(script).splitlines() == ["[]", "1 0"]
