@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from agents.cli.bench import bench
-from agents.cli.inspect import inspect
-from agents.cli.plan import plan
+from agents.cli.footage import inspect, plan
 from agents.cli.probe import probe
 from agents.cli.terminal import escape_unencodable_output, printable
 from dragonfly_env.footage import GapWarning

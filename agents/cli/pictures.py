@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -140,24 +139,18 @@ def _even_bgr(picture: np.ndarray) -> np.ndarray:
 
 def _open(file: Path, rate: float, size: tuple[int, ...]) -> cv2.VideoWriter:
     codec = cv2.VideoWriter.fourcc(*"VP80")
-    with _no_stderr(), opencv_name(file.parent) as folder:
-        writer = cv2.VideoWriter(f"{folder}/{file.name}", cv2.CAP_FFMPEG, codec, rate, size)
+    # At any log level OpenCV prints that VP8's tag "is not supported", and then writes VP8.
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere, opencv_name(file.parent) as folder:
+            os.dup2(nowhere.fileno(), 2)
+            writer = cv2.VideoWriter(f"{folder}/{file.name}", cv2.CAP_FFMPEG, codec, rate, size)
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
     if not writer.isOpened():
         # A full disk fails here too, and a plain write shows whether that is the cause.
         with writing(file):
             file.write_bytes(bytes(4096))
         raise InputError(f"this OpenCV can't write {file.name} as VP8. Give --videos none.")
     return writer
-
-
-@contextmanager
-def _no_stderr() -> Iterator[None]:
-    """At any log level OpenCV prints that VP8's tag "is not supported", and then writes VP8."""
-    stderr, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
-    try:
-        yield
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
-        os.close(nowhere)

@@ -231,10 +231,8 @@ def _display_matrix(path: Path) -> Matrix:
         while len(header := stream.read(16)) == 16:
             size, kind, long_size = struct.unpack(">I4sQ", header)
             size, skipped = (long_size, 16) if size == 1 else (size, 8)
-            if (
-                not skipped <= size <= path.stat().st_size - stream.tell() + 16
-                or not kind.isascii()
-            ):
+            room = path.stat().st_size - stream.tell() + 16
+            if not skipped <= size <= room or not kind.isascii():
                 break
             # These two boxes hold others, which are read next.
             stream.seek((skipped if kind in (b"moov", b"trak") else size) - 16, 1)

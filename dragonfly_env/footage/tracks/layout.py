@@ -14,7 +14,7 @@ import numpy as np
 
 from dragonfly_env.footage.tracks import cells
 from dragonfly_env.footage.tracks.file import MAX_ROWS, MOST_COLUMNS_SHOWN, Row, Table, TrackFile
-from dragonfly_env.footage.tracks.headings import Headings, Position, is_true_if_seen
+from dragonfly_env.footage.tracks.headings import Headings, Position
 from dragonfly_env.footage.tracks.track import Objects, OnRequest, Track, group_rows, object_name
 from dragonfly_env.utils.errors import InputError
 
@@ -274,9 +274,7 @@ class _Layout:
         ).without(is_absent)
         hidden = self._given.get("hidden", [])
         for place in (*position.visibility, *hidden):
-            name = self._name(place)
-            true_if_seen = place not in hidden and is_true_if_seen(name)
-            track = track.without_flagged(columns.cells[place], name, true_if_seen=true_if_seen)
+            track = track.without_flagged(columns.cells[place], self._name(place), place in hidden)
         heading = table.heading(self._header, position.point[0])
         if unit := next(filter(None, map(cells.foreign_unit, heading)), ""):
             return track.in_unit(unit, "y_axis")

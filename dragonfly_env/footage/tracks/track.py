@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dragonfly_env.footage.tracks.cells import truths
+from dragonfly_env.footage.tracks.headings import is_true_if_seen
 
 _PER_ROW = ("points", "frames", "sizes", "confidence", "is_blank", "rows")
 GIVE_SCALE = (
@@ -107,13 +108,13 @@ class Track:
         note = f"Positions at ({marker[0]:g}, {marker[1]:g}) count as not seen: {is_marked.sum()}."
         return track.without(is_marked).noting(note)
 
-    def without_flagged(self, cells: list[str], name: str, *, true_if_seen: bool) -> "Track":
-        """Remove the rows that a column such as `visible` or `missing` marks as not seen."""
+    def without_flagged(self, cells: list[str], name: str, hides: bool = False) -> "Track":
+        """Remove the rows that a flag marks as not seen. It `hides` them, or its name says how."""
         values = truths(cells)
         if ((values > 0) & (values < 1)).any() or np.isnan(values).all():
             # MOT's visibility is the share that shows, and a hidden object's box is still right.
             return self.noting(f"{name[:80]!r} is not true or false, so it makes no gaps.")
-        is_unseen = values == 0 if true_if_seen else values > 0
+        is_unseen = values == 0 if is_true_if_seen(name) and not hides else values > 0
         note = f"Rows that {name[:80]!r} marks as not seen are gaps."
         return self.without(is_unseen).noting(note) if is_unseen.any() else self
 

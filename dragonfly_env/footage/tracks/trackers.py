@@ -13,7 +13,7 @@ import numpy as np
 
 from dragonfly_env.footage.tracks import cells
 from dragonfly_env.footage.tracks.file import MAX_BYTES, MAX_ROWS, TrackFile
-from dragonfly_env.footage.tracks.headings import Headings, is_true_if_seen
+from dragonfly_env.footage.tracks.headings import Headings
 from dragonfly_env.footage.tracks.track import Objects, Track, group_rows, object_name
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import reading
@@ -113,9 +113,7 @@ def read_sleap(file: TrackFile) -> Objects | None:
         frames = columns.frames(frame)
         own = Track(columns.numbers(fields["x"], fields["y"]), frames, confidence=scores)
         if "visible" in fields:
-            own = own.without_flagged(
-                columns.cells[fields["visible"]], "visible", true_if_seen=True
-            )
+            own = own.without_flagged(columns.cells[fields["visible"]], "visible")
         # A user's row has no score. It replaces its frame's prediction, unless there are several.
         frames, is_by_user = frames[rows], np.isnan(columns.numbers(score)[rows, 0])
         predicted, counts = np.unique(frames[~is_by_user], return_counts=True)
@@ -139,10 +137,7 @@ def read_trackmate(file: TrackFile) -> Objects | None:
     sizes = 2 * columns.numbers(*radius, *radius) if radius else None
     track = Track(columns.numbers(x, y), columns.frames(frame), sizes)
     for place in flags:
-        name = header.cells[place].strip()
-        track = track.without_flagged(
-            columns.cells[place], name, true_if_seen=is_true_if_seen(name)
-        )
+        track = track.without_flagged(columns.cells[place], header.cells[place].strip())
     heading = " ".join(file.table.heading(header, x))
     # Other programs write these four names too, but not in TrackMate's capitals or with its others.
     is_trackmates = "POSITION_X" in heading or header.places("quality|positiont")
