@@ -14,7 +14,7 @@ import numpy as np
 
 from dragonfly_env import InputError
 from dragonfly_env.envs import ModelEnv
-from dragonfly_env.envs.stack import Stack, names_of
+from dragonfly_env.envs.base import Stack, names_of
 
 # A function may hold an agent that holds a list of networks. A longer list is a table or a buffer.
 _DEPTH, _MOST_ITEMS = 3, 64

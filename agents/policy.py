@@ -11,7 +11,7 @@ import numpy as np
 from agents.networks import TrainedModel, evaluation_mode
 from agents.planner import Planner
 from dragonfly_env import InputError
-from dragonfly_env.envs.stack import Stack, names_of
+from dragonfly_env.envs.base import Stack, names_of
 from dragonfly_env.scenario import Scenario
 
 _BATCH_SIZE = 256

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs.stack import Stack, check_values, names_of
+from dragonfly_env.envs.base import Stack, check_values, names_of
 from dragonfly_env.utils.errors import InputError, whole_number
 from dragonfly_env.utils.files import save_archive
 from dragonfly_env.vector import VectorTrackEnv

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env.envs.stack import Stack
+from dragonfly_env.envs.base import Stack
 from dragonfly_env.features import SceneSource
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.progress import progress

@@ -13,7 +13,7 @@ from agents.bench.tasks import BenchTask, EnvTask, NamedTask, in_order, scored_t
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.envs.stack import Stack
+from dragonfly_env.envs.base import Stack
 from dragonfly_env.suite import SUITES, Suite
 from dragonfly_env.utils.errors import whole_number
 

@@ -17,7 +17,7 @@ import numpy as np
 from agents.neuro_dp.iteration import Network, StageFit
 from agents.planner import ValuePlanner, scenarios_at
 from dragonfly_env import ConvergenceWarning, InputError
-from dragonfly_env.envs.stack import Stack, names_of
+from dragonfly_env.envs.base import Stack, names_of
 from dragonfly_env.features import FeatureSource, Observer
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.cache import integer_key

@@ -22,7 +22,7 @@ from agents.hyperparameters import has_channels_first, import_classes, is_tile_m
 from agents.sb3.tile_network import TileNetwork
 from agents.values import Diagnosis, diagnose
 from dragonfly_env.envs import TrackEnv
-from dragonfly_env.envs.stack import Stack
+from dragonfly_env.envs.base import Stack
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import ConvergenceWarning, InputError, one_of, whole_number
 from dragonfly_env.vector import VectorTrackEnv

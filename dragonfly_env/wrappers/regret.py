@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from dragonfly_env.answer_key import group_rows
 from dragonfly_env.envs import core_of
-from dragonfly_env.envs.stack import check_values
+from dragonfly_env.envs.base import check_values
 from dragonfly_env.utils.errors import InputError, flag
 from dragonfly_env.vector import VectorTrackEnv, put_info
 

@@ -2,7 +2,7 @@ import gymnasium as gym
 from gymnasium import wrappers
 from stable_baselines3.common.monitor import Monitor
 
-from dragonfly_env.envs.stack import Stack
+from dragonfly_env.envs.base import Stack
 from dragonfly_env.wrappers import PixelObservation, RegretInfo
 
 

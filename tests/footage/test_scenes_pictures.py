@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from dragonfly_env import Task
+from dragonfly_env.builtin.camera import dragonfly_sprite, headings, paint
 from dragonfly_env.builtin.canvas import natural_image
 from dragonfly_env.builtin.flights import FRAME_SHAPE
-from dragonfly_env.builtin.insects import dragonfly_sprite, headings, paint
 from dragonfly_env.builtin.riverbank import Riverbank
 
 
