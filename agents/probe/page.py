@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from agents.bench.plots import data_url
 from agents.probe.encoders import TWIN
 from agents.probe.measuring import Measurement
-from agents.probe.ranking import DRAWS, EXAMPLES, EncoderScore
+from agents.probe.ranking import DRAWS, EncoderScore
 from dragonfly_env.codes import SparseCode
 from dragonfly_env.utils.files import write_bytes
 
@@ -67,16 +67,16 @@ def sizes_of(score: EncoderScore, times: str) -> dict[str, str]:
 def write_page(path: Path, template: str, **parts: Any) -> None:
     """Fill `encoders.html` or `representations.html`, which call this module's functions."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True)
-    tools = table_of_measures, table_of_scores, curves, examples, atoms, source_of
+    tools = table_of_measures, table_of_scores, curves, atoms, source_of
     pages.globals |= {tool.__name__: tool for tool in tools}
     write_bytes(path, pages.get_template(template).render(legend=LEGEND, **parts).encode())
 
 
-def source_of(figure: Figure, kind: str = "png") -> str:
+def source_of(figure: Figure) -> str:
     """The figure as the `src` of an image."""
     picture = io.BytesIO()
-    figure.savefig(picture, format=kind, dpi=130)
-    return data_url(f"image/{kind}", picture.getvalue())
+    figure.savefig(picture, format="png", dpi=130)
+    return data_url("image/png", picture.getvalue())
 
 
 def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
@@ -100,22 +100,6 @@ def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
     legend = figure.legend(lines.values(), labels, loc="outside right center", title=title)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return figure
-
-
-def examples(score: EncoderScore) -> Figure:
-    """A few test frames, which are dim where the readout doesn't expect the target."""
-    _, rows, columns = score.examples[0][0].shape
-    figure = Figure((9, 9 / EXAMPLES * rows / columns + 0.1), layout="constrained")
-    for panel, (frame, place, log_odds) in enumerate(score.examples, 1):
-        axes = figure.add_subplot(1, EXAMPLES, panel)
-        placing: Any = {"extent": (0, 1, 1, 0), "aspect": rows / columns}
-        axes.imshow(np.moveaxis(frame, 0, -1), **placing)
-        shade = np.zeros((*log_odds.shape, 4))
-        shade[..., 3] = 0.65 * (1 - np.exp((log_odds - log_odds.max()) / 2))
-        axes.imshow(shade, interpolation="nearest", **placing)
-        axes.plot(*place, "o", color="#00e5ff", fillstyle="none", markersize=20)
-        axes.set_axis_off()
     return figure
 
 

@@ -24,7 +24,7 @@ from dragonfly_env.utils.cache import digest, disk_cache
 from dragonfly_env.utils.errors import flag, one_of, whole_number
 from dragonfly_env.utils.progress import progress
 
-SIZE, DRAWS, EXAMPLES = 336, 3, 4
+SIZE, DRAWS = 336, 3
 _MAX_SIZE = 2048
 _DICTIONARY_FRAMES = 16
 _FRAMES_AT_ONCE = 4
@@ -44,7 +44,6 @@ class EncoderScore:
         episodes: a row for each test `task`, number of `labeled_frames` and draw of them (`seed`).
             `score` is the optimal cost over the planner's cost, `found` is the share of frames
             whose best cell is a region away or less, and `cluster` numbers the task's clip.
-        examples: a few test tasks' first frames, each with its target's place and the log odds.
     """
 
     input_shape: Shape
@@ -52,7 +51,6 @@ class EncoderScore:
     layer: str | None
     true_cell: float
     episodes: pd.DataFrame = field(repr=False)
-    examples: Sequence[tuple[np.ndarray, ...]] = field(repr=False)
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -201,13 +199,10 @@ def _score(name: str, encoder: Encoder, labels: _Labels, test: list[Task]) -> En
     key = digest("readouts", identity, labeled, labels.draws, labels.counts)
     weights = disk_cache.fetch(key, partial(labels.fit, encoder, f"Fitting {name!r}"))
 
-    rows, examples, true_cells, clusters = [], [], [], dict[str | int, int]()
+    rows, true_cells, clusters = [], [], dict[str | int, int]()
     for index, task in enumerate(progress(test, f"Scoring {name!r}")):
         key = digest("readout maps", identity, weights, task.footage.key, task.footage.renderer)
         maps, env = disk_cache.fetch(key, partial(read_out, task)), _game(task)
-        if index < EXAMPLES:
-            frame = _frames(task, labels.shape)[0]
-            examples.append((frame.copy(), _places(task)[0], maps[-1, 0, 0].copy()))
         true_cells.append(_play(env, task, _true_maps(task, encoder.grid)))
         cluster = clusters.setdefault(task.clip or index, index)
         for (count, drawn), draw in product(zip(labels.counts, maps, strict=True), range(DRAWS)):
@@ -220,7 +215,6 @@ def _score(name: str, encoder: Encoder, labels: _Labels, test: list[Task]) -> En
         layer=encoder.reader.layer,
         true_cell=float(np.mean(true_cells)),
         episodes=pd.DataFrame(rows, columns=columns),
-        examples=examples,
     )
 
 

@@ -148,7 +148,7 @@ def test_encoders_are_ranked_on_clips_beside_their_controls(command, clips, vit,
     assert len((tmp_path / "out/curve.csv").read_text().splitlines()) == 1 + 2 * 4
     page = (tmp_path / "out/probe.html").read_text(encoding="utf-8")
     assert "&lt;vit&gt; (random weights)" in page
-    assert page.count("data:image/") == 1 + 4
+    assert page.count("data:image/") == 1
 
 
 @pytest.mark.slow

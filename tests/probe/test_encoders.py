@@ -221,7 +221,7 @@ def test_a_splits_name_stands_for_its_tasks():
         rank_encoders([], train, suite["blank-validation"][:1], **options)["pixels"]
         for train in ("blank-train", suite["blank-train"])
     )
-    np.testing.assert_array_equal(named.examples[0][2], listed.examples[0][2])
+    assert named.episodes.equals(listed.episodes)
 
 
 @pytest.mark.parametrize("train", ["wild", "real-train", [], [0, 1], None])
