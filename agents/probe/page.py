@@ -1,13 +1,11 @@
 """The results as tables of text, and as one HTML file that holds its pictures."""
 
 import io
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -15,7 +13,6 @@ from agents.bench.plots import data_url
 from agents.probe.encoders import TWIN
 from agents.probe.measuring import Measurement
 from agents.probe.ranking import DRAWS, EncoderScore
-from dragonfly_env.codes import SparseCode
 from dragonfly_env.utils.files import write_bytes
 
 LEGEND = (
@@ -33,7 +30,6 @@ _MEASURES = {
     "regions_per_second": ("regions/s", ",.0f"),
     "value_error": ("value error", ".2f"),
 }
-_MAX_ATOMS = 256
 _MARKERS = "osD^v"
 
 
@@ -67,7 +63,7 @@ def sizes_of(score: EncoderScore, times: str) -> dict[str, str]:
 def write_page(path: Path, template: str, **parts: Any) -> None:
     """Fill `encoders.html` or `representations.html`, which call this module's functions."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("agents.probe", "."), autoescape=True)
-    tools = table_of_measures, table_of_scores, curves, atoms, source_of
+    tools = table_of_measures, table_of_scores, curves, source_of
     pages.globals |= {tool.__name__: tool for tool in tools}
     write_bytes(path, pages.get_template(template).render(legend=LEGEND, **parts).encode())
 
@@ -100,16 +96,4 @@ def curves(splits: Mapping[str, Mapping[str, EncoderScore]]) -> Figure:
     legend = figure.legend(lines.values(), labels, loc="outside right center", title=title)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return figure
-
-
-def atoms(code: SparseCode) -> Figure:
-    """The first atoms on a grid, each scaled to ±1."""
-    shown, side = code.dictionary[:, :_MAX_ATOMS].T, code.tile_size
-    across = math.ceil(2 * math.sqrt(len(shown)))
-    cells = (shown / np.abs(shown).max(axis=1, keepdims=True)).reshape(-1, side, side)
-    cells = np.pad(cells, [(0, -len(shown) % across), (0, 1), (0, 1)], constant_values=np.nan)
-    sheet = np.vstack([np.hstack(row) for row in cells.reshape(-1, across, side + 1, side + 1)])
-    figure = Figure((12, 3.3), layout="constrained")
-    figure.add_subplot(frame_on=False, xticks=[], yticks=[]).imshow(sheet, "gray", clim=(-1, 1))
     return figure

@@ -50,9 +50,8 @@ def test_photographs_of_any_size_need_no_track(command, photographs, tmp_path):
     assert "value_error" not in rows["PCA"]
     assert SparseCode.load(tmp_path / "out" / "pca.npz").atoms == 99
     page = (tmp_path / "out" / "probe.html").read_text(encoding="utf-8")
-    assert page.count("data:image/png") == 2
     assert "&lt;b&gt;photos" in page
-    assert "The atoms are" in page
+    assert "probe_encoder:halver" in page
 
 
 def test_a_track_adds_the_value_error_and_names_stay_text(command, ball, tmp_path):
