@@ -246,6 +246,7 @@ def _solve(p: Problem, x: Rows, out: Rows, rounds: np.ndarray, scratch: tuple) -
 Solver = Callable[[np.ndarray, np.ndarray], Any]
 """Writes the codes of tiles to a zeroed array. It is built once, and called from any thread."""
 
+RANK_CUTOFF = 1e-10  # Singular values below this share of the largest count as zero.
 _NOT_CONVERGED = (
     "a tile's sparse code didn't converge. Check that pixels lie in [0, 1], or raise the penalty "
     "or the tolerance."
@@ -263,14 +264,9 @@ def l1(dictionary: np.ndarray, penalty: float, tolerance: float, **_: Any) -> So
     return solve
 
 
-def pseudoinverse(dictionary: np.ndarray) -> np.ndarray:
-    """The matrix that takes a tile to its least-squares code of smallest norm."""
-    return np.linalg.pinv(dictionary, 1e-10)
-
-
 def least_squares(dictionary: np.ndarray, **_: Any) -> Solver:
     """Minimize `‖Ga − x‖²`: the paper's equation 11."""
-    inverse = simd.pack(pseudoinverse(dictionary).T)
+    inverse = simd.pack(np.linalg.pinv(dictionary, RANK_CUTOFF).T)
     return lambda tiles, out: np.copyto(out, simd.product(tiles, inverse, out.shape[1]))
 
 

@@ -143,9 +143,10 @@ class SparseCode:
         if self.method == "threshold":
             return 1.001 * float(np.abs(self.dictionary).sum(axis=0).max())
         if self.method == "least_squares":
-            from dragonfly_env.codes.solvers import pseudoinverse
+            from dragonfly_env.codes.solvers import RANK_CUTOFF
 
-            return 1.001 * float(np.abs(pseudoinverse(self.dictionary)).sum(axis=1).max())
+            inverse = np.linalg.pinv(self.dictionary, RANK_CUTOFF)
+            return 1.001 * float(np.abs(inverse).sum(axis=1).max())
         return float(np.finfo(np.float32).max)  # These penalties hardly hold a coefficient back.
 
     def save(self, path: str | os.PathLike[str]) -> None:
