@@ -203,5 +203,4 @@ def _measure(names: list[str], sample: Sample, source: str, saved: Any, folder: 
         for name, file in saved.items():
             if code := found[name].code:
                 code.save(folder / file)
-        parts = {"subject": subject, "sample": sample, "measurements": shown}
-        page.write_page(folder / "probe.html", "representations.html", **parts)
+        page.write_page(folder / "probe.html", "representations.html", subject=subject, found=shown)

@@ -236,14 +236,11 @@ class RegretCallback(BaseCallback):
     """Logs `rollout/ep_regret_mean`, in px², for training envs that are wrapped in `RegretInfo`.
 
     As for Stable-Baselines3's `ep_rew_mean`, the mean is over the latest `stats_window_size`.
-
-    Attributes:
-        episodes: the step count and the regret at the end of each training episode.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.episodes: list[tuple[int, float]] = []
+        self._regrets: list[float] = []
 
     def _on_step(self) -> bool:
         if self.parent is not None:
@@ -252,8 +249,8 @@ class RegretCallback(BaseCallback):
             if "episode_regret" not in info:
                 raise InputError("RegretCallback needs each env wrapped in wrappers.RegretInfo")
             if is_done:
-                self.episodes.append((self.num_timesteps, info["episode_regret"]))
-                latest = [regret for _, regret in self.episodes[-self.model._stats_window_size :]]
+                self._regrets.append(info["episode_regret"])
+                latest = self._regrets[-self.model._stats_window_size :]
                 self.logger.record("rollout/ep_regret_mean", sum(latest) / len(latest))
         return True
 

@@ -32,17 +32,15 @@ def test_the_optimal_action_is_optimal(make_env):
     assert any(result.ratio_to_greedy < 1 for result in results)
 
 
-def test_the_callback_logs_each_episodes_regret(make_env, tmp_path):
+def test_the_callback_logs_the_episodes_mean_regret(make_env, tmp_path):
     env = RegretInfo(make_env())
     model = PPO("MlpPolicy", env, n_steps=50, batch_size=50, n_epochs=1, seed=0)
     model.set_logger(configure(str(tmp_path), ["csv"]))
-    callback = RegretCallback()
-    model.learn(50, callback)
+    model.learn(50, RegretCallback())
 
     returns = np.array([episode["r"] for episode in model.ep_info_buffer])
     optimum = evaluate(SimpleNamespace(act=lambda *_: 4), env).optimal_cost
     regrets = env.reset()[1]["cost"] - 100 * returns - optimum
-    np.testing.assert_allclose(callback.episodes, np.c_[range(5, 55, 5), regrets], atol=1e-3)
     model.logger.close()
     log = np.genfromtxt(tmp_path / "progress.csv", delimiter=",", names=True)
     assert log["rolloutep_regret_mean"] == pytest.approx(regrets.mean())
