@@ -11,10 +11,12 @@ nav:
       - results.md
   - The benchmark:
       - game.md
+      - live.md
       - suite.md
       - answer-key.md
       - encoders.md
       - ecosystem.md
+      - jax.md
   - The paper:
       - environment.md
       - agents.md

@@ -5,22 +5,17 @@ sparse code increases the speed and efficiency of neuro-dynamic programming for 
 tasks with correlated inputs", which is called "the paper" throughout.
 """
 
-from agents.baselines import (
-    AimAhead,
-    ConstantVelocity,
-    ExactDP,
-    Greedy,
-    Lookahead,
-    RandomAgent,
-    Rollout,
-)
+from agents.baselines import AimAhead, ConstantVelocity, Lookahead, RandomAgent
 from agents.evaluation import Result, evaluate, play
+from agents.exact_dp import ExactDP
+from agents.greedy import Greedy
 from agents.neuro_dp.agent import NeuroDP
 from agents.neuro_dp.fitted_q import FittedQ
 from agents.neuro_dp.holdout import HoldoutReport, holdout
 from agents.offline import record_dataset
 from agents.planner import Planner, ValuePlanner
 from agents.policy import Agent, Learner, MarkovAgent, RecurrentAgent, StepLearner
+from agents.rollout import Rollout
 from agents.values import Diagnosis, PolicyValues, diagnose, policy_values
 
 __all__ = [

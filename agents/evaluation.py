@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from agents.baselines import ExactDP, Greedy
+from agents.exact_dp import ExactDP
+from agents.greedy import Greedy
 from agents.policy import Policy, as_policy
 from agents.values import Evaluator, Rule, remembered
 from dragonfly_env import InputError

@@ -14,7 +14,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.baselines import ExactDP, Lookahead
+from agents.baselines import Lookahead
+from agents.exact_dp import ExactDP
 from agents.policy import Policy, as_policy
 from agents.values import decisions_of, solve, survey
 from dragonfly_env import InputError, load_suite, q_values

@@ -1,14 +1,19 @@
-"""A command's output files, which never destroy its inputs and are replaced as one set."""
+"""A command's outputs. They destroy no input, come as one set, and keep users' text as text."""
 
 import codecs
 import csv
+import io
 import os
 import shutil
+import sys
+import textwrap
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import typer
 
 from dragonfly_env.utils.errors import InputError
 from dragonfly_env.utils.files import (
@@ -21,6 +26,7 @@ from dragonfly_env.utils.files import (
 
 _SCRATCH = ".outputs.partial"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LABEL_WIDTH = 10
 _held_locks: set[tuple[int, Path]] = set()
 
 
@@ -173,3 +179,29 @@ def _as_cell(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return f"'{value}"
     return value
+
+
+def printable(text: str) -> str:
+    """`text`, with escapes for what a terminal would obey and for what it can't encode."""
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def escape_unencodable_output() -> None:
+    """Let help and tables print where the terminal's encoding, such as cp1252, lacks a symbol."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def show(label: str, text: str) -> None:
+    """Print one fact, wrapped beside its label. Paths stay whole, and nothing is markup."""
+    lines = textwrap.fill(
+        printable(text),
+        shutil.get_terminal_size((200, 0)).columns,
+        initial_indent=label.ljust(_LABEL_WIDTH),
+        subsequent_indent=" " * _LABEL_WIDTH,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    typer.echo(lines)

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import gymnasium as gym
 import numpy as np
 
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Scenario
 from dragonfly_env.envs import ModelEnv, core_of
-from dragonfly_env.scenario import Scenario
 
 PlannerT = TypeVar("PlannerT", bound="Planner")
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from agents.networks import TrainedModel, evaluation_mode
 from agents.planner import Planner
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Scenario
 from dragonfly_env.envs.base import Stack, names_of
-from dragonfly_env.scenario import Scenario
 
 _BATCH_SIZE = 256
 _BLIND_KEYS = ("stage", "action_mask")

@@ -12,10 +12,9 @@ import numpy as np
 
 from agents.planner import scenarios_at
 from agents.policy import Answers, Policy, as_policy, memory_error, rounding_of
-from dragonfly_env import q_values
+from dragonfly_env import Scenario, q_values
 from dragonfly_env.envs.base import check_values
 from dragonfly_env.models import Model
-from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import InputError, flag, one_of
 from dragonfly_env.utils.progress import progress
 

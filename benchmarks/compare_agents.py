@@ -23,7 +23,7 @@ from agents.bench import (
     tables,
 )
 from agents.bench.plots import plot_curves
-from agents.cli.bench_console import print_results, run_with_progress
+from agents.cli.bench import print_results, run_with_progress
 from benchmarks.markdown import markdown
 
 SEEDS = 3

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import agents
+
 ROOT = Path(__file__).parents[1]
 
 # A module may import from its own layer and from those before it.
@@ -100,3 +102,8 @@ def test_public_names_have_docstrings(name):
     members = [getattr(package, member) for member in package.__all__]
     assert members
     assert [m for m in members if (callable(m) or inspect.ismodule(m)) and not m.__doc__] == []
+
+
+def test_each_of_the_papers_planners_has_a_file_of_its_own():
+    planners = agents.Greedy, agents.Rollout, agents.NeuroDP, agents.ExactDP, agents.Lookahead
+    assert len({planner.__module__ for planner in planners}) == len(planners)

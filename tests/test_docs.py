@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 import typer
 
-from agents.cli import main
-from agents.cli.app import app
+from agents.cli import app, main
 from dragonfly_env import Task
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +31,7 @@ SHORTER = {
     r'"CnnPolicy", (gym.make\("DragonflyTrackGame-v0"\))': r'"CnnPolicy", \1, n_steps=64',
     r'"DragonflyTrackGame-v0"(, split="blank-train")?\)': '"DragonflyTrackGame-v0", task=0)',
     r"(score_policy\(.*splits=\[.*\])\)": r"\1, quick=True)",
+    r'"DragonflyTrackLive-v0"\)': '"DragonflyTrackLive-v0", task=0, clutter=0)',
     r"--tasks \d+-\d+": "--tasks 0",
     r"--test-tasks \d+-\d+": "--test-tasks 1",
     "facebook/dinov2-small": "pixels",

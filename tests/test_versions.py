@@ -17,7 +17,7 @@ from gymnasium.envs.registration import load_env_creator
 import agents
 from agents import FittedQ, Greedy, NeuroDP, evaluate
 from agents.bench import Benchmark, builtin_tasks, sweep
-from agents.cli.app import app
+from agents.cli import app
 from dragonfly_env import Task, export_mdp, q_values
 from dragonfly_env.codes import GaborCode, SparseCode
 from dragonfly_env.wrappers import PixelObservation, SparseCodeObservation

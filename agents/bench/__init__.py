@@ -5,13 +5,12 @@
 """
 
 from agents.bench.benchmark import Benchmark
-from agents.bench.envs import EnvDescription
 from agents.bench.registry import Entry
 from agents.bench.results import Results
 from agents.bench.run import Run
 from agents.bench.scores import SuiteScore, score_policy
 from agents.bench.sweeps import suite_sweep, sweep
-from agents.bench.tasks import EnvTask, NamedTask, builtin_tasks, clip_tasks
+from agents.bench.tasks import EnvDescription, EnvTask, NamedTask, builtin_tasks, clip_tasks
 from agents.representations import Representation
 
 __all__ = [

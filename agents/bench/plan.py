@@ -6,10 +6,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from agents.bench.envs import DEFAULT_ENV, EnvDescription
 from agents.bench.registry import Entry, find_agent
 from agents.bench.run import Run, is_own, label
-from agents.bench.tasks import BenchTask, NamedTask
+from agents.bench.tasks import DEFAULT_ENV, BenchTask, EnvDescription, NamedTask
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs import TrackEnv, core_of

@@ -12,7 +12,7 @@ import numpy as np
 
 import agents
 from agents import Agent, Planner
-from agents.bench.envs import plain_data
+from agents.bench.tasks import plain_data
 from agents.hyperparameters import settings_for
 from agents.policy import call_with
 from agents.representations import import_object

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from agents.bench.envs import DEFAULT_ENV
 from agents.bench.run import MEASURES, Failure, Record, Run, label
-from agents.bench.tasks import BenchTask, stored_task
+from agents.bench.tasks import DEFAULT_ENV, BenchTask, stored_task
 from agents.bootstrap import Estimate, summarize
 from dragonfly_env.suite import Suite, interquartile_mean
 

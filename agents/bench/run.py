@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from agents.bench.envs import NO_FEATURES, EnvDescription
-from agents.bench.tasks import BenchTask, NamedTask
+from agents.bench.tasks import NO_FEATURES, BenchTask, EnvDescription, NamedTask
 from agents.representations import Sight
 from dragonfly_env.frames import Footage
 from dragonfly_env.suite import Suite

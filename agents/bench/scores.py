@@ -10,17 +10,22 @@ import pandas as pd
 
 from agents import play
 from agents.bench import tables
-from agents.bench.envs import NO_FEATURES, EnvDescription
 from agents.bench.registry import find_agent
 from agents.bench.results import FLOORS, as_dicts, episode_table, place_of, standings
 from agents.bench.sweeps import envs_of, title_of
-from agents.bench.tasks import BenchTask, NamedTask, named_tasks, scored_tasks
+from agents.bench.tasks import (
+    NO_FEATURES,
+    BenchTask,
+    EnvDescription,
+    NamedTask,
+    named_tasks,
+    scored_tasks,
+)
 from agents.bootstrap import Estimate
 from agents.representations import Representation, Sight
-from dragonfly_env import InputError, Task, load_suite
+from dragonfly_env import InputError, Suite, Task, load_suite
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import observer_of
-from dragonfly_env.suite import Suite
 from dragonfly_env.utils.cache import digest
 from dragonfly_env.utils.progress import progress
 

@@ -5,11 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agents.bench.envs import DEFAULT_ENV, ENV_OBSERVATION, NO_FEATURES, EnvDescription
 from agents.bench.plan import Plan
 from agents.bench.registry import AGENTS, DEFAULT_AGENTS, Entry, find_agent, options_by_agent, tidy
 from agents.bench.run import Run
-from agents.bench.tasks import BenchTask, EnvTask, NamedTask, in_order, scored_tasks, split_tasks
+from agents.bench.tasks import (
+    DEFAULT_ENV,
+    ENV_OBSERVATION,
+    NO_FEATURES,
+    BenchTask,
+    EnvDescription,
+    EnvTask,
+    NamedTask,
+    in_order,
+    scored_tasks,
+    split_tasks,
+)
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError
 from dragonfly_env.envs import TrackEnv, core_of

@@ -14,9 +14,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from agents.bench.envs import DEFAULT_ENV, NO_FEATURES
 from agents.bench.results import MARKS, Group, Results, describe, describe_env, in_suite_order
-from agents.bench.tasks import NamedTask
+from agents.bench.tasks import DEFAULT_ENV, NO_FEATURES, NamedTask
 from agents.bootstrap import Estimate
 from dragonfly_env.suite import Suite, interquartile_mean
 

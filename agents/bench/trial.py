@@ -23,17 +23,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from agents import evaluate
-from agents.bench.envs import DEFAULT_ENV
 from agents.bench.registry import AGENTS, Entry, find_agent
 from agents.bench.run import MEASURES, Failure, Measures, News, Outcome, Record, Run
-from agents.bench.tasks import BenchTask
+from agents.bench.tasks import DEFAULT_ENV, BenchTask
 from agents.evaluation import clocks, play
 from agents.policy import as_policy
 from agents.representations import REPRESENTATIONS, Sight, find_representation
-from dragonfly_env import ConvergenceWarning, InputError, Task
+from dragonfly_env import ConvergenceWarning, InputError, Task, frame_cache
 from dragonfly_env.envs import core_of
 from dragonfly_env.features import Observer, observer_of
-from dragonfly_env.frames import frame_cache
 from dragonfly_env.suite.suite import optimum_loses
 
 CHECKPOINTS = 20

@@ -11,9 +11,8 @@ from typing import Any
 
 from agents.bench import NamedTask, builtin_tasks, clip_tasks
 from agents.cli.options import TaskOptions
-from agents.cli.terminal import show
-from dragonfly_env import InputError, load_task, load_tasks
-from dragonfly_env.footage.loading import FootageWarning
+from agents.outputs import show
+from dragonfly_env import FootageWarning, InputError, load_task, load_tasks
 
 MAX_TASKS = 10_000
 LOOKS = "difficulty", "background", "distractors", "shake"

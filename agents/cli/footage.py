@@ -11,8 +11,7 @@ from agents import Greedy, Result, evaluate
 from agents.bench.registry import AGENTS, find_agent
 from agents.cli.flags import files_named_by
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, Video, with_task_options
-from agents.cli.terminal import show
-from agents.outputs import lock_folder, protect_inputs, replace_together, write_csv
+from agents.outputs import lock_folder, protect_inputs, replace_together, show, write_csv
 from agents.policy import as_policy
 from agents.representations import find_representation
 from dragonfly_env import Action, InputError, Task

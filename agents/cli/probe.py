@@ -12,8 +12,7 @@ import typer
 from agents.bench.tables import render
 from agents.cli.flags import files_named_by, folder_tasks, parse_names, parse_numbers, refuse
 from agents.cli.options import OptionalTrack, OptionalVideo, TaskOptions, with_task_options
-from agents.cli.terminal import printable, show
-from agents.outputs import protect_inputs, replace_together, write_csv
+from agents.outputs import printable, protect_inputs, replace_together, show, write_csv
 from agents.probe import Sample, measure, rank_encoders, split_by_clip
 from agents.probe.encoders import FRAME_CODES
 from agents.probe.measuring import measurable, pictures_as_tasks

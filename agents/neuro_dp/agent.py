@@ -16,10 +16,9 @@ import numpy as np
 
 from agents.neuro_dp.iteration import Network, StageFit
 from agents.planner import ValuePlanner, scenarios_at
-from dragonfly_env import ConvergenceWarning, InputError
+from dragonfly_env import ConvergenceWarning, InputError, Scenario
 from dragonfly_env.envs.base import Stack, names_of
 from dragonfly_env.features import FeatureSource, Observer
-from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.cache import integer_key
 from dragonfly_env.utils.errors import flag, one_of, real_number, whole_number
 from dragonfly_env.utils.files import load_archive, save_archive

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from agents.neuro_dp.solvers import DirectSolver, IncrementalSolver, squared_norms, times
-from dragonfly_env import InputError
+from dragonfly_env import InputError, Scenario
 from dragonfly_env.features.source import FeatureSource, to_unit_range
-from dragonfly_env.scenario import Scenario
 
 _MAX_ROUNDS = 100_000
 _PATIENCE = 20

@@ -10,9 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from agents.planner import Planner
-from dragonfly_env import Task
+from dragonfly_env import Scenario, Task
 from dragonfly_env.codes.image_models import Shape
-from dragonfly_env.scenario import Scenario
 
 STEP = 1.0
 """The spread of the target's step between frames, in regions."""

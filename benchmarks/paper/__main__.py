@@ -15,8 +15,14 @@ from agents.cli.options import (
     TaskOptions,
     with_task_options,
 )
-from agents.cli.terminal import escape_unencodable_output, printable, show
-from agents.outputs import lock_folder, protect_inputs, replace_together
+from agents.outputs import (
+    escape_unencodable_output,
+    lock_folder,
+    printable,
+    protect_inputs,
+    replace_together,
+    show,
+)
 from benchmarks.paper.drawing import save
 from benchmarks.paper.experiments import EXPERIMENTS
 from benchmarks.paper.results import Results

@@ -20,7 +20,7 @@ from agents.bench import Benchmark, Results, Run, suite_sweep
 from agents.bench.results import counted, standings
 from agents.bench.run import Outcome
 from agents.bench.tables import details, pairs, scores
-from agents.cli.bench_console import run_with_progress
+from agents.cli.bench import run_with_progress
 from benchmarks.markdown import markdown
 from benchmarks.reference.publishing import publish
 from benchmarks.reference.rows import ROWS, Row

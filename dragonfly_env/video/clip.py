@@ -196,7 +196,13 @@ class TiffStack(Source):
         import tifffile
 
         with reading(self.path, "a TIFF stack"), tifffile.TiffFile(self.path) as tiff:
-            yield tiff
+            try:
+                yield tiff
+            except (ValueError, ImportError) as error:
+                if "imagecodecs" not in str(error):
+                    raise
+                extra = "needs an extra for its compression: pip install 'dragonfly-env[tiff]'"
+                raise InputError(f"{self.path} {extra}") from error
 
 
 def _displayed(frame: np.ndarray, page: Any) -> np.ndarray:

@@ -92,7 +92,7 @@ def test_processes_and_a_cluster_that_loses_a_worker_give_the_same_results(
     GaborCode(seed=3).save("atoms.npz")
     flags = [*clip, "--agents", "rollout,random,neuro-dp,mine:Agent", "--seeds", 2]
     flags += ["--representations", "pixels,mine:encode,atoms.npz"]
-    monkeypatch.setattr("agents.cli.bench_console._QUIET_SECONDS", 0)
+    monkeypatch.setattr("agents.cli.bench._QUIET_SECONDS", 0)
     assert bench(*flags, "--out", "here").status == 0
     assert bench(*flags, "--out", "jobs", "--jobs", 2).err.count("of 100,000 steps") == 6
 

@@ -13,7 +13,8 @@ from agents.bench import Benchmark, Results, score_policy, suite_sweep, tables
 from agents.bench.results import counted, standings
 from agents.bench.run import Record
 from dragonfly_env import InputError, Suite, Task, load_suite
-from dragonfly_env.suite import Split, real
+from dragonfly_env.suite import Split
+from dragonfly_env.suite.suite import _manifest
 from dragonfly_env.wrappers import SceneObservation
 
 AGENT = """
@@ -175,7 +176,7 @@ def test_a_stored_training_score_leaves_out_the_real_flights_that_the_optimum_lo
     data, monkeypatch
 ):
     pytest.importorskip("matio")
-    manifest, clips = real._manifest(), ("V_AIRPLANE_015", "V_DRONE_054")
+    manifest, clips = _manifest(), ("V_AIRPLANE_015", "V_DRONE_054")
     monkeypatch.setitem(manifest, "real-train", {n: manifest["real-train"][n] for n in clips})
     suite = load_suite(data=data / "flights")
     env = gym.make("DragonflyTrack-v0", task=suite["real-train"], lose_at=3)

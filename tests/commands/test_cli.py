@@ -4,7 +4,7 @@ import io
 import pytest
 import typer
 
-from agents.cli.app import app, main
+from agents.cli import app, main
 from agents.cli.options import OptionalVideo, TaskOptions, with_task_options
 from dragonfly_env import load_task
 

@@ -10,7 +10,7 @@ import pytest
 
 from agents import Greedy, Lookahead, evaluate
 from dragonfly_env import InputError, Task, load_suite, load_task
-from dragonfly_env.suite import real
+from dragonfly_env.suite.suite import _manifest
 from dragonfly_env.utils.cache import digest
 from examples.visual_v1 import VisualV1
 
@@ -103,7 +103,7 @@ def test_its_observation_makes_the_env(suite):
 
 
 def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
-    manifest = real._manifest()
+    manifest = _manifest()
     assert digest(json.dumps(manifest)) == PINNED_MANIFEST
     splits = "real-train", "real"
     train, test = ({(name[:-3], int(name[-3:])) for name in manifest[split]} for split in splits)
@@ -116,7 +116,7 @@ def test_the_real_tasks_are_pinned_and_their_splits_keep_apart():
 @pytest.mark.slow
 def test_real_tasks_are_built_as_pinned(data, monkeypatch):
     pytest.importorskip("matio")
-    manifest = real._manifest()
+    manifest = _manifest()
     monkeypatch.setitem(manifest, "real", {name: manifest["real"][name] for name in SAMPLE_CLIPS})
     suite = VisualV1(data / "flights")
     tasks = suite["real"]

@@ -8,7 +8,8 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 from agents import ExactDP, Greedy, NeuroDP, Rollout, evaluate
-from agents.baselines import constant_velocity, foresee
+from agents.baselines import constant_velocity
+from agents.rollout import foresee
 from dragonfly_env import InputError
 from dragonfly_env.wrappers import CenteredObservation, PixelObservation
 

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import struct
 import subprocess
 import sys
@@ -117,14 +116,14 @@ def test_an_opencv_without_ffmpeg_uses_its_own_decoder(write_movie, rgb, monkeyp
 
 
 @pytest.mark.slow
-def test_a_compressed_tiff_names_the_package_that_it_needs(numbered, tmp_path):
+def test_a_compressed_tiff_names_the_extra_that_it_needs(numbered, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", numbered[:5], compression="lzw")
     code = (
         "import sys; sys.modules['imagecodecs'] = None\n"
         "from dragonfly_env.video import open_video; open_video(sys.argv[1])"
     )
     run = subprocess.run([sys.executable, "-c", code, tmp_path / "a.tif"], capture_output=True)
-    assert re.search(rb"InputError: .*a.tif.*imagecodecs", run.stderr.splitlines()[-1])
+    assert b"dragonfly-env[tiff]" in run.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("matrix", [(-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0)])
