@@ -104,7 +104,7 @@ def train(recurrent: bool, steps: int, seed: int) -> Any:
 
 
 def main(
-    steps: int = 400_000, seeds: int = 3, flights: int = 5000, split: str = "blank-test"
+    steps: int = 200_000, seeds: int = 3, flights: int = 3000, split: str = "blank-test"
 ) -> None:
     """Print each agent's score, with its interval over tasks and seeds."""
     torch.set_num_threads(1)

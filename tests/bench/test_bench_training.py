@@ -228,7 +228,7 @@ def test_the_live_suite_has_a_report_and_a_reference_of_its_own(
     assert reference.main(["--suite=live-v1", "--publish", "out"]) == 0
     scores = {r["agent"]: r["score"] for r in read_rows("out/scores.csv")}
     assert Path("page.md").read_text("utf-8").startswith(other)
-    shown = f"| `aim-ahead`, told the state |  | {float(scores['aim-ahead']):.3f}"
+    shown = f"| `aim-ahead`, told the state | {float(scores['aim-ahead']):.3f}"
     assert shown in Path("page.md").read_text("utf-8")
     bench("--suite", "live-v1", "--out", "mine")
     (published,) = (r for r in read_rows("mine/scores.csv") if "reference" in r["variant"])
