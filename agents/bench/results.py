@@ -54,6 +54,10 @@ class Group:
     representation: str
     table: pd.DataFrame = field(repr=False, compare=False)
 
+    def episodes(self) -> list[dict[str, Any]]:
+        """The rows of `table`, as dicts."""
+        return as_dicts(self.table)
+
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
         """The interquartile mean of each measure, with an interval over seeds."""
