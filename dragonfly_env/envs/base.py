@@ -265,7 +265,9 @@ def _is_plain(wrapper: Any, method: str) -> bool:
 
 
 def _shows_its_observer(wrapper: Any) -> bool:
-    return _is_plain(wrapper, "observation") and wrapper.observation_space == wrapper.observer.space
+    # `in` tries identity first, and comparing two Boxes takes long.
+    is_same_space = wrapper.observation_space in [wrapper.observer.space]
+    return _is_plain(wrapper, "observation") and is_same_space
 
 
 def _changes_observations(wrapper: gym.Wrapper) -> bool:

@@ -178,7 +178,7 @@ class TrackingModel(Model):
         return dx * dx + dy * dy if self.power == 2 else abs(dx) + abs(dy)
 
     def cost(self, stage: int, states: Any) -> np.ndarray:
-        offsets = self.positions[states][..., np.newaxis, :] - self.target_outcomes[stage]
+        offsets = self.positions.take(states, 0)[..., np.newaxis, :] - self.target_outcomes[stage]
         return self.distance(offsets[..., 0], offsets[..., 1]) @ self.target_probabilities[stage]
 
     def is_standard(self) -> bool:

@@ -58,6 +58,7 @@ def test_a_hovering_dot_is_found():
     assert np.abs(centers(MotionEnergy()([with_dot(texture() + noise, path)])) - path).max() < 1
 
 
+@pytest.mark.slow
 def test_registering_removes_a_shifting_background_and_leaves_the_dot_in_place():
     shifts = [(0, 0), (1.4, -2.2), (3.5, 0.3), (2, 2), (-2.6, 4.1), (-3, -1.5)]
     shaken = [ndimage.shift(texture(), shift, mode="reflect") for shift in shifts]

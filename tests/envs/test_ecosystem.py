@@ -85,6 +85,7 @@ def test_async_workers_agree_with_this_process(make_task, context):
     assert data_equivalence(*runs)
 
 
+@pytest.mark.slow
 def test_sb3s_subprocess_env_agrees_with_its_plain_one(make_task):
     runs = []
     for kind in (DummyVecEnv, SubprocVecEnv):

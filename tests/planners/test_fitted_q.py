@@ -40,6 +40,7 @@ def test_it_beats_greedy_on_unseen_tasks_from_pictures_alone(trained):
     assert trained.chosen_ridge == min(trained.held_out_costs, key=trained.held_out_costs.get)
 
 
+@pytest.mark.slow
 def test_act_and_predict_agree_for_one_observation_and_a_batch(trained):
     batch = list(labeled_states(coded([100])))[8].observations
     actions, state = trained.predict(batch)
@@ -50,6 +51,7 @@ def test_act_and_predict_agree_for_one_observation_and_a_batch(trained):
         trained.act(batch[0, 1:], {})
 
 
+@pytest.mark.slow
 def test_it_is_saved_for_any_tasks_and_only_the_same_features(trained, tmp_path):
     trained.save(tmp_path / "agent.npz")
     env = coded([100])

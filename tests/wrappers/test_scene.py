@@ -284,6 +284,7 @@ def test_a_cache_that_cannot_be_written_changes_nothing(video_tasks, tmp_path, m
     assert np.array_equal(all_scenes(video_tasks), expected)
 
 
+@pytest.mark.slow
 def test_workers_prepare_every_task(make_task, empty_caches, monkeypatch):
     env = gym.make(SCENE, task=[make_task(seed) for seed in range(8)], size=16).prepare(workers=2)
     monkeypatch.setattr(thumbnails, "_make", None)
