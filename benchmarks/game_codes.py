@@ -20,7 +20,7 @@ CODES = "scene-pixels", "scene-centered", "scene-sparse", "scene-overcomplete", 
 RATES = "lin_1e-3", "lin_3e-3"
 SEEDS = {"ppo": 5, "dqn": 1}
 TRAINING_TASKS = 200
-TUNING_STEPS, STEPS = 15_000, 20_000
+TUNING_STEPS, STEPS = 15_000, 100_000
 
 
 def plan(agent: str, code: str, rate: str, **more: Any) -> list[Run]:

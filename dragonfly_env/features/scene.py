@@ -228,7 +228,8 @@ class TileCodeSource(FeatureSource):
             codes, top, left = self._codes_around(scenario, stage, state)
             inside = codes[max(top, 0) : top + side, max(left, 0) : left + side]
             (height, width, _), y, x = inside.shape, max(-top, 0), max(-left, 0)
-            out.fill(0)  # Beyond the frame a tile is black, and its code is zero.
+            # Beyond the frame a tile is black, and its code is zero.
+            out[:y] = out[y + height :] = out[:, :x] = out[:, x + width :] = 0
             out[y : y + height, x : x + width, :depth] = inside
             out[..., depth:] = min(((scenario.model.horizon or 1) - 1 - stage) / _CLOCK_STEPS, 1)
         return maps.transpose(0, 3, 1, 2)
