@@ -119,8 +119,8 @@ class PPO:
     Args:
         epochs: the number of passes over each rollout.
         channels: the width of the convolutions.
-        velocities: also give the head each step from one frame's point to the next. The live game
-            needs that, since there the target's last steps are all that tells its future.
+        velocities: also give the head each step from one frame's point to the next. It suits the
+            live game, where the target's last steps are all that tells its future.
         bfloat16: compute them in bfloat16, which is quicker on GPUs and on recent CPUs. A CPU
             without AVX-512 keeps float32, because bfloat16 takes nine times as long there.
     """
