@@ -24,7 +24,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 # Examples run as they are typed, except that long ones are cut down, and nothing is downloaded.
 SHORTER = {
-    r"(ppo-cnn\"\)\.learn\()50_000": r"\g<1>512",
+    r"(ppo-cnn\"\)\.learn\()50_000": r"\g<1>1040",
     r"\.learn\(\d+_000\)": ".learn(256)",
     r"(\.learn\(|every=)(\d)000\b": r"\g<1>\g<2>00",
     r"task=range\(40\)": "task=range(4)",
