@@ -1,4 +1,4 @@
-"""Shrinking a frame, and cutting a scene out of shrunk frames. Importing this loads Numba."""
+"""Shrinking a frame, and cutting a scene out of frames or their codes. This loads Numba."""
 
 import math
 from typing import Any
@@ -129,6 +129,20 @@ def _cut_plane(
         else:
             for y in range(first, stop):
                 _copy_byte(goal + y * size + x, source + y * columns + x, masks + x)
+
+
+@kernel
+def crop_codes(out: np.ndarray, codes: np.ndarray, corner: Any, depth: int, clock: float) -> None:
+    """Fill `out` with `depth` channels of `codes` from `corner` on, and then with the clock."""
+    for y, x in np.ndindex(out.shape[:2]):
+        row, column, goal = corner[0] + y, corner[1] + x, out[y, x]
+        if 0 <= row < codes.shape[0] and 0 <= column < codes.shape[1]:
+            tile = codes[row, column, corner[2] : corner[2] + depth]
+            for channel in range(len(tile)):  # Numba copies a slice more slowly.
+                goal[channel] = tile[channel]
+        else:  # Beyond the frame a tile is black, and its code is zero.
+            goal[:] = 0
+        goal[depth:] = clock
 
 
 def _masked_copy(width: int) -> Any:

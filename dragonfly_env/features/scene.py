@@ -222,25 +222,20 @@ class TileCodeSource(FeatureSource):
 
     def gather(self, places: Sequence[Place]) -> np.ndarray:
         # With a tile's channels side by side in memory, a crop is a few long copies.
-        side, depth = self._side, self._depth
+        side, depth, crop = self._side, self._depth, kernels().crop_codes
         maps = np.empty((len(places), side, side, depth + self.clock), np.float32)
         for out, (scenario, stage, state) in zip(maps, places, strict=True):
-            codes, top, left = self._codes_around(scenario, stage, state)
-            inside = codes[max(top, 0) : top + side, max(left, 0) : left + side]
-            (height, width, _), y, x = inside.shape, max(-top, 0), max(-left, 0)
-            # Beyond the frame a tile is black, and its code is zero.
-            out[:y] = out[y + height :] = out[:, :x] = out[:, x + width :] = 0
-            out[y : y + height, x : x + width, :depth] = inside
-            out[..., depth:] = min(((scenario.model.horizon or 1) - 1 - stage) / _CLOCK_STEPS, 1)
+            clock = min(((scenario.model.horizon or 1) - 1 - stage) / _CLOCK_STEPS, 1.0)
+            crop(out, *self._codes_around(scenario, stage, state), depth, clock)
         return maps.transpose(0, 3, 1, 2)
 
-    def _codes_around(self, scenario: Any, stage: int, state: int) -> tuple[np.ndarray, int, int]:
-        """A map of the codes of the frames that are shown, and the scene's top and left in it."""
+    def _codes_around(self, scenario: Any, stage: int, state: int) -> tuple[np.ndarray, Any]:
+        """A map of codes, and the row, the column and the channel at which the scene's begin."""
         lattice, move, size = scenario.task.lattice, self._move, self.code.tile_size
         if not 0 < len(lattice) * move**2 <= _LARGEST_FRAME * self._side**2:
             if (codes := self.cache.get(key := (scenario.regions_key, stage, state))) is None:
                 codes = self.cache.put(key, self._encode(self.pictures.one(scenario, stage, state)))
-            return codes, 0, 0
+            return codes, (0, 0, 0)
         number, turn = divmod(stage, _STAGES_A_BLOCK)
         if (block := self.cache.get((scenario.regions_key, number))) is None:
             stages = range(scenario.model.horizon)[stage - turn :][:_STAGES_A_BLOCK]
@@ -253,8 +248,7 @@ class TileCodeSource(FeatureSource):
             self.cache.put((scenario.regions_key, number), block)
         down, across = divmod(state, lattice.columns)
         first = turn * self._depth // self.pictures.frames
-        shown = block.codes[..., first : first + self._depth]
-        return shown, block.top + move * down, block.left + move * across
+        return block.codes, (block.top + move * down, block.left + move * across, first)
 
     def _encode(self, pictures: np.ndarray) -> np.ndarray:
         """Map `(channels, height, width)` to `(rows, columns, channels × atoms)`."""
