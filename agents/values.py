@@ -202,7 +202,7 @@ def decisions_of(model: Model) -> tuple[np.ndarray, np.ndarray]:
             f"this task's {entries:,} Q-values exceed the limit of {_MAX_ENTRIES:,}. Keep fewer "
             "stages (frame_stride, first_frame, stop_frame) or fewer states (a larger region_size)."
         )
-    layers = [model.reachable(stage) for stage in range((model.horizon or 2) - 1)]
+    layers = [model.reachable(stage) for stage in model.decision_stages]
     stages = np.repeat(np.arange(len(layers)), [len(layer) for layer in layers])
     return stages, np.concatenate(layers)
 
@@ -213,7 +213,7 @@ def solve(model: Model, decisions: Any, probabilities: np.ndarray, discount: flo
     table[decisions] = probabilities
     evaluator = Evaluator(model, lambda stage, states: table[stage, states], discount)
     q, occupancy, every = np.zeros_like(table), np.zeros(table.shape[:2]), np.arange(model.n_states)
-    for stage in range((model.horizon or 2) - 1):
+    for stage in model.decision_stages:
         states = model.reachable(stage)
         q[stage, ~model.is_lost(stage, every)] = np.nan
         costs = evaluator.action_costs(stage, states)

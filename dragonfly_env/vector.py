@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from dragonfly_env.envs import ModelEnv, TrackEnv
 from dragonfly_env.envs.base import Stack
 from dragonfly_env.envs.render import FrameCursor, draw_stage
-from dragonfly_env.features import StateSource
+from dragonfly_env.features.source import StateSource
 from dragonfly_env.models.model import game_rewards
 from dragonfly_env.utils.errors import InputError, one_of, whole_number
 

@@ -12,7 +12,7 @@ from agents.bench.tasks import DEFAULT_ENV, BenchTask, EnvDescription, NamedTask
 from agents.representations import REPRESENTATIONS, Sight, find_representation
 from dragonfly_env import InputError, Task
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.features import NoiseSource, Observer, observer_of
+from dragonfly_env.features.source import NoiseSource, Observer, observer_of
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import flag, whole_number
 

@@ -175,7 +175,10 @@ class _Trial:
             training_scores = self._play(env, indices)
         notes = [_UNCOUNTED] * (self._steps is None)
         notes += [_ESTIMATED] * (not all(score["is_exact"] for score in scores))
-        weights = _weights_of(self._agent) if saves and hasattr(self._agent, "save") else {}
+        try:
+            weights = _weights_of(self._agent) if saves and hasattr(self._agent, "save") else {}
+        except Exception as error:  # The scores stand without them.
+            weights, notes = {}, [*notes, f"Its save(path) failed: {error!r}"]
         return Record(scores, self._curves, notes, _versions(), training_scores, weights)
 
     def _make_env(self, tasks: Sequence[BenchTask]) -> gym.Env:
@@ -241,13 +244,9 @@ def _spread(count: int, most: int | None) -> list[int]:
 
 
 def _weights_of(agent: Any) -> dict[str, bytes]:
-    """What its `save` writes. If that fails, the run keeps its scores, with a note."""
+    """The files that its `save` writes, by name."""
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            agent.save(Path(folder, "agent"))
-        except Exception as error:
-            warnings.warn(f"Its save(path) failed: {error!r}", ConvergenceWarning, stacklevel=1)
-            return {}
+        agent.save(Path(folder, "agent"))
         files = filter(Path.is_file, Path(folder).rglob("*"))
         return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 

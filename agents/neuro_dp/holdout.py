@@ -79,7 +79,7 @@ def _score(agent: NeuroDP, task_index: int) -> tuple[Scores, Scores]:
     scenario = core_of(agent.env).scenario_at(task_index)
     model, discount = scenario.model, agent.discount
     stages = []
-    for stage in range((model.horizon or 2) - 1):
+    for stage in model.decision_stages:
         if not len(states := model.reachable(stage)):
             break
         truth = model.optimal_values(stage, discount)[states]

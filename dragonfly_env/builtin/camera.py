@@ -36,7 +36,6 @@ _SWAYS = ((19.0, 1.0), (9.0, 0.6), (4.0, 0.25))
 # Rendering streams a task anew in each episode. A riverbank takes about 20 MB.
 _riverbank = lru_cache(maxsize=2)(Riverbank)
 
-
 # Body and eyes of a scarlet darter, a blue emperor and a golden skimmer.
 _SPECIES = (
     ((244, 62, 36), (170, 44, 34)),

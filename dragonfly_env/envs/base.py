@@ -10,7 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from dragonfly_env.envs.render import Window
-from dragonfly_env.features import ChannelsLast, Observer, StateSource
+from dragonfly_env.features.scene import ChannelsLast
+from dragonfly_env.features.source import Observer, StateSource
 from dragonfly_env.models import Model
 from dragonfly_env.scenario import Scenario
 from dragonfly_env.utils.errors import InputError, flag, one_of, whole_number

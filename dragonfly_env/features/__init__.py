@@ -4,32 +4,24 @@ The observation wrappers, the vector env and the planners all get their features
 kind of observation, subclass `FeatureSource` and give it to `RegionObservation`.
 """
 
-from dragonfly_env.features.scene import ChannelsLast, SceneSource, TileCodeSource
+from dragonfly_env.features.scene import SceneSource
 from dragonfly_env.features.source import (
     EncodedSource,
     Encoder,
     FeatureSource,
-    NoiseSource,
     Observer,
     PixelSource,
-    Place,
-    StateSource,
     WhitenedSource,
     observer_of,
 )
 
 __all__ = [
-    "ChannelsLast",
     "EncodedSource",
     "Encoder",
     "FeatureSource",
-    "NoiseSource",
     "Observer",
     "PixelSource",
-    "Place",
     "SceneSource",
-    "StateSource",
-    "TileCodeSource",
     "WhitenedSource",
     "observer_of",
 ]

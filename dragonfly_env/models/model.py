@@ -39,6 +39,7 @@ class Model(ABC):
             the limit for that stage and for each that remains. A step's reward is then
             `1 − cost / cost_limit`, or 0 if it loses. With None, no state is ever lost.
         is_deterministic: whether the same actions always lead to the same states and costs.
+        decision_stages: the stages at which an action is taken. With no horizon, 0 stands for all.
         is_live: whether the costs to come are hidden from the optimal policy. See `LiveModel`.
     """
 
@@ -60,6 +61,7 @@ class Model(ABC):
         self.tie_order = np.array(self.tie_order)
         self.n_states, self.n_actions, outcomes = self.successors.shape
         self.is_deterministic: bool = outcomes == 1
+        self.decision_stages = range((self.horizon or 2) - 1)
         self._reached = {0: np.packbits(np.arange(self.n_states) == self.start)}
 
     @abstractmethod

@@ -6,8 +6,8 @@ import gymnasium as gym
 
 from dragonfly_env.codes import SparseCode
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.features import EncodedSource, Encoder, FeatureSource, TileCodeSource
-from dragonfly_env.features.scene import ChannelsLast, SceneSource
+from dragonfly_env.features import EncodedSource, Encoder, FeatureSource
+from dragonfly_env.features.scene import ChannelsLast, SceneSource, TileCodeSource
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import InputError, flag
 from dragonfly_env.wrappers.observations import RegionObservation

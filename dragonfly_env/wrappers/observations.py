@@ -10,8 +10,8 @@ from gymnasium.utils import RecordConstructorArgs
 
 from dragonfly_env.codes import GaborCode, SparseCode, centered_tiles
 from dragonfly_env.envs import TrackEnv, core_of
-from dragonfly_env.features import EncodedSource, Encoder, FeatureSource, NoiseSource, Observer
-from dragonfly_env.features.source import BATCH_SIZE, PixelSource, WhitenedSource, check_view
+from dragonfly_env.features import EncodedSource, Encoder, FeatureSource, Observer, PixelSource
+from dragonfly_env.features.source import BATCH_SIZE, NoiseSource, WhitenedSource, check_view
 from dragonfly_env.frames import FrameCacheWarning, frame_cache
 from dragonfly_env.utils.cache import GIB
 from dragonfly_env.utils.errors import InputError
