@@ -1,7 +1,7 @@
 """Does a sparse code make learning faster on unseen flights? python -m benchmarks.game_codes
 
 Stable-Baselines3's PPO and DQN learn `plain` from each code of the scene's tiles, with one network.
-Each pair first gets the same tuning: a short run at each learning rate, scored on validation tasks.
+Each pair first gets the same tuning: a whole run at each learning rate, scored on validation tasks.
 Every run is kept as it ends, so the same command resumes.
 """
 
@@ -18,9 +18,9 @@ from dragonfly_env import load_suite
 
 CODES = "scene-pixels", "scene-centered", "scene-sparse", "scene-overcomplete", "scene-random"
 RATES = "lin_1e-3", "lin_3e-3"
-SEEDS = {"ppo": 5, "dqn": 1}
+SEEDS = {"ppo": 5, "dqn": 3}
 TRAINING_TASKS = 200
-TUNING_STEPS, STEPS = 15_000, 100_000
+STEPS = 60_000
 
 
 def plan(agent: str, code: str, rate: str, **more: Any) -> list[Run]:
@@ -32,6 +32,7 @@ def plan(agent: str, code: str, rate: str, **more: Any) -> list[Run]:
         options={"learning_rate": rate},
         train_on=["plain"],
         train_size=[TRAINING_TASKS],
+        steps=STEPS,
         **more,
     )
     return [run for run in runs if run.agent == agent]
@@ -47,8 +48,9 @@ def finish(runs: list[Run], out: Path, jobs: int) -> Results:
 
 def best_rates(agent: str, out: Path, jobs: int) -> dict[str, str]:
     """For each code, the learning rate with the best score on the validation tasks."""
-    trial: Any = {"steps": TUNING_STEPS, "splits": ["plain-validation"], "curves": False}
-    runs = {(code, rate): plan(agent, code, rate, **trial)[0] for code in CODES for rate in RATES}
+    # Its seed is none of the scored ones, which the choice would otherwise flatter.
+    trial: Any = {"seeds": SEEDS[agent] + 1, "splits": ["plain-validation"], "curves": False}
+    runs = {(code, rate): plan(agent, code, rate, **trial)[-1] for code in CODES for rate in RATES}
     means = finish([*runs.values()], out, jobs).table.groupby("run")["score"].mean()
     scores = {pair: means[run.key] for pair, run in runs.items()}
     for (code, rate), score in scores.items():
@@ -59,7 +61,7 @@ def best_rates(agent: str, out: Path, jobs: int) -> dict[str, str]:
 def main(out: Path = Path("results/game-codes"), jobs: int = 1, agents: str = "ppo,dqn") -> None:
     """Print the scores on `plain-test`, and draw each learner's curves in `out`."""
     for agent in agents.split(","):
-        scored: Any = {"steps": STEPS, "splits": ["plain-test"], "seeds": SEEDS[agent]}
+        scored: Any = {"splits": ["plain-test"], "seeds": SEEDS[agent]}
         rates = best_rates(agent, out, jobs).items()
         results = finish([r for pair in rates for r in plan(agent, *pair, **scored)], out, jobs)
         table = results.table
