@@ -36,10 +36,12 @@ GAE_LAMBDA = 0.5
 CLIP_RANGE = 0.2
 ENTROPY_WEIGHT = 0.01
 REWARD_WEIGHT = 10.0
+LIVE_ENTROPY_WEIGHT = 0.02
+LIVE_HEAD_EPOCHS = 3
 
 
 class Network(nn.Module):
-    """Maps scenes `(n, 6, 64, 64)` to the actions' logits, the value, and the actions' rewards."""
+    """Reduces scenes to points, and maps those to logits, the value, and the actions' rewards."""
 
     def __init__(self, frames: int = 6, channels: int = 16, velocities: bool = False) -> None:
         super().__init__()
@@ -82,7 +84,8 @@ class Network(nn.Module):
         variances, axes = torch.linalg.eigh(patches.cov())
         self.whitening.data = axes * (variances + 1e-3 * variances.mean()).rsqrt() @ axes.T
 
-    def forward(self, scenes: Tensor, bfloat16: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    def locate(self, scenes: Tensor, bfloat16: bool = False) -> Tensor:
+        """Each frame's point, and its mean squared distance from the middle: `(n, frames, 3)`."""
         filters = (self.first.weight.flatten(1) @ self.whitening).reshape(self.first.weight.shape)
         inputs = self.inputs(scenes)
         with torch.autocast(scenes.device.type, torch.bfloat16, enabled=bfloat16):
@@ -91,7 +94,9 @@ class Network(nn.Module):
         maps = 2 * maps.float().reshape(len(scenes), -1, 14 * 14)
         maps = maps - 3 * self.centering * self.places[:, 2]
         maps = maps + 10 * self.linking(maps.softmax(dim=2).unflatten(2, (14, 14))).flatten(2)
-        points = maps.softmax(dim=2) @ self.places
+        return maps.softmax(dim=2) @ self.places
+
+    def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         seen = [points]
         if self.velocities:  # A wind-up's step is only two pixels, so it is also shown enlarged.
             steps = points[..., :2].diff(dim=1)
@@ -119,10 +124,11 @@ class PPO:
     Args:
         epochs: the number of passes over each rollout.
         channels: the width of the convolutions.
-        velocities: also give the head each step from one frame's point to the next. It suits the
-            live game, where the target's last steps are all that tells its future.
         bfloat16: compute them in bfloat16, which is quicker on GPUs and on recent CPUs. A CPU
             without AVX-512 keeps float32, because bfloat16 takes nine times as long there.
+        live: suit the live game, where a good hedge gains little and is slow to learn. The head
+            also sees each step between the points, explores more, and trains for more epochs on
+            points that are already computed. Returns ignore a flight's end, which it can't see.
     """
 
     given = "{observation} and rewards: no model"
@@ -135,24 +141,28 @@ class PPO:
         *,
         epochs: int = 1,
         channels: int = 16,
-        velocities: bool = False,
         bfloat16: bool = False,
+        live: bool = False,
     ) -> None:
         torch.manual_seed(seed)
-        self.seed, self.epochs = seed, epochs
+        self.seed, self.epochs, self.live = seed, epochs, live
         self.envs = VectorTrackEnv(env, num_envs=NUM_ENVS, autoreset_mode="SameStep")
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
         self.bfloat16 = bfloat16 and (self.device.type == "cuda" or has_avx512)
-        self.network = Network(env.observation_space.shape[0], channels, velocities)
+        self.network = Network(env.observation_space.shape[0], channels, velocities=live)
         self.network.to(self.device, memory_format=torch.channels_last)
         self.optimizer = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
 
-    def outputs(self, scenes: Tensor, way: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probabilities, values and rewards, under the symmetry `way` or a random one."""
-        scenes, actions = mirrored(scenes, int(torch.randint(8, ())) if way is None else way)
-        logits, values, rewards = self.network(scenes, self.bfloat16)
-        return logits[:, actions].log_softmax(dim=1), values, rewards[:, actions]
+    def see(self, scenes: Tensor) -> tuple[Tensor, list[int]]:
+        """The scenes' points under a random symmetry, and the actions' order there."""
+        scenes, order = mirrored(scenes, int(torch.randint(8, ())))
+        return self.network.locate(scenes, self.bfloat16), order
+
+    def outputs(self, points: Tensor, order: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities, values and rewards, with the actions in the env's order."""
+        logits, values, rewards = self.network(points)
+        return logits[:, order].log_softmax(dim=1), values, rewards[:, order]
 
     def learn(self, steps: int, progress: Callable[[int], None] = lambda steps: None) -> "PPO":
         scenes = self.tensor(self.envs.reset(seed=self.seed * NUM_ENVS)[0])
@@ -162,26 +172,36 @@ class PPO:
             self.optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 - 2 * done / rounds)
             rollout, scenes = self.collect(scenes)
             for _ in range(self.epochs):
-                for rows in torch.randperm(len(rollout[0]), device=self.device).split(BATCH_SIZE):
-                    self.update(*(column[rows] for column in rollout))
+                self.train_on(*rollout)
             progress((done + 1) * NUM_ENVS * ROLLOUT_STEPS)
         return self
 
+    def train_on(self, scenes: Tensor, *columns: Tensor) -> None:
+        """Make one pass over a rollout, and in the live game a few more for the head alone."""
+        batches = []
+        for rows in torch.randperm(len(scenes), device=self.device).split(BATCH_SIZE):
+            (points, order), batch = self.see(scenes[rows]), [column[rows] for column in columns]
+            self.update(points, order, *batch)
+            batches.append((points.detach(), order, batch))
+        for points, order, batch in batches * LIVE_HEAD_EPOCHS * self.live:
+            self.update(points, order, *batch)
+
     @torch.no_grad()
     def collect(self, scenes: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Play a few steps in each env. Returns the columns that `update` takes, and the scenes."""
+        """Play a few steps in each env. Returns the rollout's columns, and the next scenes."""
         steps = []
         for _ in range(ROLLOUT_STEPS):
-            log_probabilities, values, _ = self.outputs(scenes)
+            log_probabilities, values, _ = self.outputs(*self.see(scenes))
             actions = torch.multinomial(log_probabilities.exp(), 1)
             following, rewards, terminated, _, _ = self.envs.step(actions[:, 0].cpu().numpy())
-            outcome = self.tensor(rewards).float(), self.tensor(~terminated)
+            goes_on = rewards > 0 if self.live else ~terminated  # Only a loss has no reward.
+            outcome = self.tensor(rewards).float(), self.tensor(goes_on)
             steps.append((scenes, actions, log_probabilities.gather(1, actions), values, *outcome))
             scenes = self.tensor(following)
         seen, actions, chosen, values, rewards, goes_on = map(torch.stack, zip(*steps, strict=True))
 
         # The λ-return, which is the value plus the generalized advantage estimate.
-        returns, later = torch.empty_like(values), self.outputs(scenes)[1]
+        returns, later = torch.empty_like(values), self.outputs(*self.see(scenes))[1]
         for step in reversed(range(ROLLOUT_STEPS)):
             returns[step] = rewards[step] + DISCOUNT * goes_on[step] * later
             later = values[step].lerp(returns[step], GAE_LAMBDA)
@@ -190,9 +210,9 @@ class PPO:
         columns = seen, actions, chosen, advantages, returns, rewards
         return [column.flatten(0, 1) for column in columns], scenes
 
-    def update(self, *batch: Tensor) -> None:
-        scenes, actions, chosen, advantages, returns, rewards = batch
-        log_probabilities, values, predicted = self.outputs(scenes)
+    def update(self, points: Tensor, order: list[int], *batch: Tensor) -> None:
+        actions, chosen, advantages, returns, rewards = batch
+        log_probabilities, values, predicted = self.outputs(points, order)
         ratios = (log_probabilities.gather(1, actions) - chosen)[:, 0].exp()
         clipped = ratios.clamp(1 - CLIP_RANGE, 1 + CLIP_RANGE)
         entropy = -(log_probabilities.exp() * log_probabilities).sum(dim=1).mean()
@@ -200,7 +220,7 @@ class PPO:
             -torch.minimum(ratios * advantages, clipped * advantages).mean()
             + functional.mse_loss(values, returns)
             + REWARD_WEIGHT * functional.mse_loss(predicted.gather(1, actions)[:, 0], rewards)
-            - ENTROPY_WEIGHT * entropy
+            - (LIVE_ENTROPY_WEIGHT if self.live else ENTROPY_WEIGHT) * entropy
         )
         self.optimizer.zero_grad()
         loss.backward()
@@ -212,7 +232,8 @@ class PPO:
         views, actions = zip(
             *(mirrored(self.tensor(observation), w) for w in range(8)), strict=True
         )
-        probabilities = self.network(torch.stack(views), self.bfloat16)[0].softmax(dim=1)
+        points = self.network.locate(torch.stack(views), self.bfloat16)
+        probabilities = self.network(points)[0].softmax(dim=1)
         return int(probabilities.gather(1, self.tensor(actions)).sum(dim=0).argmax())
 
     def tensor(self, array: Any) -> Tensor:
@@ -229,7 +250,7 @@ def main(
     """Train on a look's training split, and score the agent on its validation split."""
     splits = load_suite(suite)
     env = gym.make(splits.env_id, split=f"{look}-train")
-    agent = PPO(env, seed, velocities=suite == "live-v1", bfloat16=bfloat16).learn(steps)
+    agent = PPO(env, seed, bfloat16=bfloat16, live=suite == "live-v1").learn(steps)
     print(f"Trained in {time.process_time():.0f} CPU seconds.")
     print(score_policy(agent, splits, splits=[f"{look}-validation"]))
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from agents import evaluate
-from dragonfly_env import InputError, Task
+from agents.bench import score_policy
+from dragonfly_env import InputError, Task, load_suite
 from examples import detect_and_plan, ppo, resnet_encoder, taught_cnn
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -28,6 +29,15 @@ def test_the_taught_cnn_learns_to_play_unseen_flights_from_pictures():
     ratios = taught_cnn.train_and_score(train, test, batches=200)
     # Never moving costs about 60 times the optimum.
     assert np.median(ratios) < 3
+
+
+@pytest.mark.slow
+def test_ppo_learns_the_live_game_from_rewards_alone():
+    tasks = [Task.live(index, scenery=0, clutter=0) for index in range(36)]
+    agent = ppo.PPO(gym.make("DragonflyTrackLive-v0", task=tasks[:30]), live=True).learn(8000)
+    result = score_policy(agent, load_suite("live-v1"), splits={"unseen": tasks[30:]})
+    # Standing still scores 0.05.
+    assert float(result.scores["unseen"]) > 0.3
 
 
 @pytest.mark.slow

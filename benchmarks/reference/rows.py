@@ -41,10 +41,7 @@ _VISUAL_V2 = (
 
 _LIVE_V1 = (
     Row("ppo-cnn", "scene", "blank"),
-    *(
-        Row("examples.ppo:PPO", "scene", on, options={"velocities": True})
-        for on in ("plain", "wild")
-    ),
+    *(Row("examples.ppo:PPO", "scene", on, options={"live": True}) for on in ("plain", "wild")),
 )
 
 ROWS = {"visual-v2": _VISUAL_V2, "live-v1": _LIVE_V1}
