@@ -5,18 +5,23 @@ Each pair first gets the same tuning: a whole run at each learning rate, scored 
 Every run is kept as it ends, so the same command resumes.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import typer
 from matplotlib.figure import Figure
 
 from agents.bench import Benchmark, Results, Run, suite_sweep
 from agents.bench.plots import plot_curves
-from agents.bootstrap import summarize
+from agents.bench.tables import cell
+from agents.bootstrap import Estimate, summarize
+from benchmarks.markdown import markdown
 from dragonfly_env import load_suite
 
 CODES = "scene-pixels", "scene-centered", "scene-sparse", "scene-overcomplete", "scene-random"
+CONTROL = "scene-centered"
 RATES = "lin_1e-3", "lin_3e-3"
 SEEDS = {"ppo": 5, "dqn": 3}
 TRAINING_TASKS = 200
@@ -58,26 +63,44 @@ def best_rates(agent: str, out: Path, jobs: int) -> dict[str, str]:
     return {code: max((scores[code, rate], rate) for rate in RATES)[1] for code in CODES}
 
 
-def main(out: Path = Path("results/game-codes"), jobs: int = 1, agents: str = "ppo,dqn") -> None:
-    """Print the scores on `plain-test`, and draw each learner's curves in `out`."""
-    for agent in agents.split(","):
-        scored: Any = {"splits": ["plain-test"], "seeds": SEEDS[agent]}
-        rates = best_rates(agent, out, jobs).items()
-        results = finish([r for pair in rates for r in plan(agent, *pair, **scored)], out, jobs)
-        table = results.table
-        centered = table[table["representation"] == "scene-centered"].set_index(["seed", "task"])
-        table = table.join(centered["score"].rename("centered"), on=["seed", "task"])
-        print(summarize(table, "score", by=["label"]).to_string())
-        print(summarize(table, "score", by=["label"], minus="centered").to_string())
-        print(table.groupby("representation")["cpu_seconds"].median().to_string(), flush=True)
+def train(agent: str, out: Path, jobs: int) -> Results:
+    """Tune a learner on each code, and then score it on `plain-test`."""
+    rates, scored = best_rates(agent, out, jobs), {"splits": ["plain-test"], "seeds": SEEDS[agent]}
+    runs = [run for code, rate in rates.items() for run in plan(agent, code, rate, **scored)]
+    # The first points of a curve matter most here, and `bench` would skip them to save time.
+    runs = [replace(run, settings={**run.settings, "checkpoint_share": 100}) for run in runs]
+    return finish(runs, out, jobs)
 
-        figure = Figure(figsize=(10, 3.8), layout="constrained")
-        left, right = figure.subplots(1, 2, sharey=True)
+
+def compare(table: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
+    """Each code's last score and the mean of its curve, with their paired gains over `CONTROL`."""
+    episodes = curves.groupby(["representation", "seed", "task"], sort=False)["score"]
+    means = episodes.mean()[episodes.size() == episodes.size().max()].reset_index()
+    columns: dict[str, Any] = {}
+    for name, own in {"last score": table, "mean of the curve": means}.items():
+        control = own[own["representation"] == CONTROL].set_index(["seed", "task"])["score"]
+        own = own.join(control.rename("control"), on=["seed", "task"])
+        for title, minus in (name, None), (f"{name}, minus the control's", "control"):
+            found = summarize(own, "score", by=["representation"], minus=minus)
+            rows = found.set_index("representation").iterrows()
+            columns[title] = {c: cell(Estimate.of(row), signed=bool(minus)) for c, row in rows}
+    seconds = table.groupby("representation")["cpu_seconds"].median().map("{:.0f}".format)
+    return pd.DataFrame(columns).assign(**{"CPU seconds": seconds}).rename_axis("code")
+
+
+def main(out: Path = Path("results/game-codes"), jobs: int = 1, agents: str = "ppo,dqn") -> None:
+    """Print the scores on `plain-test`, and draw the curves in `out`, as `game-codes.png`."""
+    names = agents.split(",")
+    figure = Figure(figsize=(9, 3.3 * len(names)), layout="constrained")
+    rows = figure.subplots(len(names), 2, sharey=True, squeeze=False)
+    for agent, (left, right) in zip(names, rows, strict=True):
+        results = train(agent, out, jobs)
+        print(markdown(compare(results.table, results.curves)), flush=True)
         plot_curves(left, results, "steps")
         plot_curves(right, results, "cpu_seconds")
         right.legend([], []).remove()
-        left.legend(left.lines, table["representation"].unique(), loc="lower right")
-        figure.savefig(out / f"{agent}.png", dpi=110)
+        left.legend(left.lines, CODES, loc="lower right", title=agent.upper())
+    figure.savefig(out / "game-codes.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ CHECKPOINTS = 20
 """The most points of a learning curve, evenly spaced in steps."""
 
 CHECKPOINT_SHARE = 0.1
-"""The time that scoring them may take, as a share of the training's."""
+"""The time that scoring them may take, as a share of the training's. A run may have its own."""
 
 _TRAINING_TASKS_SCORED = 50
 _CLOCKS = ["seconds", "cpu_seconds"]
@@ -203,7 +203,8 @@ class _Trial:
 
     def _score_in_time(self) -> list[Measures]:
         """The episodes of a point on the curve, or none if the training hasn't earned the time."""
-        allowed, began = CHECKPOINT_SHARE * self._spent[0] - self._checkpoint_seconds, clocks()[0]
+        share = self._run.settings.get("checkpoint_share", CHECKPOINT_SHARE)
+        allowed, began = share * self._spent[0] - self._checkpoint_seconds, clocks()[0]
         # The margin makes it rare for a point to run out of time halfway.
         if allowed <= 1.25 * self._next_takes or not self._curve_tasks:
             return []

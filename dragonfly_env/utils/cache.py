@@ -30,7 +30,6 @@ _DEFAULT_GIB = 8
 _SLACK = 0.05
 _ABANDONED_SECONDS = 3600
 
-
 T = TypeVar("T")
 
 
