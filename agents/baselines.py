@@ -83,8 +83,8 @@ class AimAhead(Planner):
     """A simple rule: make the move that ends nearest to a point ahead of the target.
 
     That point is the mean of the targets that the env's `preview` shows, weighted by 1, 0.3, 0.09
-    and so on. With no preview, it is where the target's last step leads: three steps on if that was
-    shorter than half a region, as in a wind-up, and otherwise one.
+    and so on. With no preview, it is the target's last step continued: 2.5 times if that was under
+    half a region, as in a wind-up, and otherwise 0.75 times. Both were tuned on validation flights.
     """
 
     def action_costs(self, scenario: Scenario, stage: int, states: np.ndarray) -> np.ndarray:
@@ -94,8 +94,8 @@ class AimAhead(Planner):
         if len(coming := targets[stage + 1 : stage + 1 + scenario.preview]):
             aim = np.average(coming, axis=0, weights=0.3 ** np.arange(len(coming)))
         else:
-            step = targets[stage] - targets[max(stage - 1, 0)]
-            aim = targets[stage] + step * (3 if abs(step).max() < scenario.region_size / 2 else 1)
+            step = (now := targets[stage]) - targets[max(stage - 1, 0)]
+            aim = now + step * (2.5 if abs(step).max() < scenario.region_size / 2 else 0.75)
         offsets = model.positions[model.successors[states]] - aim
         return model.expect(states, model.distance(offsets[..., 0], offsets[..., 1]))
 

@@ -1,3 +1,4 @@
+import itertools
 from functools import cache
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from agents import (
     Greedy,
     Lookahead,
     NeuroDP,
+    Planner,
     RandomAgent,
     Rollout,
     diagnose,
@@ -129,8 +131,8 @@ def test_a_planner_that_would_need_the_future_is_refused():
         ([50, 50, 50, 50, 50, 50], 4, Action.STAY),
         ([50, 50, 53, 80, 80, 80], 4, Action.RIGHT),  # The weighted mean is 60.9.
         ([50, 50, 53, 80, 80, 80], 1, Action.STAY),
-        ([50, 47, 0, 0, 0, 0], 0, Action.LEFT),  # Three short steps on is 38.
-        ([50, 39, 0, 0, 0, 0], 0, Action.STAY),  # From 30, one long step on is 28.
+        ([50, 47, 0, 0, 0, 0], 0, Action.LEFT),  # 2.5 short steps on is 39.5.
+        ([50, 39, 0, 0, 0, 0], 0, Action.STAY),  # From 30, 0.75 long steps on is 30.75.
     ],
 )
 def test_aim_ahead_heads_for_the_point_that_it_states(targets, preview, action):
@@ -139,6 +141,27 @@ def test_aim_ahead_heads_for_the_point_that_it_states(targets, preview, action):
     env = gym.make("DragonflyTrack-v0", task=task, preview=preview)
     start = {"stage": 1, "position": (30 if targets[1] == 39 else 50, 10)}
     assert AimAhead(env).act(*env.reset(options=start)) == action
+
+
+@pytest.mark.slow
+def test_no_nearby_extrapolation_beats_aim_ahead_on_the_validation_flights():
+    class Extrapolation(Planner):
+        def action_costs(self, scenario, stage, states):
+            before, now = scenario.task.targets[[max(stage - 1, 0), stage]]
+            aim = now + (now - before) * self.leads[int(abs(now - before).max() > 55)]
+            ends = scenario.model.positions[scenario.model.successors[states, :, 0]]
+            return ((ends - aim) ** 2).sum(axis=-1)
+
+    def score(agent):
+        played = play(agent, env)
+        return (played["optimal_cost"] / played["cost"]).mean()
+
+    tasks = load_suite("live-v1")["blank-validation"]
+    env = gym.make("DragonflyTrack-v0", task=tasks, live=True, preview=0, lose_at=3)
+    rule, scores = Extrapolation(env), []
+    for rule.leads in itertools.product([2, 2.5, 3], [0.5, 0.75, 1]):
+        scores.append(score(rule))
+    assert score(AimAhead(env)) == pytest.approx(max(scores))
 
 
 def test_the_benchmark_scores_the_live_suite_and_shows_each_code_its_past_frames():
