@@ -99,6 +99,7 @@ def main(out: Path = Path("results/game-codes"), jobs: int = 1, agents: str = "p
         plot_curves(left, results, "steps")
         plot_curves(right, results, "cpu_seconds")
         right.legend([], []).remove()
+        right.autoscale(axis="x")
         left.legend(left.lines, CODES, loc="lower right", title=agent.upper())
     figure.savefig(out / "game-codes.png", dpi=100)
 
