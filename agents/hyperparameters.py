@@ -105,15 +105,8 @@ _DQN_ON_SCENES = {
     "exploration_final_eps": 0.1,
     "learning_rate": "lin_6e-4",
 }
-_ON_TILES: Settings = {
-    "normalize": False,
-    "learning_rate": "lin_1e-3",
-    "policy_kwargs": {
-        **_ON_SCENES["policy_kwargs"],
-        "features_extractor_class": "agents.sb3:TileNetwork",
-        "net_arch": [],
-    },
-}
+_TILE_POLICY = {"features_extractor_class": "agents.sb3:TileNetwork", "net_arch": []}
+_ON_TILES = {"normalize": False, "policy_kwargs": _ON_SCENES["policy_kwargs"] | _TILE_POLICY}
 
 TUNED: dict[str, dict[str, Settings]] = {
     "ppo": {
@@ -121,14 +114,20 @@ TUNED: dict[str, dict[str, Settings]] = {
         "features": _PPO_ON_IMAGES,
         "pixels": {**_PPO_ON_IMAGES, "learning_rate": "lin_1e-3"},
         "scene": _PPO_ON_SCENES,
+        "tiles": {**_PPO_ON_SCENES, **_ON_TILES, "learning_rate": "lin_1e-3"},
     },
     "dqn": {
         "state": _DQN,
         "features": _DQN_ON_IMAGES,
         "pixels": _DQN_ON_IMAGES,
         "scene": _DQN_ON_SCENES,
+        "tiles": {**_DQN_ON_SCENES, **_ON_TILES, "learning_rate": "lin_3e-3"},
     },
-    "a2c": {"state": _A2C} | dict.fromkeys(["features", "pixels", "scene"], _A2C_ON_IMAGES),
+    "a2c": {
+        "state": _A2C,
+        **dict.fromkeys(["features", "pixels", "scene"], _A2C_ON_IMAGES),
+        "tiles": {**_A2C_ON_IMAGES, **_ON_TILES},
+    },
 }
 """By algorithm and kind of observation. MaskablePPO takes PPO's."""
 
@@ -151,10 +150,9 @@ def settings_for(algorithm: str, space: gym.Space[Any]) -> Settings:
             f"{algorithm.removesuffix('-cnn')}."
         )
     by_kind = TUNED[algorithm.removeprefix("maskable-").removesuffix("-cnn")]
-    tuned = by_kind["scene"] | _ON_TILES if kind == "tiles" else by_kind[kind]
     is_picture = kind in ("pixels", "scene")
     policy = "MultiInputPolicy" if is_dict else "CnnPolicy" if is_picture else "MlpPolicy"
-    settings = copy.deepcopy({**_SHARED, **tuned, "policy": policy})
+    settings = copy.deepcopy({**_SHARED, **by_kind[kind], "policy": policy})
     if is_picture:
         # Each pixel is standardized, as each feature is. Divided by 255, a sky shows too little.
         settings.setdefault("policy_kwargs", {})["normalize_images"] = False
