@@ -3,6 +3,9 @@
 Stable-Baselines3's PPO and DQN learn `plain` from each code of the scene's tiles, with one network.
 Each pair first gets the same tuning: a whole run at each learning rate, scored on validation tasks.
 Every run is kept as it ends, so the same command resumes.
+
+The published times had glibc keep freed memory, which saves PyTorch a tenth of an update's time:
+GLIBC_TUNABLES had glibc.malloc.hugetlb=1, mmap_threshold=1000000000 and trim_threshold=2000000000.
 """
 
 from dataclasses import replace

@@ -35,6 +35,7 @@ _VISUAL_V2 = (
         Row("examples.ppo:PPO", "scene", on, options={"bfloat16": True})
         for on in ("blank", "plain", "wild", "wild+real")
     ),
+    Row("ppo", "scene-centered", steps=60_000),
     *(Row("fitted-q", "motion", on, hand_made=True) for on in ("plain", "real")),
     *(Row(_DETECT_AND_PLAN, "scene", on, hand_made=True) for on in ("plain", "real")),
 )
